@@ -1,0 +1,1 @@
+"""The HTTP routes, mounted on the page's port."""

@@ -1,0 +1,19 @@
+"""Whether the server can answer requests yet."""
+
+from fastapi import APIRouter
+from fastapi.responses import JSONResponse
+
+from playground.service import Service
+
+
+def health_router(service: Service) -> APIRouter:
+    router = APIRouter()
+
+    # Async, so that it never waits for a worker thread.
+    @router.get("/health")
+    @router.get("/healthz")
+    async def health() -> JSONResponse:
+        report = service.health()
+        return JSONResponse(report, status_code=200 if report["ok"] else 503)
+
+    return router

@@ -1,0 +1,79 @@
+function make(tag, className, text = "") {
+  const node = document.createElement(tag);
+  node.className = className;
+  node.textContent = text;
+  return node;
+}
+
+/** The conversation and the canvas. Text reaches the page through textContent and attributes only. */
+class TextView {
+  constructor(container, recording) {
+    const { turns, prompt, chats, filling } = recording.heading;
+    this.recording = recording;
+    this.canvas = make("div", "canvas");
+    this.block = make("span", "block");
+    this.nodes = [];
+    this.shown = [];
+    this.span = [0, 0];
+    this.step = 0;
+
+    // A chat has turns; a model that continues text has one passage for each prompt.
+    const turn = (asked, answer) => {
+      const node = make("div", chats || filling ? "turn" : "turn passage");
+      if (asked) node.append(make("div", "asked", asked));
+      node.append(answer);
+      for (const part of [node, ...node.children]) part.dir = "auto";
+      return node;
+    };
+    const earlier = turns.map(([asked, text]) => turn(asked, make("div", "answered", text)));
+    container.replaceChildren(...earlier, turn(prompt, this.canvas));
+  }
+
+  /** The part to keep in sight. */
+  get focus() {
+    return this.nodes[this.span[0]];
+  }
+
+  show(step, scale) {
+    const { recording } = this;
+    const frame = recording.frames[step];
+    const palette = scale === SCALES.order ? recording.horizon : 0;
+    const repaint = palette !== this.palette;
+    const flash = step > this.step && !matchMedia("(prefers-reduced-motion: reduce)").matches;
+    for (let position = 0; position < recording.versions.length; position++) {
+      const node = (this.nodes[position] ??= this.canvas.appendChild(make("span", "cell")));
+      const cell = recording.cellAt(position, step);
+      if (cell !== this.shown[position] || repaint) this.paint(node, cell, scale);
+      if (flash && cell.state === "final" && cell.step > Math.max(this.step, step - 8)) {
+        node.animate([{ backgroundColor: "rgb(129 140 248 / 0.9)", offset: 0 }], { duration: 550, easing: "ease-out" });
+      }
+      node.classList.toggle("past-end", frame.end !== null && position >= frame.end);
+      this.shown[position] = cell;
+    }
+    this.outline(recording.finished && step === recording.last ? [0, 0] : frame.span);
+    this.palette = palette;
+    this.step = step;
+  }
+
+  paint(node, cell, scale) {
+    const coloured = cell.state === "final" || cell.state === "draft";
+    const percent = `${Math.round(cell.confidence * 100)}%`;
+    node.dataset.state = cell.state;
+    node.textContent = cell.piece;
+    node.dataset.guess = (cell.guess ?? "").replaceAll("\n", "↵").trim();
+    node.toggleAttribute("data-marker", cell.marker !== null);
+    node.style.setProperty("--tint", coloured ? tint(scale, cell, this.recording) : "");
+    node.style.setProperty("--sure", cell.confidence ?? 0);
+    if (coloured) node.title = [cell.marker, `${percent} confident`, `step ${cell.step}`, cell.rule].filter(Boolean).join(" · ");
+    else node.title = cell.guess ? `Guess: ${cell.guess.trim()} (about ${percent})` : "";
+  }
+
+  outline([start, stop]) {
+    if (start === this.span[0] && stop === this.span[1]) return;
+    this.block.replaceWith(...this.block.childNodes);
+    this.span = [start, stop];
+    if (start === stop) return;
+    this.nodes[start].before(this.block);
+    this.block.append(...this.nodes.slice(start, stop));
+  }
+}

@@ -1,0 +1,73 @@
+"""Known models, and the default for this hardware."""
+
+import logging
+from dataclasses import dataclass
+
+from playground import engines
+from playground.errors import ModelUnavailableError
+from playground.settings import LoadOptions
+from playground.status import Progress, ignore_progress
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class KnownModel:
+    name: str
+    family: str
+    parameters: float
+    use: str
+
+
+LLADA = KnownModel("GSAI-ML/LLaDA-8B-Instruct", "llada", 8.0e9, "chat")
+SMALL_CHAT = KnownModel("dllm-hub/Qwen3-0.6B-diffusion-mdlm-v0.1", "mdlm", 0.6e9, "chat")
+FALLBACK = KnownModel("answerdotai/ModernBERT-base", "masked-lm", 0.15e9, "continues and fills text")
+
+KNOWN_MODELS = (
+    SMALL_CHAT,
+    FALLBACK,
+    LLADA,
+    KnownModel("GSAI-ML/LLaDA-1.5", "llada", 8.0e9, "chat"),
+    KnownModel("inclusionAI/LLaDA-MoE-7B-A1B-Instruct", "llada-moe", 7.4e9, "chat"),
+    KnownModel("Dream-org/Dream-v0-Instruct-7B", "dream", 7.6e9, "chat"),
+    KnownModel("Dream-org/Dream-Coder-v0-Instruct-7B", "dream-coder", 7.6e9, "code"),
+    KnownModel("apple/DiffuCoder-7B-cpGRPO", "diffucoder", 7.6e9, "code"),
+    KnownModel("dllm-hub/ModernBERT-base-chat-v0.1", "modernbert-chat", 0.15e9, "chat"),
+    KnownModel("dllm-hub/ModernBERT-large-chat-v0.1", "modernbert-chat", 0.4e9, "chat"),
+    KnownModel("FacebookAI/roberta-base", "masked-lm", 0.12e9, "continues and fills text"),
+)
+
+
+@dataclass(frozen=True)
+class Default:
+    name: str
+    notice: str | None = None  # why it is not the first choice
+
+
+def preferred_models(options: LoadOptions) -> list[KnownModel]:
+    """The candidates for the default, best first."""
+    from playground.engines import hardware
+
+    device = hardware.pick_device(options.device)
+    llada_bytes = LLADA.parameters * hardware.pick_dtype(options.dtype, device).itemsize
+    holds_llada = device.type == "cuda" and llada_bytes <= hardware.memory_budget(device)
+    return [LLADA, SMALL_CHAT, FALLBACK] if holds_llada else [SMALL_CHAT, FALLBACK]
+
+
+def fetch_default(options: LoadOptions, progress: Progress = ignore_progress) -> Default:
+    """Download the best model that can be had."""
+    candidates = preferred_models(options)
+    failures = []
+    for model in candidates:
+        try:
+            engines.plan(model.name, options, progress).download()
+        except ModelUnavailableError as error:
+            failures.append(str(error))
+            continue
+        if not failures:
+            return Default(model.name)
+        notice = f"{candidates[0].name} could not be fetched, so this is {model.name}"
+        notice += ", which continues and fills text rather than chats." if model is FALLBACK else "."
+        log.warning(notice)
+        return Default(model.name, notice)
+    raise ModelUnavailableError(f"No default model could be fetched. {failures[-1]}", "model")

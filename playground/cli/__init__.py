@@ -1,0 +1,37 @@
+"""The command line. Heavy imports wait until a command needs them, so that --help is quick."""
+
+import logging
+import sys
+
+import typer
+
+from playground.cli.models import models
+from playground.cli.serve import serve
+from playground.cli.text import text
+from playground.errors import PlaygroundError
+
+COMMANDS = (serve, text, models)
+
+
+def main() -> None:
+    app = typer.Typer(
+        help="Watch, steer and serve diffusion models. Without a command, it serves.",
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for command in COMMANDS:
+        app.command()(command)
+    arguments = sys.argv[1:]
+    if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help")):
+        arguments.insert(0, "serve")
+
+    log = logging.getLogger("playground")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app(arguments, prog_name="diffusion-playground")
+    except PlaygroundError as error:
+        sys.exit(f"Error: {error}")

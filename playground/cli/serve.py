@@ -1,0 +1,16 @@
+from typing import Any
+
+from playground.cli.flags import flags
+from playground.options import ServeOptions
+from playground.settings import validate
+from playground.signatures import with_settings
+
+
+@with_settings(flags(ServeOptions))
+def serve(**given: Any) -> None:
+    """Serve the page and the API. Each option can also be set as PLAYGROUND_<NAME>, or in .env."""
+    options = validate(ServeOptions, given)
+
+    from playground import server
+
+    server.serve(options)

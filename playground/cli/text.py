@@ -1,0 +1,37 @@
+import json
+import sys
+from typing import Annotated, Any
+
+import typer
+
+import playground
+from playground.cli.flags import flags
+from playground.cli.terminal import animate, print_as_committed
+from playground.engines.base import Request
+from playground.settings import LoadOptions, TextSettings, validate
+from playground.signatures import with_settings
+
+
+@with_settings(flags(TextSettings) | flags(LoadOptions))
+def text(
+    prompt: Annotated[
+        str, typer.Argument(help="The prompt; - reads standard input. Optional with --canvas.")
+    ] = "",
+    model: Annotated[str | None, typer.Option(help="A hub id or a folder.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    **settings: Any,
+) -> None:
+    """Generate text. It animates in a terminal, and prints plain text into a pipe."""
+    holding = validate(LoadOptions, {name: settings.pop(name) for name in LoadOptions.model_fields})
+    validate(TextSettings, settings)  # before the load, which can take minutes
+    request = Request(sys.stdin.read().removesuffix("\n") if prompt == "-" else prompt, settings)
+    engine = playground.load(model, **holding.model_dump())
+    run = engine.start(request)
+    frames = engine.frames(run)
+    if as_json:
+        *_, last = frames
+        print(json.dumps(run.trace.summary() | {"token_ids": last.token_ids}))
+    elif sys.stdout.isatty():
+        animate(frames, run.trace)
+    else:
+        print_as_committed(frames)

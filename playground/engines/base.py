@@ -1,0 +1,127 @@
+"""What every engine offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from time import perf_counter
+from types import TracebackType
+from typing import Any, Generic, Self, TypeVar
+
+from playground.errors import PlaygroundError
+from playground.frames import Frame, Trace
+from playground.status import format_bytes
+
+Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Prompt = ""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    family: str
+    device: str
+    dtype: str
+    quantization: str
+    bytes_held: int
+    context: int
+    chats: bool  # otherwise it continues text
+
+
+class Run:
+    """All that belongs to one request. Its trace starts with frame 0."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self._began: float | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.trace.finish_reason is not None
+
+    def elapsed(self) -> float:
+        """Seconds since the first call, which an engine makes as the run's first step begins."""
+        now = perf_counter()
+        self._began = self._began or now
+        return now - self._began
+
+
+RunT = TypeVar("RunT", bound=Run)
+
+
+class Engine(ABC, Generic[RunT]):
+    """A loaded model that advances runs step by step."""
+
+    info: ModelInfo
+    controls: frozenset[str]  # the settings that it honours
+    max_batch = 1
+
+    @abstractmethod
+    def resolve(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings with all that was left out filled in."""
+
+    @abstractmethod
+    def start(self, request: Request) -> RunT:
+        """Check the request and set up its run, without touching the device."""
+
+    @abstractmethod
+    def step(self, runs: Sequence[RunT]) -> list[Frame]:
+        """Advance each unfinished run by one frame, which is also appended to its trace."""
+
+    def release(self, run: RunT) -> None:
+        """Free what the run holds. A run that has not finished counts as cancelled."""
+        run.trace.finish_reason = run.trace.finish_reason or "cancelled"
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free the weights."""
+
+    def stream(self, prompt: Prompt = "", **settings: Any) -> Generator[Frame, None, None]:
+        """Frames as they are computed. Closing the generator ends the run."""
+        return self.frames(self.start(Request(prompt, settings)))
+
+    def generate(self, prompt: Prompt = "", **settings: Any) -> Trace:
+        run = self.start(Request(prompt, settings))
+        for _ in self.frames(run):
+            pass
+        return run.trace
+
+    def frames(self, run: RunT) -> Generator[Frame, None, None]:
+        """Step a run to its end on the calling thread."""
+        try:
+            yield run.trace.frames[0]
+            while not run.finished:
+                yield from self.step([run])
+        finally:
+            self.release(run)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.close()
+
+
+class Plan(ABC):
+    """A model that has been recognised but not yet fetched, so that room can be found for it first."""
+
+    name: str
+    bytes_needed: int
+    memory_budget: int  # of the device that it would load onto
+
+    def check_fits(self, budget: int) -> None:
+        if self.bytes_needed > budget:
+            sizes = f"needs {format_bytes(self.bytes_needed)}, and there is room for {format_bytes(budget)}"
+            raise PlaygroundError(f"{self.name} {sizes}. Choose a smaller model.", "model")
+
+    @abstractmethod
+    def download(self) -> None: ...
+
+    @abstractmethod
+    def load(self) -> Engine[Any]: ...

@@ -1,0 +1,116 @@
+"""The authors' configs, restated for the stock transformers classes that compute the same logits."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from transformers import CONFIG_MAPPING, MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, PreTrainedConfig
+
+from playground.errors import PlaygroundError
+
+RawConfig = Mapping[str, Any]
+
+_DECODER_SIZES = (
+    "vocab_size",
+    "hidden_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "max_position_embeddings",
+    "rms_norm_eps",
+)
+_DECODER_OPTIONS = ("intermediate_size", "num_key_value_heads", "head_dim", "hidden_act", "attention_bias")
+
+LLADA_TENSOR_NAMES = {
+    r"^model\.transformer\.wte\.": "model.embed_tokens.",
+    r"^model\.transformer\.ln_f\.": "model.norm.",
+    r"^model\.transformer\.ff_out\.": "lm_head.",
+    **{
+        rf"^model\.transformer\.blocks\.(\d+)\.{theirs}\.": rf"model.layers.\1.{stock}."
+        for theirs, stock in {
+            "attn_norm": "input_layernorm",
+            "ff_norm": "post_attention_layernorm",
+            "q_proj": "self_attn.q_proj",
+            "k_proj": "self_attn.k_proj",
+            "v_proj": "self_attn.v_proj",
+            "attn_out": "self_attn.o_proj",
+            "ff_proj": "mlp.gate_proj",
+            "up_proj": "mlp.up_proj",
+            "ff_out": "mlp.down_proj",
+        }.items()
+    },
+}
+
+
+def llada(raw: RawConfig) -> PreTrainedConfig:
+    _require(raw, block_type="llama", activation_type="silu", layer_norm_type="rms", rope=True, alibi=False)
+    _require(raw, include_bias=False, attention_layer_norm=False, input_emb_norm=False, scale_logits=False)
+    renamed = {
+        "vocab_size": raw.get("embedding_size") or raw["vocab_size"],
+        "hidden_size": raw["d_model"],
+        "intermediate_size": raw["mlp_hidden_size"],
+        "num_hidden_layers": raw["n_layers"],
+        "num_attention_heads": raw["n_heads"],
+        "num_key_value_heads": raw.get("n_kv_heads"),
+        "max_position_embeddings": raw["max_sequence_length"],
+        "tie_word_embeddings": raw.get("weight_tying", False),
+    }
+    return _decoder("llama", {**raw, **renamed})
+
+
+def llada_moe(raw: RawConfig) -> PreTrainedConfig:
+    _require(raw, moe_router_score_function="softmax", qk_layernorm=True, routed_scaling_factor=1)
+    _require(raw, partial_rotary_factor=1, clip_qkv=None)
+    return _decoder(
+        "qwen3_moe",
+        raw,
+        num_experts=raw["num_experts"],
+        num_experts_per_tok=raw["num_experts_per_tok"],
+        moe_intermediate_size=raw["expert_intermediate_size"],
+        norm_topk_prob=bool(raw.get("norm_topk_prob")),
+    )
+
+
+def qwen2(raw: RawConfig) -> PreTrainedConfig:
+    return _decoder("qwen2", raw)
+
+
+def converted_qwen(raw: RawConfig) -> PreTrainedConfig:
+    """dllm's conversions are named after the model that they wrap: a2d-qwen2, a2d-qwen3."""
+    return _decoder("qwen2" if "qwen2" in raw["model_type"] else "qwen3", raw)
+
+
+def masked_lm(raw: RawConfig) -> PreTrainedConfig:
+    if not has_masked_lm_class(raw):
+        raise PlaygroundError(
+            f"transformers has no masked LM of the type {raw.get('model_type')!r}.", "model"
+        )
+    config: PreTrainedConfig = AutoConfig.for_model(**{key: raw[key] for key in raw if key != "auto_map"})
+    return config
+
+
+def has_masked_lm_class(raw: RawConfig) -> bool:
+    kind = str(raw.get("model_type"))
+    return kind in CONFIG_MAPPING and CONFIG_MAPPING[kind] in MODEL_FOR_MASKED_LM_MAPPING
+
+
+def _decoder(model_type: str, raw: RawConfig, **extra: Any) -> PreTrainedConfig:
+    _require(raw, use_sliding_window=False, rope_scaling=None)
+    config: PreTrainedConfig = AutoConfig.for_model(
+        model_type,
+        **{key: raw[key] for key in _DECODER_SIZES},
+        **{key: raw[key] for key in _DECODER_OPTIONS if raw.get(key) is not None},
+        rope_parameters=raw.get("rope_parameters")
+        or {"rope_type": "default", "rope_theta": raw["rope_theta"]},
+        tie_word_embeddings=raw.get("tie_word_embeddings", False),
+        use_cache=False,
+        **extra,
+    )
+    return config
+
+
+def _require(raw: RawConfig, **assumed: Any) -> None:
+    """Refuse the variants that would load onto the stock class and then compute something else."""
+    for key, value in assumed.items():
+        if raw.get(key) not in (value, None):
+            raise PlaygroundError(
+                f"This model sets {key} to {raw[key]!r}; only {value!r} is supported.", "model"
+            )

@@ -1,0 +1,33 @@
+"""The errors that users are meant to read."""
+
+import logging
+
+log = logging.getLogger(__name__)
+
+
+class PlaygroundError(Exception):
+    """Something that the user can put right. The message names the cause and what would be accepted."""
+
+    def __init__(self, message: str, setting: str | None = None) -> None:
+        super().__init__(message)
+        self.setting = setting
+
+
+class ModelUnavailableError(PlaygroundError):
+    """The model's files cannot be had: it is missing, gated or out of reach."""
+
+
+class QueueFullError(PlaygroundError):
+    """Too many requests are waiting."""
+
+
+class InternalError(PlaygroundError):
+    """A failure that is not the user's. Its details go to the log alone."""
+
+
+def presentable(error: BaseException, action: str) -> PlaygroundError:
+    """The error as a user may see it. It has no traceback, which would keep a model's tensors alive."""
+    if isinstance(error, PlaygroundError):
+        return type(error)(str(error), error.setting)
+    log.error("%s failed", action, exc_info=error)
+    return InternalError(f"{action} failed with {type(error).__name__}. The server's log has the details.")

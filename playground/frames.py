@@ -1,0 +1,215 @@
+"""What a run produces: one frame a step, stored as deltas in a trace."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
+
+State = Literal["given", "noise", "draft", "final"]
+Rule = Literal["given", "quota", "threshold", "entropy_bound"]
+FinishReason = Literal["stop", "length", "cancelled"]
+
+
+class Record(dict[str, Any]):
+    """A dict whose keys can also be read as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+class Cell(NamedTuple):
+    """One position of the canvas."""
+
+    token_id: int
+    state: State
+    piece: str = ""  # whole characters only: a split character shows in the cell that completes it
+    confidence: float | None = None  # of the token; for noise, of the guess, to one decimal
+    guess: str | None = None
+    rule: Rule | None = None
+    marker: str | None = None  # the spelling of a special token, whose piece is empty
+
+
+@dataclass(frozen=True, slots=True)
+class Delta:
+    """What one step changed. Step 0 lists every cell."""
+
+    step: int
+    block: int = 0
+    elapsed: float = 0.0
+    cells: tuple[tuple[int, Cell], ...] = ()
+    text: str = ""
+    reasoning: str = ""
+    span: tuple[int, int] = (0, 0)  # the block's first position, and the one after its last
+    end: int | None = None  # where the answer stops, once a stop is known
+    forward_passes: int = 0
+    completion_tokens: int = 0
+    finish_reason: FinishReason | None = None
+    images: tuple[Any, ...] = ()
+
+
+class _History:
+    """The deltas so far, indexed by position. It is only appended to, so other threads may read it."""
+
+    def __init__(self) -> None:
+        self.versions: list[list[tuple[int, Cell]]] = []
+        self.text = ""
+        self.reasoning = ""
+
+    def record(self, delta: Delta) -> Frame:
+        for position, cell in delta.cells:
+            if position == len(self.versions):
+                self.versions.append([])
+            self.versions[position].append((delta.step, cell))
+        self.text += delta.text
+        self.reasoning += delta.reasoning
+        return Frame(delta, self, len(self.versions), len(self.text), len(self.reasoning))
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Frame:
+    """The state of a run after one step. Step 0 is the start, before any pass."""
+
+    delta: Delta
+    _history: _History
+    _cell_count: int
+    _text_length: int
+    _reasoning_length: int
+
+    @property
+    def step(self) -> int:
+        return self.delta.step
+
+    @property
+    def block(self) -> int:
+        return self.delta.block
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds since the first step began."""
+        return self.delta.elapsed
+
+    @property
+    def text(self) -> str:
+        """The committed start of the answer. It only grows."""
+        return self._history.text[: self._text_length]
+
+    @property
+    def reasoning(self) -> str:
+        return self._history.reasoning[: self._reasoning_length]
+
+    @property
+    def cells(self) -> tuple[Cell, ...]:
+        return tuple(
+            versions[bisect_right(versions, self.step, key=itemgetter(0)) - 1][1]
+            for versions in self._history.versions[: self._cell_count]
+        )
+
+    @property
+    def token_ids(self) -> list[int]:
+        """The canvas without the prompt, with the mask id at noise."""
+        return [cell.token_id for cell in self.cells]
+
+    @property
+    def images(self) -> list[Any]:
+        return list(self.delta.images)
+
+    def to_dict(self) -> dict[str, Any]:
+        cells = self.cells
+        return {
+            "step": self.step,
+            "block": self.block,
+            "elapsed": self.elapsed,
+            "text": self.text,
+            "reasoning": self.reasoning,
+            "cells": [cell._asdict() for cell in cells],
+            "token_ids": [cell.token_id for cell in cells],
+        }
+
+    def __repr__(self) -> str:
+        return f"Frame(step={self.step}, block={self.block}, text={self.text!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A frame travels as a snapshot, so that it does not drag the whole run along.
+        whole = replace(
+            self.delta, cells=tuple(enumerate(self.cells)), text=self.text, reasoning=self.reasoning
+        )
+        return _lone_frame, (whole, self.delta)
+
+
+def _lone_frame(whole: Delta, delta: Delta) -> Frame:
+    return replace(_History().record(whole), delta=delta)
+
+
+class Trace:
+    """The frames of one run, with what is needed to repeat it."""
+
+    def __init__(
+        self,
+        model: str,
+        prompt: Any,
+        settings: Mapping[str, Any],
+        prompt_tokens: int,
+        deltas: Iterable[Delta],
+    ) -> None:
+        self.model = model
+        self.prompt = prompt
+        self.settings = Record(settings)
+        self.frames: list[Frame] = []
+        self.finish_reason: FinishReason | None = None
+        self._prompt_tokens = prompt_tokens
+        self._history = _History()
+        for delta in deltas:
+            self.append(delta)
+
+    def append(self, delta: Delta) -> Frame:
+        frame = self._history.record(delta)
+        self.frames.append(frame)
+        self.finish_reason = delta.finish_reason
+        return frame
+
+    @property
+    def text(self) -> str:
+        return self.frames[-1].text
+
+    @property
+    def reasoning(self) -> str:
+        return self.frames[-1].reasoning
+
+    @property
+    def images(self) -> list[Any]:
+        return self.frames[-1].images
+
+    @property
+    def usage(self) -> Record:
+        last = self.frames[-1].delta
+        return Record(
+            prompt_tokens=self._prompt_tokens,
+            completion_tokens=last.completion_tokens,
+            forward_passes=last.forward_passes,
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """The result as plain data, without the frames."""
+        return {
+            "model": self.model,
+            "text": self.text,
+            "reasoning": self.reasoning,
+            "finish_reason": self.finish_reason,
+            "usage": dict(self.usage),
+            "settings": dict(self.settings),
+            "elapsed": self.frames[-1].elapsed,
+        }
+
+    def __repr__(self) -> str:
+        return f"Trace(frames={len(self.frames)}, finish_reason={self.finish_reason!r}, text={self.text!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        deltas = [frame.delta for frame in self.frames]
+        arguments = (self.model, self.prompt, self.settings, self._prompt_tokens, deltas)
+        return Trace, arguments, {"finish_reason": self.finish_reason}

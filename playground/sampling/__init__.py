@@ -1,0 +1,1 @@
+"""The denoising step: tensors in, tensors out, and no model names."""

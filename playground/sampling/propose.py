@@ -1,0 +1,93 @@
+"""From logits to one proposal for each masked position. All of it stays on the logits' device."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from playground.sampling.sampler import Sampler
+from playground.settings import TextSettings
+
+# Below this, dividing by the temperature would overflow float32.
+_LOWEST_TEMPERATURE = 1e-6
+# Sorting a whole vocabulary is slow on a CPU, and the nucleus nearly always lies within this many tokens.
+_LIKELY_NUCLEUS = 512
+
+Floats = NDArray[np.float32]
+
+
+class Proposals(NamedTuple):
+    """The rows of `propose`'s result, on the host. Token ids are exact in float32."""
+
+    token: Floats
+    confidence: Floats
+    guess: Floats
+    guess_confidence: Floats
+    margin: Floats
+    entropy: Floats
+
+
+def propose(
+    logits: Tensor, barred: Tensor, draws: Tensor, settings: TextSettings, sampler: Sampler
+) -> Tensor:
+    """A (6, positions) tensor in the order of `Proposals`. `draws` has a uniform number for each position."""
+    guess = _best_allowed(logits, barred)
+    shaped = logits
+    if settings.temperature > 0 or sampler.scores_filtered:
+        shaped = _temper_and_filter(logits, guess, settings, sampler)
+    token = _draw(shaped, barred, draws) if settings.temperature > 0 else guess
+
+    probabilities = (shaped if sampler.scores_filtered else logits).softmax(-1)
+    confidence = probabilities.gather(-1, token)
+    margin = entropy = torch.zeros_like(confidence)
+    if settings.order == "margin":
+        margin = -probabilities.topk(2).values.diff()
+    if settings.order == "entropy" or settings.entropy_bound != "off":
+        entropy = -(probabilities * probabilities.clamp_min(1e-30).log_()).sum(-1, keepdim=True)
+    columns = [token.float(), confidence, guess.float(), probabilities.gather(-1, guess), margin, entropy]
+    return torch.cat(columns, dim=1).T
+
+
+def _best_allowed(logits: Tensor, barred: Tensor) -> Tensor:
+    # Barring in place and restoring spares a copy of the whole matrix.
+    saved = logits.index_select(1, barred)
+    logits.index_fill_(1, barred, -torch.inf)
+    # On a CPU, numpy's argmax is over ten times as fast as torch's.
+    best = torch.from_numpy(logits.numpy().argmax(-1)) if logits.is_cpu else logits.argmax(-1)
+    logits.index_copy_(1, barred, saved)
+    return best[:, None]
+
+
+def _temper_and_filter(logits: Tensor, guess: Tensor, settings: TextSettings, sampler: Sampler) -> Tensor:
+    shaped = logits - logits.gather(-1, guess)
+    if settings.temperature > 0:
+        shaped /= max(settings.temperature, _LOWEST_TEMPERATURE)
+    if settings.top_k == 0 and settings.top_p == 1:
+        return shaped
+    # The guess sits at 0 and always stays, even where barred tokens alone would fill the filter.
+    cutoff = _lowest_kept(shaped, settings.top_k, settings.top_p, sampler.top_p_first).clamp_max(0)
+    return shaped.masked_fill_(shaped < cutoff, -torch.inf)
+
+
+def _lowest_kept(logits: Tensor, top_k: int, top_p: float, top_p_first: bool) -> Tensor:
+    width = logits.shape[-1]
+    count = top_k or (_LIKELY_NUCLEUS if logits.is_cpu else width)
+    ranked = logits.topk(min(count, width)).values
+    if top_p == 1:
+        return ranked[:, -1:]
+    total = (ranked if top_k and not top_p_first else logits).logsumexp(-1, keepdim=True)
+    mass = (ranked - total).exp().cumsum(-1)
+    if not top_k and count < width and bool((mass[:, -1] <= top_p).any()):
+        return _lowest_kept(logits, width, top_p, top_p_first)
+    # A token stays when the tokens ranked above it hold at most top_p.
+    return ranked.gather(-1, (mass[:, :-1] <= top_p).sum(-1, keepdim=True))
+
+
+def _draw(logits: Tensor, barred: Tensor, draws: Tensor) -> Tensor:
+    """Invert the cumulative distribution: one random number a position, and the same on every device."""
+    cumulative = logits.index_fill(1, barred, -torch.inf).softmax(-1).cumsum(-1)
+    # The target lies in (0, total], so it never lands on a token of probability 0.
+    targets = (1 - draws[:, None]) * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, targets).clamp_max_(logits.shape[-1] - 1)

@@ -1,0 +1,50 @@
+"""Widgets built from the settings' descriptions, and how they follow a model's defaults."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gradio as gr
+
+from playground.settings import Control
+
+
+def widget(control: Control, default: Any, slider_top: float | None = None) -> Any:
+    """A slider's top may lie below the setting's limit, so that the usual values are easy to hit."""
+    common: dict[str, Any] = {"label": control.label, "info": control.help, "interactive": True}
+    common["value"] = to_widget(control, default)
+    if control.kind == "boolean":
+        return gr.Checkbox(**common)
+    if control.kind == "choice":
+        return (gr.Radio if len(control.choices) <= 3 else gr.Dropdown)(list(control.choices), **common)
+    if control.kind == "array":
+        return gr.Textbox(**common, placeholder=r"One on each line; \n is a line break", max_lines=4, lines=2)
+    if control.kind == "string":
+        return gr.Textbox(**common)
+    if control.can_be_off or control.name == "seed":
+        return gr.Textbox(**common, placeholder="off" if control.can_be_off else "random", max_lines=1)
+    assert control.low is not None and control.high is not None
+    step = 1 if control.kind == "integer" else 0.05
+    return gr.Slider(control.low, slider_top or control.high, step=step, buttons=[], **common)
+
+
+def to_widget(control: Control, value: Any) -> Any:
+    if control.kind == "array":
+        return "\n".join(text.replace("\n", r"\n") for text in value)
+    if control.can_be_off or control.name == "seed":
+        return "" if value in ("off", None) else str(value)
+    return value
+
+
+def from_widget(control: Control, value: Any) -> Any:
+    if control.kind == "array":
+        return [line.replace(r"\n", "\n") for line in (value or "").splitlines() if line]
+    if control.can_be_off or control.name == "seed":
+        return (value or "").strip() or ("off" if control.can_be_off else None)
+    return value
+
+
+def follow_defaults(
+    values: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What the user has moved stays; the rest takes the new defaults."""
+    return {name: new[name] if value == old[name] else value for name, value in values.items()}

@@ -1,0 +1,64 @@
+"""Choosing a model, and the line that says how it is getting on."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Any
+
+import gradio as gr
+
+from playground.engines.base import ModelInfo
+from playground.errors import PlaygroundError
+from playground.service import DefaultModel, Service
+from playground.status import format_bytes
+from playground.ui.player import asset
+from playground.ui.session import Latest
+
+# What the picker shows until the default is known. No hub id has spaces.
+AUTOMATIC = "Default for this machine"
+
+
+def model_line() -> gr.HTML:
+    template, script = asset("model-line.html"), asset("model-line.js")
+    return gr.HTML(
+        {"message": "Starting"}, html_template=template, js_on_load=script, apply_default_css=False
+    )
+
+
+def model_dropdown(names: list[str], default: DefaultModel) -> gr.Dropdown:
+    return gr.Dropdown(
+        names,
+        value=default.chosen.name if default.chosen else AUTOMATIC,
+        label="Model",
+        info="Pick one, or type a hub id or a folder.",
+        allow_custom_value=True,
+        interactive=True,
+    )
+
+
+def picked(value: str | None) -> str | None:
+    return None if value in (None, AUTOMATIC) else str(value).strip() or None
+
+
+async def show_loading(
+    service: Service, default: DefaultModel, latest: Latest, model: str | None, quantization: str | None
+) -> AsyncIterator[dict[str, Any]]:
+    """Load the model, and yield values for the model line."""
+    try:
+        async with (
+            latest.replace(lambda: service.load(model, quantization)) as job,
+            aclosing(job.updates()) as updates,
+        ):
+            async for _ in updates:
+                if not job.done:
+                    yield {"tone": "busy", "message": job.status.message, "fraction": job.status.fraction}
+            if job.engine:
+                info, chosen = job.engine.info, default.chosen
+                notice = chosen.notice if chosen and chosen.name == info.name else None
+                yield {"tone": "ready", "message": _describe(info), "notice": notice}
+    except PlaygroundError as error:
+        yield {"tone": "error", "message": str(error)}
+
+
+def _describe(info: ModelInfo) -> str:
+    precision = info.dtype if info.quantization == "none" else info.quantization
+    return " · ".join([info.name, info.device.upper(), precision, format_bytes(info.bytes_held)])

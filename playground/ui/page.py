@@ -1,0 +1,41 @@
+"""The whole page."""
+
+from typing import Any
+
+import gradio as gr
+
+from playground.service import Service
+from playground.ui.endpoints import add_endpoints
+from playground.ui.player import asset
+from playground.ui.text_tab import TextTab
+
+
+def build_page(service: Service) -> gr.Blocks:
+    with gr.Blocks(title="Diffusion Playground", analytics_enabled=False, fill_width=True) as page:
+        gr.HTML(html_template=asset("masthead.html"), js_on_load=None, apply_default_css=False)
+        TextTab(service, page)
+        add_endpoints(service)
+    # The service has the queue that matters, so Gradio's lets everything through.
+    page.queue(max_size=None, default_concurrency_limit=None)
+    return page
+
+
+def launch_options() -> dict[str, Any]:
+    theme = gr.themes.Base(
+        primary_hue="indigo",
+        neutral_hue="zinc",
+        radius_size="md",
+        font=["ui-sans-serif", "system-ui", "sans-serif"],
+        font_mono=["ui-monospace", "Consolas", "monospace"],
+    ).set(
+        body_background_fill="*neutral_50",
+        body_text_color_subdued="*neutral_500",
+        block_info_text_color="*neutral_500",
+        block_title_text_color="*body_text_color",
+        block_title_text_weight="600",
+        button_primary_background_fill="*primary_600",
+        button_primary_background_fill_hover="*primary_700",
+        input_border_width="1px",
+    )
+    style = asset("page.css") + asset("player/player.css")
+    return {"theme": theme, "head": f"<style>{style}</style>", "footer_links": ["api", "settings"]}

@@ -1,0 +1,116 @@
+"""The controls beside the text canvas."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gradio as gr
+
+from playground.engines.base import Engine
+from playground.service import Service
+from playground.settings import LoadOptions, TextSettings, controls, validate
+from playground.ui.controls import follow_defaults, from_widget, to_widget, widget
+from playground.ui.model_picker import model_dropdown, picked
+
+_CONTROLS = {
+    name: control for name, control in controls(TextSettings).items() if name not in ("canvas", "preset")
+}
+_IN_SIGHT = ("steps", "block_length", "length", "temperature")
+_SLIDER_TOPS = {"steps": 1024, "block_length": 256, "length": 1024, "top_k": 200, "cfg_scale": 5}
+# A canvas's length is not known until it is sent. The steps shown give one a token up to this length.
+_LONG_CANVAS = 256
+
+Values = Mapping[Any, Any]
+
+
+class TextPanel:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        defaults = _widget_values(TextSettings().model_dump())
+        self._widgets: dict[str, Any] = {}
+
+        def add(name: str) -> None:
+            self._widgets[name] = widget(
+                _CONTROLS[name], from_widget(_CONTROLS[name], defaults[name]), _SLIDER_TOPS.get(name)
+            )
+
+        with gr.Group():
+            self.model = model_dropdown([model["name"] for model in service.models()], service.default)
+            self.preset = widget(controls(TextSettings)["preset"], TextSettings().preset)
+            for name in _IN_SIGHT:
+                add(name)
+            self.quantization = widget(controls(LoadOptions)["quantization"], service.options.quantization)
+        with gr.Accordion("More settings", open=False):
+            self.instruction = gr.Textbox(
+                label="Instruction", info="A system message, or what to fill blanks with."
+            )
+            for name in _CONTROLS:
+                if name not in _IN_SIGHT:
+                    add(name)
+        self.reset = gr.Button("Reset to the model's defaults", size="sm", elem_classes="quiet")
+        # Whose defaults the widgets started from. It lives in the browser, so it always matches their values.
+        self._shown = gr.JSON({"model": None, "preset": None, "defaults": defaults}, visible=False)
+        self.inputs = [self.model, self.preset, self.quantization, self.instruction, self._shown]
+        self.inputs += self._widgets.values()
+
+    def engine(self, values: Values) -> Engine[Any] | None:
+        return self._service.engine(picked(values[self.model]), values[self.quantization])
+
+    def settings(self, values: Values, canvas: str | None) -> dict[str, Any]:
+        current, shown = self._current(values), values[self._shown]
+        if shown["model"] is None or shown["model"] != picked(values[self.model]):
+            # The model is still loading, so the untouched widgets do not show its defaults yet.
+            current = {name: value for name, value in current.items() if value != shown["defaults"][name]}
+        settings = {name: from_widget(_CONTROLS[name], value) for name, value in current.items()}
+        settings["preset"] = values[self.preset]
+        if canvas is not None:
+            settings |= {"canvas": canvas, "length": None}
+        validate(TextSettings, settings)  # at once, and not after a download
+        return settings
+
+    def adapt(self, values: Values, filling: bool, loading: bool) -> dict[Any, Any]:
+        """Show the model's defaults where the user has changed nothing, and hide what it does not honour."""
+        engine, shown, preset = self.engine(values), values[self._shown], values[self.preset]
+        if engine is None:
+            # After a failed load, the picker goes back to the model that worked.
+            failed = shown["model"] and not loading
+            return {self.model: shown["model"], self.quantization: shown["quantization"]} if failed else {}
+        mode = {"canvas": "", "length": _LONG_CANVAS} if filling else {}
+        defaults = _widget_values(engine.resolve({"preset": preset, **mode}))
+        if filling:
+            defaults["length"] = shown["defaults"]["length"]
+        current = follow_defaults(self._current(values), shown["defaults"], defaults)
+        if shown["preset"] not in (None, preset):
+            current |= {name: value for name, value in defaults.items() if value != shown["defaults"][name]}
+
+        updates: dict[Any, Any] = {}
+        for name, component in self._widgets.items():
+            honoured = name in engine.controls
+            value = current[name] if honoured else defaults[name]
+            # An unchanged value is not sent back, where it could undo what the user is typing.
+            changed = {"value": value} if value != values[component] else {}
+            updates[component] = gr.update(visible=honoured and not (filling and name == "length"), **changed)
+        info = engine.info
+        updates[self.model] = gr.update(value=info.name, choices=[m["name"] for m in self._service.models()])
+        updates[self._shown] = {
+            "model": info.name,
+            "quantization": info.quantization,
+            "preset": preset,
+            "defaults": defaults,
+        }
+        return updates
+
+    def restore_defaults(self, values: Values) -> dict[Any, Any]:
+        return {component: values[self._shown]["defaults"][name] for name, component in self._widgets.items()}
+
+    def _current(self, values: Values) -> dict[str, Any]:
+        return {
+            name: "" if values[w] is None and isinstance(w, gr.Textbox) else values[w]
+            for name, w in self._widgets.items()
+        }
+
+
+def _widget_values(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: to_widget(control, None if name == "seed" else settings[name])
+        for name, control in _CONTROLS.items()
+    }

@@ -1,0 +1,34 @@
+import pytest
+import torch
+
+from playground.sampling.denoiser import Query
+from tests.oracle import FOLDERS, cases, expected, settings_of, tiny, trajectory_of
+
+CASES = [
+    pytest.param(folder, case, id=f"{folder}-{case['name']}") for folder in FOLDERS for case in cases(folder)
+]
+
+
+@pytest.mark.parametrize("form", ["prompt_ids", "messages"])
+@pytest.mark.parametrize(("folder", "case"), CASES)
+def test_every_step_matches_the_authors_sampler(folder, case, form):
+    trace = tiny(folder).generate(case[form], **settings_of(case))
+    assert trace.usage.prompt_tokens == len(case["prompt_ids"])
+    mask = expected(folder)["token_ids"]["mask"]
+    assert [frame.token_ids for frame in trace.frames] == trajectory_of(case, mask)
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_logits_match_the_authors_model(folder):
+    for sample in expected(folder)["forward"]:
+        query = Query(sample["input_ids"], sample["positions"], range(len(sample["input_ids"])))
+        with torch.inference_mode():
+            [logits] = tiny(folder)._denoiser.predict([query])
+        torch.testing.assert_close(logits, torch.tensor(sample["logits"]), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_special_tokens_are_found(folder):
+    ids, known = tiny(folder)._ids, expected(folder)["token_ids"]
+    assert ids.mask == known["mask"]
+    assert {known["eos"], known["end_of_turn"]} - {None} <= set(ids.stops)
