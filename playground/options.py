@@ -1,9 +1,8 @@
 """The server's options, from flags, the environment and `.env`, in that order."""
 
-import os
 from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import AliasChoices, Field, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from playground.settings import LoadOptions, describe, validate
@@ -15,6 +14,7 @@ class ServeOptions(BaseSettings, LoadOptions):
         env_file=".env",
         env_file_encoding="utf-8-sig",
         env_ignore_empty=True,
+        validate_by_name=True,
         extra="ignore",  # `.env` is shared with other programs
     )
 
@@ -23,7 +23,8 @@ class ServeOptions(BaseSettings, LoadOptions):
     )
     host: str = describe("127.0.0.1", "Host", "The address to listen on.")
     port: int = Field(
-        default_factory=lambda: os.environ.get("PORT") or 7860,  # type: ignore[arg-type]
+        7860,
+        validation_alias=AliasChoices("playground_port", "port"),
         description="The port to listen on; PORT, or else 7860.",
         ge=1,
         le=65535,

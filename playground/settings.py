@@ -51,18 +51,16 @@ class TextSettings(Settings):
     steps: int = describe(
         128,
         "Steps",
-        "Model passes for the whole canvas. Fewer is faster and rougher.",
+        "Passes for the canvas. Fewer is faster, rougher.",
         ge=1,
         le=2 * MAX_LENGTH,
     )
     block_length: int = describe(
-        32, "Block length", "Tokens worked on together. Blocks fill left to right.", ge=1, le=MAX_LENGTH
+        32, "Block length", "Tokens filled together, block after block.", ge=1, le=MAX_LENGTH
     )
-    length: int = describe(
-        128, "Length", "Tokens on the canvas. The answer never exceeds it.", ge=1, le=MAX_LENGTH
-    )
+    length: int = describe(128, "Length", "Tokens on the canvas: the longest answer.", ge=1, le=MAX_LENGTH)
     temperature: float = describe(
-        0.0, "Temperature", "0 takes the likeliest token. Higher is more varied.", ge=0, le=2
+        0.0, "Temperature", "0 takes the likeliest token; higher varies more.", ge=0, le=2
     )
     seed: int = describe(0, "Seed", "Repeats a run. Without one, a seed is drawn.", ge=0, le=MAX_SEED)
     order: Order = describe("confidence", "Order", "Which positions are committed first.")
@@ -170,6 +168,6 @@ def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
         return model(**{name: value for name, value in values.items() if value is not None})
     except ValidationError as error:
         first = error.errors()[0]
-        name = str(first["loc"][0]).lower()
+        name = str(first["loc"][0]).lower().removeprefix("playground_")  # it may be the variable's name
         message = f"{name} must be {known[name].accepted}; got {first['input']!r:.80}."
         raise PlaygroundError(message, name) from None

@@ -1,6 +1,6 @@
 import json
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
@@ -13,7 +13,9 @@ def models(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] 
     """List the known models. Any other checkpoint of these families loads too."""
     from playground.engines.repository import WEIGHT_FILES, Repository
 
-    rows = [asdict(m) | {"cached": any(map(Repository(m.name).holds, WEIGHT_FILES))} for m in KNOWN_MODELS]
+    rows: list[dict[str, Any]] = [
+        asdict(m) | {"cached": any(map(Repository(m.name).holds, WEIGHT_FILES))} for m in KNOWN_MODELS
+    ]
     if as_json:
         print(json.dumps(rows, indent=2))
         return

@@ -116,7 +116,7 @@ def detect(raw: configs.RawConfig, model: str, title: str) -> Family:
         return FAMILIES["masked-lm"]
     what = (raw.get("architectures") or [kind or "unnamed architecture"])[0]
     raise PlaygroundError(
-        f"{model} ({what}) is not a diffusion model that runs here. Accepted families: {', '.join(FAMILIES)}.",
+        f"{model} ({what}) is not a diffusion model that runs here. Accepted: {', '.join(FAMILIES)}.",
         "model",
     )
 

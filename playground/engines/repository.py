@@ -16,7 +16,7 @@ from huggingface_hub.errors import (
     OfflineModeIsEnabled,
     RepositoryNotFoundError,
 )
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+from huggingface_hub.utils import validate_repo_id
 from tqdm import tqdm
 
 from playground.errors import ModelUnavailableError, PlaygroundError
@@ -159,7 +159,8 @@ def _reporting_bar(label: str, progress: Progress) -> type["tqdm[Any]"]:
             self.received = options.get("initial") or 0
             self.expected = options.get("total") or 0
             silent = self.expected < _SMALLEST_WITH_A_BAR or not sys.stderr.isatty()
-            super().__init__(**options | {"disable": silent, "leave": False})
+            options.update(disable=silent, leave=False)
+            super().__init__(**options)
 
         def update(self, n: float | None = 1) -> bool | None:
             self.received += n or 0

@@ -46,7 +46,7 @@ class Vocabulary:
         """Each token with the characters that it stands for, as typed and not as normalised."""
         if not self._tokenizer.is_fast:
             return [(token, "" if index else text) for index, token in enumerate(self.encode(text))]
-        tokens = []
+        tokens: list[tuple[int, str]] = []
         for part in self._parts(text):
             encoding = self._tokenize(part, return_offsets_mapping=True)
             ends = [end for _, end in encoding["offset_mapping"][:-1]]

@@ -48,7 +48,6 @@ def load_model(
     transformers_logging.disable_progress_bar()
     transformers_logging.set_verbosity_error()  # its load report is turned into an error below
     try:
-        model: PreTrainedModel
         model, report = _auto_class(family).from_pretrained(
             repository.folder,
             config=config,
@@ -72,7 +71,8 @@ def load_model(
     if found := [f"{fault} {_some(keys)}" for fault, keys in faults.items() if keys]:
         message = f"{repository.name} is not a whole {family.name} checkpoint: it {' and '.join(found)}."
         raise PlaygroundError(message, "model")
-    return model.eval().requires_grad_(False)
+    loaded: PreTrainedModel = model.eval().requires_grad_(False)
+    return loaded
 
 
 def _auto_class(family: Family) -> Any:

@@ -54,6 +54,7 @@ class Denoising:
         self._quotas: list[int] = []
         self._uses: Counter[int] = Counter()
         self._caches: list[Cache] = []
+        self._block_is_new = self._must_commit_first = False
         self._enter_next_block()
 
     @property

@@ -15,9 +15,11 @@ def widget(control: Control, default: Any, slider_top: float | None = None) -> A
     if control.kind == "boolean":
         return gr.Checkbox(**common)
     if control.kind == "choice":
-        return (gr.Radio if len(control.choices) <= 3 else gr.Dropdown)(list(control.choices), **common)
+        if len(control.choices) > 4:
+            return gr.Dropdown(list(control.choices), **common)
+        return gr.Radio(list(control.choices), elem_classes="segmented", **common)
     if control.kind == "array":
-        return gr.Textbox(**common, placeholder=r"One on each line; \n is a line break", max_lines=4, lines=2)
+        return gr.Textbox(**common, placeholder=r"One a line; \n is a line break", max_lines=4, lines=2)
     if control.kind == "string":
         return gr.Textbox(**common)
     if control.can_be_off or control.name == "seed":

@@ -11,7 +11,8 @@ from playground.ui.text_tab import TextTab
 
 
 def build_page(service: Service) -> gr.Blocks:
-    with gr.Blocks(title="Diffusion Playground", analytics_enabled=False, fill_width=True) as page:
+    page = gr.Blocks(title="Diffusion Playground", analytics_enabled=False, fill_width=True)
+    with page:
         gr.HTML(html_template=asset("masthead.html"), js_on_load=None, apply_default_css=False)
         TextTab(service, page)
         add_endpoints(service)

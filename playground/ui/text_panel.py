@@ -41,7 +41,7 @@ class TextPanel:
             self.quantization = widget(controls(LoadOptions)["quantization"], service.options.quantization)
         with gr.Accordion("More settings", open=False):
             self.instruction = gr.Textbox(
-                label="Instruction", info="A system message, or what to fill blanks with."
+                label="Instruction", info="A system message, or a hint for the blanks."
             )
             for name in _CONTROLS:
                 if name not in _IN_SIGHT:

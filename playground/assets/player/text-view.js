@@ -11,7 +11,8 @@ class TextView {
     const { turns, prompt, chats, filling } = recording.heading;
     this.recording = recording;
     this.canvas = make("div", "canvas");
-    this.block = make("span", "block");
+    this.block = make("span", "active-block");
+    this.boxes = make("div", "outline");
     this.nodes = [];
     this.shown = [];
     this.span = [0, 0];
@@ -26,7 +27,7 @@ class TextView {
       return node;
     };
     const earlier = turns.map(([asked, text]) => turn(asked, make("div", "answered", text)));
-    container.replaceChildren(...earlier, turn(prompt, this.canvas));
+    container.replaceChildren(...earlier, turn(prompt, this.canvas), this.boxes);
   }
 
   /** The part to keep in sight. */
@@ -69,11 +70,21 @@ class TextView {
   }
 
   outline([start, stop]) {
-    if (start === this.span[0] && stop === this.span[1]) return;
-    this.block.replaceWith(...this.block.childNodes);
-    this.span = [start, stop];
-    if (start === stop) return;
-    this.nodes[start].before(this.block);
-    this.block.append(...this.nodes.slice(start, stop));
+    if (start !== this.span[0] || stop !== this.span[1]) {
+      this.block.replaceWith(...this.block.childNodes);
+      this.span = [start, stop];
+      if (start < stop) this.nodes[start].before(this.block);
+      this.block.append(...this.nodes.slice(start, stop));
+    }
+    // One box for each line. A border on the block itself would also ring a lone space at a line's end.
+    const origin = this.boxes.parentNode.getBoundingClientRect();
+    const lines = [...this.block.getClientRects()].filter((line) => line.width > 10);
+    this.boxes.replaceChildren(
+      ...lines.map(({ left, top, width, height }) => {
+        const box = make("i", "");
+        box.style.cssText = `left: ${left - origin.left - 1}px; top: ${top - origin.top - 3}px; width: ${width + 2}px; height: ${height + 6}px`;
+        return box;
+      }),
+    );
   }
 }

@@ -1,0 +1,76 @@
+"""A small hub on loopback that serves folders to the real huggingface_hub client."""
+
+import hashlib
+import json
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Event, Thread
+
+import pytest
+from huggingface_hub import constants
+
+COMMIT = "c" * 40
+
+
+class Hub(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.folders, self.gated, self.requests, self.downloads = {}, set(), [], []
+        self.weights_may_flow = Event()
+        self.weights_may_flow.set()
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, parts = self.server, self.path.partition("?")[0].strip("/").split("/")
+        hub.requests.append(self.path)
+        is_listing = parts[0] == "api"
+        name = "/".join(parts[2:4] if is_listing else parts[:2])
+        if name not in hub.folders:
+            return self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
+        folder = hub.folders[name]
+        if is_listing:
+            files = [
+                {"rfilename": p.relative_to(folder).as_posix()} for p in folder.rglob("*") if p.is_file()
+            ]
+            return self.reply(200, json.dumps({"id": name, "sha": COMMIT, "siblings": files}).encode(), {})
+        if name in hub.gated:
+            return self.reply(401, b"", {"X-Error-Code": "GatedRepo"})
+        filename = "/".join(parts[4:])
+        content = (folder / filename).read_bytes()
+        if self.command == "GET":
+            hub.downloads.append(filename)
+            if filename.endswith(".safetensors"):
+                hub.weights_may_flow.wait(120)
+        return self.reply(
+            200, content, {"ETag": hashlib.sha256(content).hexdigest(), "X-Repo-Commit": COMMIT}
+        )
+
+    do_HEAD = do_GET
+
+    def reply(self, status, body, headers):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def local_hub(cache):
+    """Points the client at the hub, with an empty cache."""
+    with Hub() as hub, pytest.MonkeyPatch.context() as patch:
+        Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        patch.setattr(constants, "ENDPOINT", hub.url)
+        patch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        patch.setattr(constants, "HF_HUB_CACHE", str(cache))
+        yield hub
+        hub.weights_may_flow.set()
+        hub.shutdown()
