@@ -21,12 +21,16 @@ def load(
     dtype: str = "auto",
     quantization: str = "none",
     family: str | None = None,
+    **more: Any,
 ) -> Engine[Any]:
-    """Load a model by hub id or folder. Without one, load the default for this hardware."""
+    """Load a model by hub id, folder or GGUF file. Without one, load the default for this hardware.
+
+    `more` takes max_context, gpu_layers, flash_attention and gemma_runner.
+    """
     from playground import catalog, engines
     from playground.settings import LoadOptions, validate
 
-    given = {"device": device, "dtype": dtype, "quantization": quantization, "family": family}
+    given = {"device": device, "dtype": dtype, "quantization": quantization, "family": family, **more}
     options = validate(LoadOptions, given)
     name = catalog.fetch_default(options).name if model is None else fspath(model)
     plan = engines.plan(name, options)

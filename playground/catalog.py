@@ -17,11 +17,19 @@ class KnownModel:
     family: str
     parameters: float
     use: str
+    caveat: str | None = None  # what to expect of it as a fallback
 
 
 LLADA = KnownModel("GSAI-ML/LLaDA-8B-Instruct", "llada", 8.0e9, "chat")
 SMALL_CHAT = KnownModel("dllm-hub/Qwen3-0.6B-diffusion-mdlm-v0.1", "mdlm", 0.6e9, "chat")
-FALLBACK = KnownModel("answerdotai/ModernBERT-base", "masked-lm", 0.15e9, "continues and fills text")
+FALLBACK = KnownModel(
+    "answerdotai/ModernBERT-base",
+    "masked-lm",
+    0.15e9,
+    "fill in",
+    "continues and fills text rather than chats",
+)
+IMAGE_FALLBACK = KnownModel("google/ddpm-cifar10-32", "ddpm", 0.036e9, "images", "takes no prompt")
 
 KNOWN_MODELS = (
     SMALL_CHAT,
@@ -34,7 +42,7 @@ KNOWN_MODELS = (
     KnownModel("apple/DiffuCoder-7B-cpGRPO", "diffucoder", 7.6e9, "code"),
     KnownModel("dllm-hub/ModernBERT-base-chat-v0.1", "modernbert-chat", 0.15e9, "chat"),
     KnownModel("dllm-hub/ModernBERT-large-chat-v0.1", "modernbert-chat", 0.4e9, "chat"),
-    KnownModel("FacebookAI/roberta-base", "masked-lm", 0.12e9, "continues and fills text"),
+    KnownModel("FacebookAI/roberta-base", "masked-lm", 0.12e9, "fill in"),
 )
 
 
@@ -55,8 +63,15 @@ def preferred_models(options: LoadOptions) -> list[KnownModel]:
 
 
 def fetch_default(options: LoadOptions, progress: Progress = ignore_progress) -> Default:
-    """Download the best model that can be had."""
-    candidates = preferred_models(options)
+    return _fetch_best(preferred_models(options), options, progress)
+
+
+def fetch_image_default(options: LoadOptions, progress: Progress = ignore_progress) -> Default:
+    return _fetch_best([IMAGE_FALLBACK], options, progress)
+
+
+def _fetch_best(candidates: list[KnownModel], options: LoadOptions, progress: Progress) -> Default:
+    """Download the first of the candidates that can be had."""
     failures = []
     for model in candidates:
         try:
@@ -67,7 +82,7 @@ def fetch_default(options: LoadOptions, progress: Progress = ignore_progress) ->
         if not failures:
             return Default(model.name)
         notice = f"{candidates[0].name} could not be fetched, so this is {model.name}"
-        notice += ", which continues and fills text rather than chats." if model is FALLBACK else "."
+        notice += f", which {model.caveat}." if model.caveat else "."
         log.warning(notice)
         return Default(model.name, notice)
     raise ModelUnavailableError(f"No default model could be fetched. {failures[-1]}", "model")

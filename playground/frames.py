@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 State = Literal["given", "noise", "draft", "final"]
-Rule = Literal["given", "quota", "threshold", "entropy_bound"]
+Rule = Literal["given", "quota", "threshold", "entropy_bound", "edit", "next_token"]
 FinishReason = Literal["stop", "length", "cancelled"]
 
 

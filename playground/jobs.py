@@ -7,7 +7,7 @@ from itertools import count
 from threading import Event
 from typing import Any
 
-from playground.engines.base import Engine
+from playground.engines.base import Engine, Kind
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Trace
 from playground.status import Status
@@ -24,7 +24,8 @@ class CancelledError(Exception):
 class Job:
     """Frames are read from the run's own trace, so a slow reader holds up nobody and needs no buffer."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: Kind) -> None:
+        self.kind = kind
         self.number = next(_numbers)
         self.status = Status("queued", "Starting")
         self.engine: Engine[Any] | None = None  # once the model is loaded

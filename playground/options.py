@@ -21,6 +21,9 @@ class ServeOptions(BaseSettings, LoadOptions):
     model: Annotated[list[str], NoDecode] = describe(
         [], "Model", "A hub id or a folder. Repeat it to serve several; the first is the default."
     )
+    image_model: str | None = describe(
+        None, "Image model", "A diffusers hub id or folder, loaded on first use."
+    )
     host: str = describe("127.0.0.1", "Host", "The address to listen on.")
     port: int = Field(
         7860,
@@ -42,4 +45,4 @@ class ServeOptions(BaseSettings, LoadOptions):
         # A family override speaks of the models named with it, not of those picked later.
         family = self.family if model in self.model else None
         chosen = {"quantization": quantization or self.quantization, "family": family}
-        return validate(LoadOptions, {"device": self.device, "dtype": self.dtype, **chosen})
+        return validate(LoadOptions, self.model_dump(include=set(LoadOptions.model_fields)) | chosen)

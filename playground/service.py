@@ -6,7 +6,7 @@ from threading import Lock, Thread
 from typing import Any
 
 from playground import catalog
-from playground.engines.base import Engine, Request
+from playground.engines.base import Engine, Kind, Request
 from playground.errors import PlaygroundError, QueueFullError, presentable
 from playground.jobs import CancelledError, Job
 from playground.options import ServeOptions
@@ -46,6 +46,10 @@ class Service:
             next(iter(options.model), None),
             lambda progress: catalog.fetch_default(options.load_options(), progress),
         )
+        self.image_default = DefaultModel(
+            options.image_model,
+            lambda progress: catalog.fetch_image_default(options.load_options(), progress),
+        )
         self._scheduler = Scheduler()
         self._jobs: set[Job] = set()
         self._lock = Lock()
@@ -62,22 +66,28 @@ class Service:
         self._warm_up = self.load()
         return self._warm_up
 
-    def load(self, model: str | None = None, quantization: str | None = None) -> Job:
+    def load(self, model: str | None = None, quantization: str | None = None, kind: Kind = "text") -> Job:
         """A job that ends once the model is loaded. Cancelling it does not stop the load."""
-        return self._launch(Job(), None, model, quantization)
+        return self._launch(Job(kind), None, model, quantization)
 
     def submit(self, request: Request, model: str | None = None, quantization: str | None = None) -> Job:
         """Queue a request. Bad input surfaces as the job's error, before any pass."""
-        job = Job()
+        job = Job(request.kind)
         with self._lock:
             if len(self._jobs) >= self.options.max_queue:
                 raise QueueFullError(f"The queue is full, at {len(self._jobs)} requests. Try again shortly.")
             self._jobs.add(job)
         return self._launch(job, request, model, quantization)
 
-    def engine(self, model: str | None = None, quantization: str | None = None) -> Engine[Any] | None:
+    def default_for(self, kind: Kind) -> DefaultModel:
+        return self.image_default if kind == "image" else self.default
+
+    def engine(
+        self, model: str | None = None, quantization: str | None = None, kind: Kind = "text"
+    ) -> Engine[Any] | None:
         """The engine if it is loaded, for reading its info and defaults."""
-        name = model or (self.default.chosen.name if self.default.chosen else "")
+        chosen = self.default_for(kind).chosen
+        name = model or (chosen.name if chosen else "")
         return self.pool.loaded().get((name, self.options.load_options(name, quantization)))
 
     def health(self) -> dict[str, Any]:
@@ -121,8 +131,12 @@ class Service:
         try:
             if not isinstance(model, str | None):
                 raise PlaygroundError(f"model must be a hub id or a folder; got {model!r:.80}.", "model")
-            name = model or self.default.wait(job.report)
+            name = model or self.default_for(job.kind).wait(job.report)
             with self.pool.lease(name, self.options.load_options(name, quantization), job.report) as engine:
+                if engine.info.kind != job.kind:
+                    raise PlaygroundError(
+                        f"{name} makes {engine.info.kind}, and this asks for {job.kind}.", "model"
+                    )
                 job.engine = engine
                 if request is not None:
                     run = engine.start(request)

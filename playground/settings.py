@@ -15,7 +15,8 @@ MAX_SEED = 2**53 - 1  # the largest integer that survives JSON in a browser
 
 Off = Literal["off"]
 Order = Literal["confidence", "margin", "entropy", "random", "left_to_right"]
-Quantization = Literal["none"]
+Quantization = Literal["none", "int8", "int4", "fp8", "f32", "f16", "q8_0", "q4_k_m"]
+GGUF_TYPES = ("f32", "f16", "q8_0", "q4_k_m")  # these run on llama.cpp
 
 
 def describe(default: Any, label: str, help: str, **limits: Any) -> Any:
@@ -28,7 +29,8 @@ class Settings(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+        is_switch = cls.model_fields[str(info.field_name)].annotation in (bool, bool | None)
+        if isinstance(value, bool) and not is_switch:
             raise ValueError("not a switch")
         return value
 
@@ -42,6 +44,19 @@ class LoadOptions(Settings):
     )
     quantization: Quantization = describe("none", "Quantization", "Fewer bits for each weight save memory.")
     family: str | None = describe(None, "Family", "Overrides the family that is detected from the files.")
+
+    max_context: int | None = describe(
+        None, "Context", "The most tokens in a prompt plus its canvas.", ge=8, le=1_048_576
+    )
+    gpu_layers: int | None = describe(
+        None, "GPU layers", "GGUF: how many layers go to the GPU; -1 is all.", ge=-1, le=9999
+    )
+    flash_attention: bool | None = describe(
+        None, "Flash attention", "GGUF: faster and less exact. On, except for f32."
+    )
+    gemma_runner: str | None = describe(
+        None, "DiffusionGemma runner", "GGUF: the path of llama-diffusion-gemma-visual-server."
+    )
 
 
 class TextSettings(Settings):

@@ -73,7 +73,7 @@ def test_a_file_that_is_cut_short_or_missing_is_named(copy_of, filename):
     with pytest.raises(PlaygroundError, match="cut short"):
         playground.load(path.parent)
     path.unlink()
-    with pytest.raises(PlaygroundError, match=f"has no {filename}"):
+    with pytest.raises(PlaygroundError, match=f"has no .*{filename}"):
         playground.load(path.parent)
 
 

@@ -1,16 +1,29 @@
 """Engines turn requests into frames. Importing this package loads no torch."""
 
 from playground.engines.base import Plan
-from playground.settings import LoadOptions
+from playground.settings import GGUF_TYPES, LoadOptions
 from playground.status import Progress, ignore_progress
 
 
 def plan(name: str, options: LoadOptions, progress: Progress = ignore_progress) -> Plan:
     """Pick the engine for a model from its small files, before any weights are fetched."""
+    if name.lower().endswith(".gguf") or options.quantization in GGUF_TYPES:
+        from playground.engines.gguf import plan_gguf
+
+        return plan_gguf(name, options, progress)
+
     from playground.engines.repository import Repository
 
     repository = Repository(name, progress)
-    repository.require("config.json")
+    if repository.require("model_index.json", "config.json") == "model_index.json":
+        from playground.engines.images import plan_images
+
+        return plan_images(repository, options)
+
+    from playground.engines.unmasked import plan_unmasked
+
+    if unmasked := plan_unmasked(repository, options):
+        return unmasked
 
     from playground.engines.checkpoint import CheckpointPlan
 

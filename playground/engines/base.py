@@ -5,12 +5,13 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from types import TracebackType
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Trace
 from playground.status import format_bytes
 
+Kind = Literal["text", "image"]
 Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
 
 
@@ -18,6 +19,8 @@ Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
 class Request:
     prompt: Prompt = ""
     settings: Mapping[str, Any] = field(default_factory=dict)
+    raw: bool = False  # a text prompt is continued as it is, without the chat template
+    kind: Kind = "text"
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,10 @@ class ModelInfo:
     dtype: str
     quantization: str
     bytes_held: int
-    context: int
-    chats: bool  # otherwise it continues text
+    kind: Kind = "text"
+    revision: str | None = None  # the hub's commit
+    context: int = 0
+    chats: bool = False  # otherwise it continues text
 
 
 class Run:

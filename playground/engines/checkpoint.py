@@ -1,5 +1,6 @@
 """From a transformers checkpoint of a masked family to an engine."""
 
+import sys
 from pathlib import PurePath
 from typing import Any
 
@@ -87,7 +88,8 @@ class CheckpointPlan(Plan):
             dtype=str(self._dtype).removeprefix("torch."),
             quantization=self._options.quantization,
             bytes_held=model.get_memory_footprint(),
-            context=_context(model, tokenizer),
+            revision=self._repository.revision,
+            context=min(_context(model, tokenizer), self._options.max_context or sys.maxsize),
             chats=vocabulary.chats,
         )
         return MaskedEngine(info, family, TorchDenoiser(model), vocabulary, ids, self._config.vocab_size)

@@ -93,7 +93,7 @@ class MaskedEngine(Engine[MaskedRun]):
 
     def start(self, request: Request) -> MaskedRun:
         given = self._given(request.settings)
-        prompt = encode_prompt(request.prompt, self._vocabulary, self._vocabulary_size)
+        prompt = encode_prompt(request.prompt, self._vocabulary, self._vocabulary_size, request.raw)
         if prompt.are_ids:
             given.setdefault("lookahead", "off")
         cells = self._canvas_cells(given)

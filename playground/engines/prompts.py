@@ -28,11 +28,13 @@ class EncodedPrompt:
     drops_leading_space: bool = False
 
 
-def encode_prompt(prompt: Any, vocabulary: Vocabulary, vocabulary_size: int) -> EncodedPrompt:
+def encode_prompt(
+    prompt: Any, vocabulary: Vocabulary, vocabulary_size: int, raw: bool = False
+) -> EncodedPrompt:
     if prompt is None or isinstance(prompt, str):
         text = checked_text(prompt or "", "prompt")
-        if not text.strip():
-            return _continuation(text, "", vocabulary)
+        if raw or not text.strip():
+            return _continuation(text, text if raw else "", vocabulary)
         return _conversation(text, [{"role": "user", "content": text}], vocabulary)
     if not isinstance(prompt, list | tuple):
         message = f"The prompt must be text, a list of messages or a list of token ids; got {prompt!r:.80}."

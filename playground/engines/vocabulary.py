@@ -16,15 +16,15 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class Vocabulary:
-    def __init__(self, tokenizer: Any, mask_id: int) -> None:
+    def __init__(self, tokenizer: Any, mask_id: int | None) -> None:
         self._tokenizer = tokenizer
         self._size = len(tokenizer)
-        self._mask_spelling: str = tokenizer.convert_ids_to_tokens(mask_id)
+        self._mask_spelling: str = "" if mask_id is None else tokenizer.convert_ids_to_tokens(mask_id)
         self._bytes: dict[int, bytes] = {}
         added = tokenizer.added_tokens_decoder
         self._added: dict[int, str] = {token_id: token.content for token_id, token in added.items()}
         special = {mask_id, *tokenizer.all_special_ids, *(i for i, token in added.items() if token.special)}
-        spellings = {token_id: tokenizer.convert_ids_to_tokens(token_id) for token_id in special}
+        spellings = {token_id: tokenizer.convert_ids_to_tokens(token_id) for token_id in special - {None}}
         self.markers: dict[int, str] = {
             i: text for i, text in spellings.items() if text not in REASONING_MARKERS
         }
@@ -90,6 +90,8 @@ class Vocabulary:
     def _parts(self, text: str) -> list[str]:
         """The text, cut inside each spelling of the mask so that the tokenizer never meets it whole."""
         spelling = self._mask_spelling
+        if not spelling:
+            return [text]
         inside = next((index for index, character in enumerate(spelling) if character.isalnum()), 1) or 1
         cuts = [match.start() + inside for match in re.finditer(re.escape(spelling), text)]
         return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]

@@ -6,7 +6,7 @@ from typing import Any
 
 import gradio as gr
 
-from playground.engines.base import ModelInfo
+from playground.engines.base import Kind, ModelInfo
 from playground.errors import PlaygroundError
 from playground.service import DefaultModel, Service
 from playground.status import format_bytes
@@ -40,19 +40,19 @@ def picked(value: str | None) -> str | None:
 
 
 async def show_loading(
-    service: Service, default: DefaultModel, latest: Latest, model: str | None, quantization: str | None
+    service: Service, kind: Kind, latest: Latest, model: str | None, quantization: str | None
 ) -> AsyncIterator[dict[str, Any]]:
     """Load the model, and yield values for the model line."""
     try:
         async with (
-            latest.replace(lambda: service.load(model, quantization)) as job,
+            latest.replace(lambda: service.load(model, quantization, kind)) as job,
             aclosing(job.updates()) as updates,
         ):
             async for _ in updates:
                 if not job.done:
                     yield {"tone": "busy", "message": job.status.message, "fraction": job.status.fraction}
             if job.engine:
-                info, chosen = job.engine.info, default.chosen
+                info, chosen = job.engine.info, service.default_for(kind).chosen
                 notice = chosen.notice if chosen and chosen.name == info.name else None
                 yield {"tone": "ready", "message": _describe(info), "notice": notice}
     except PlaygroundError as error:

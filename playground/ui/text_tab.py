@@ -90,7 +90,7 @@ class TextTab:
 
     async def _load(self, session: Session, model: str, quantization: str) -> AsyncIterator[dict[str, Any]]:
         service = self._service
-        async for line in show_loading(service, service.default, session.load, picked(model), quantization):
+        async for line in show_loading(service, "text", session.load, picked(model), quantization):
             yield line
 
     def _adapt(self, values: Values) -> dict[Any, Any]:
