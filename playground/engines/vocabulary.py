@@ -23,8 +23,9 @@ class Vocabulary:
         self._bytes: dict[int, bytes] = {}
         added = tokenizer.added_tokens_decoder
         self._added: dict[int, str] = {token_id: token.content for token_id, token in added.items()}
-        special = {mask_id, *tokenizer.all_special_ids, *(i for i, token in added.items() if token.special)}
-        spellings = {token_id: tokenizer.convert_ids_to_tokens(token_id) for token_id in special - {None}}
+        special = {*tokenizer.all_special_ids, *(i for i, token in added.items() if token.special)}
+        special |= set() if mask_id is None else {mask_id}
+        spellings = {token_id: tokenizer.convert_ids_to_tokens(token_id) for token_id in special}
         self.markers: dict[int, str] = {
             i: text for i, text in spellings.items() if text not in REASONING_MARKERS
         }
