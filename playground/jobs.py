@@ -1,10 +1,11 @@
 """A request on its way through the server, as its caller sees it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing, suppress
 from itertools import count
 from threading import Event
+from time import monotonic
 from typing import Any
 
 from playground.engines.base import Engine, Kind
@@ -21,17 +22,22 @@ class CancelledError(Exception):
     pass
 
 
+class TimedOutError(PlaygroundError):
+    """The request has had all the time that the server allows."""
+
+
 class Job:
     """Frames are read from the run's own trace, so a slow reader holds up nobody and needs no buffer."""
 
-    def __init__(self, kind: Kind) -> None:
+    def __init__(self, kind: Kind, timeout: float | None = None) -> None:
         self.kind = kind
         self.number = next(_numbers)
         self.status = Status("queued", "Starting")
         self.engine: Engine[Any] | None = None  # once the model is loaded
         self.trace: Trace | None = None  # once the request has been checked
         self.error: PlaygroundError | None = None
-        self.cancelled = False
+        self._cancelled = False
+        self._created, self._timeout = monotonic(), timeout
         self._done = Event()
         self._wake: Callable[[], object] = lambda: None
 
@@ -39,9 +45,27 @@ class Job:
     def done(self) -> bool:
         return self._done.is_set()
 
+    @property
+    def age(self) -> float:
+        return monotonic() - self._created
+
+    @property
+    def overdue(self) -> TimedOutError | None:
+        """The error to end with, if the time ran out before the run did."""
+        complete = self.trace is not None and self.trace.finish_reason in ("stop", "length")
+        if self._timeout is None or self.age < self._timeout or complete:
+            return None
+        return TimedOutError(
+            f"The request ran past the server's limit of {self._timeout:g} seconds. Ask for fewer steps."
+        )
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled or self.overdue is not None
+
     def cancel(self) -> None:
         """End the run after the step in progress."""
-        self.cancelled = True
+        self._cancelled = True
 
     def report(self, status: Status) -> None:
         if self.cancelled:
@@ -66,22 +90,33 @@ class Job:
 
     async def updates(self, interval: float = 0) -> AsyncGenerator[list[Frame], None]:
         """The new frames, possibly none, at most once in `interval`. Closing this cancels the job."""
-        loop, changed = asyncio.get_running_loop(), asyncio.Event()
-        self._wake = lambda: loop.call_soon_threadsafe(changed.set)
-        sent, done = 0, False
         try:
-            while not done:
-                changed.clear()
-                done = self.done
-                frames = self.trace.frames[sent:] if self.trace else []
-                sent += len(frames)
-                yield frames
-                if not done:
-                    await asyncio.sleep(interval)
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(changed.wait(), _HEARTBEAT)
+            async with aclosing(watch([self], interval)) as updates:
+                async for [frames] in updates:
+                    yield frames
         finally:
-            if not done:
+            if not self.done:
                 self.cancel()
-        if self.error:
-            raise self.error
+
+
+async def watch(jobs: Sequence[Job], interval: float = 0) -> AsyncGenerator[list[list[Frame]], None]:
+    """Each job's new frames, from the first on, until all have ended or one has failed."""
+    loop, changed = asyncio.get_running_loop(), asyncio.Event()
+    for job in jobs:
+        job._wake = lambda: loop.call_soon_threadsafe(changed.set)
+    sent = [0] * len(jobs)
+    while True:
+        changed.clear()
+        ended = [job for job in jobs if job.done]
+        new = [job.trace.frames[start:] if job.trace else [] for job, start in zip(jobs, sent, strict=True)]
+        sent = [start + len(frames) for start, frames in zip(sent, new, strict=True)]
+        yield new
+        # The caller hears of a timeout at once, though the step in progress has yet to end.
+        errors = [job.error for job in ended] + [job.overdue for job in jobs if not job.done]
+        if error := next(filter(None, errors), None):
+            raise error
+        if len(ended) == len(jobs):
+            return
+        await asyncio.sleep(interval)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(changed.wait(), _HEARTBEAT)

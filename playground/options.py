@@ -1,10 +1,12 @@
 """The server's options, from flags, the environment and `.env`, in that order."""
 
-from typing import Annotated, Any
+from ipaddress import ip_address
+from typing import Annotated, Any, Self
 
-from pydantic import AliasChoices, Field, field_validator
+from pydantic import AliasChoices, Field, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from playground.errors import PlaygroundError
 from playground.settings import LoadOptions, describe, validate
 
 
@@ -33,13 +35,47 @@ class ServeOptions(BaseSettings, LoadOptions):
         le=65535,
     )
     max_queue: int = describe(64, "Queue", "The most requests that may be waiting or running.", ge=1, le=4096)
+    timeout: float | None = describe(
+        None, "Timeout", "Seconds after which a request is ended, waiting included.", ge=0.01, le=86_400
+    )
+    cooldown: float = describe(
+        0.0, "Cooldown", "Seconds for which the device rests between runs.", ge=0, le=3600
+    )
+    api_key: str | None = describe(
+        None, "API key", "Guards the page and every route but /health.", min_length=1, repr=False
+    )
+    served_model_name: Annotated[list[str], NoDecode] = describe(
+        [], "Served name", "A model's id in the API. Repeat it, in the order of --model."
+    )
+    cors_origin: Annotated[list[str], NoDecode] = describe(
+        [], "CORS origin", "A site whose pages may call the server, or * for all. Repeatable."
+    )
+    allow_any_model: bool = describe(
+        False, "Allow any model", "Let every caller name any hub id or path, and so start downloads."
+    )
 
-    @field_validator("model", mode="before")
+    @field_validator("model", "served_model_name", "cors_origin", mode="before")
     @classmethod
     def _split_on_commas(cls, value: Any) -> Any:
         return (
             [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
         )
+
+    @model_validator(mode="after")
+    def _check_served_names(self) -> Self:
+        names = self.served_model_name
+        if len(names) > max(len(self.model), 1) or len(set(names)) < len(names) or not all(names):
+            message = f"served_model_name takes one name for each model, no two alike; got {names!r:.200}."
+            raise PlaygroundError(message, "served_model_name")
+        return self
+
+    @property
+    def on_loopback(self) -> bool:
+        """Whether only this machine can connect."""
+        try:
+            return ip_address(self.host.strip("[]")).is_loopback
+        except ValueError:
+            return self.host.lower() == "localhost"
 
     def load_options(self, model: str | None = None, quantization: str | None = None) -> LoadOptions:
         # A family override speaks of the models named with it, not of those picked later.

@@ -3,6 +3,7 @@
 from bisect import insort
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from math import inf
 from threading import Condition, Thread
 from time import perf_counter
 from typing import Any
@@ -13,12 +14,15 @@ from playground.jobs import Job
 from playground.status import Status
 
 _RUNNING = Status("running", "Generating")
+_COOLING = Status("queued", "Waiting for the device to cool down")
+_REST_POLL = 0.05  # seconds; a resting scheduler still has to notice cancellations
 
 
 @dataclass(eq=False)
 class _Entry:
     job: Job
     run: Run
+    begun: bool = False
     error: PlaygroundError | None = None
     retired: Future[None] = field(default_factory=Future)
 
@@ -32,7 +36,11 @@ class _Lane:
 
 
 class Scheduler:
-    def __init__(self) -> None:
+    """With a cooldown, no run begins after one has ended, until the others end and the device rests."""
+
+    def __init__(self, cooldown: float = 0) -> None:
+        self._cooldown = cooldown
+        self._rest_ends = 0.0  # infinite while a rest is due and has not begun
         self._lanes: dict[Engine[Any], _Lane] = {}
         self._changed = Condition()
         self._closed = False
@@ -72,13 +80,28 @@ class Scheduler:
         """The engine that has had the least time, so that slow steps cannot starve quick ones."""
         with self._changed:
             self._retire()
-            while not self._lanes:
-                if self._closed:
+            while not (batches := self._batches()):
+                if self._closed and not self._lanes:
                     return None
-                self._changed.wait()
+                self._changed.wait(_REST_POLL if self._lanes else None)
                 self._retire()
-            engine = min(self._lanes, key=lambda engine: self._lanes[engine].spent)
-            return engine, self._lanes[engine].entries[: engine.max_batch]
+            engine = min(batches, key=lambda engine: self._lanes[engine].spent)
+            for entry in batches[engine]:
+                entry.begun, entry.job.status = True, _RUNNING
+            return engine, batches[engine]
+
+    def _batches(self) -> dict[Engine[Any], list[_Entry]]:
+        """What each engine could step now."""
+        entries = [entry for lane in self._lanes.values() for entry in lane.entries]
+        if self._rest_ends == inf and not any(entry.begun for entry in entries):
+            self._rest_ends = perf_counter() + self._cooldown
+        if perf_counter() < self._rest_ends:
+            for entry in entries:
+                entry.job.status = entry.job.status if entry.begun else _COOLING
+            admitted = {e: [x for x in lane.entries if x.begun] for e, lane in self._lanes.items()}
+        else:
+            admitted = {engine: lane.entries for engine, lane in self._lanes.items()}
+        return {engine: batch[: engine.max_batch] for engine, batch in admitted.items() if batch}
 
     def _step(self, engine: Engine[Any], batch: list[_Entry]) -> None:
         began = perf_counter()
@@ -101,6 +124,8 @@ class Scheduler:
                     engine.release(entry.run)
                 except Exception as error:
                     entry.error = entry.error or presentable(error, "Ending a run")
+                if entry.begun and self._cooldown:
+                    self._rest_ends = inf
                 entry.retired.set_result(None)
             if not lane.entries:
                 del self._lanes[engine]

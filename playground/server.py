@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Event
 
-from playground.api.health import health_router
+from playground.api.app import front_door
 from playground.errors import PlaygroundError
 from playground.options import ServeOptions
 from playground.service import Service
@@ -26,7 +26,7 @@ def running(service: Service) -> Iterator[str]:
 
     from playground.ui.page import build_page, launch_options
 
-    page = build_page(service)
+    page, launched = build_page(service), Event()
     _, url, _ = page.launch(
         server_name=host,
         server_port=port,
@@ -35,9 +35,10 @@ def running(service: Service) -> Iterator[str]:
         run_history=False,
         prevent_thread_lock=True,
         quiet=True,
-        app_kwargs={"routes": health_router(service).routes},
+        app_kwargs={"lifespan": front_door(service, launched)},
         **launch_options(),
     )
+    launched.set()
     try:
         yield url
     finally:
@@ -51,6 +52,8 @@ def serve(options: ServeOptions) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stopping.set())
         log.info("The playground is at %s", url)
+        if not (options.on_loopback or options.api_key):
+            log.warning("Whoever can reach this port can use it. --api-key closes it.")
         warm_up = service.start()
         while not warm_up.done and not stopping.wait(0.2):
             pass

@@ -7,12 +7,13 @@ from playground.service import Service
 
 
 def health_router(service: Service) -> APIRouter:
-    router = APIRouter()
+    router = APIRouter(tags=["Server"])
 
     # Async, so that it never waits for a worker thread.
     @router.get("/health")
     @router.get("/healthz")
     async def health() -> JSONResponse:
+        """200 once the default model has loaded, and 503 until then. It needs no key."""
         report = service.health()
         return JSONResponse(report, status_code=200 if report["ok"] else 503)
 

@@ -1,0 +1,82 @@
+"""Puts the routes, and the guards that cover the page too, in front of Gradio."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from threading import Event
+
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPBearer
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Match
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from playground.api.body_limit import BodyLimit
+from playground.api.errors import ErrorReply, answer_errors
+from playground.api.key import KeyGate
+from playground.api.routes import routers
+from playground.service import Service
+
+
+def build_api(service: Service) -> FastAPI:
+    api = FastAPI(
+        title="Diffusion Playground",
+        summary="OpenAI's routes for diffusion models, with each step's frame one flag away.",
+        version="1",
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"4XX": {"model": ErrorReply}, "5XX": {"model": ErrorReply}},
+        # KeyGate checks the key. This only tells the OpenAPI page of it.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if service.options.api_key else [],
+    )
+    answer_errors(api)
+    for router in routers(service):
+        api.include_router(router)
+    return api
+
+
+def front_door(service: Service, launched: Event) -> Callable[[FastAPI], AbstractAsyncContextManager[None]]:
+    """A lifespan for Gradio's app, which runs before the port opens.
+
+    Middleware passed to `launch` would sit inside Gradio's own CORS layer, which admits every origin
+    on a public address. So the finished stack is wrapped instead.
+    """
+    api, options = build_api(service), service.options
+
+    @asynccontextmanager
+    async def lifespan(page: FastAPI) -> AsyncIterator[None]:
+        assert page.middleware_stack
+        app: ASGIApp = _dispatch(api, _without_cors(page.middleware_stack))
+        if options.api_key:
+            app = KeyGate(app, options.api_key, options.port, launched)
+        app = BodyLimit(app)
+        if options.cors_origin:
+            origins = [origin.rstrip("/") for origin in options.cors_origin]
+            app = CORSMiddleware(app, origins, ["*"], ["*"], expose_headers=["Retry-After"])
+        page.middleware_stack = app
+        yield
+
+    return lifespan
+
+
+def _dispatch(api: FastAPI, page: ASGIApp) -> ASGIApp:
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        ours = scope["type"] == "http" and (
+            scope["path"].startswith("/v1/")
+            or any(route.matches(dict(scope))[0] is not Match.NONE for route in api.routes)
+        )
+        await (api if ours else page)(scope, receive, send)
+
+    return app
+
+
+def _without_cors(page: ASGIApp) -> ASGIApp:
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_closed(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = message.get("headers", [])
+                message["headers"] = [h for h in headers if not h[0].lower().startswith(b"access-control-")]
+            await send(message)
+
+        await page(scope, receive, send_closed)
+
+    return app

@@ -1,0 +1,72 @@
+"""Which model a request gets, and the routes that list them."""
+
+from dataclasses import dataclass
+from time import time
+from typing import Any
+
+from fastapi import APIRouter
+
+from playground.api.errors import NotReadyError
+from playground.engines.base import Kind
+from playground.errors import PlaygroundError
+from playground.served import UnknownModelError
+from playground.service import Service
+
+_KINDS: tuple[Kind, ...] = ("text", "image")
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str | None  # None is the default, which for images may not have been chosen yet
+    quantization: str | None
+    kind: Kind
+    served: bool
+
+
+def choose_model(
+    service: Service, name: str | None, quantization: str | None = None, kind: Kind = "text"
+) -> Choice:
+    """A served model, as it is served, wherever the server listens. Raises the 400, 404 or 503."""
+    served, options = service.served, service.options
+    sources = list(served.ids(kind).values())
+    is_default = not name or served.source(name) in sources[:1]
+    if kind == "text" and (is_default or not sources) and not (health := service.health())["ok"]:
+        raise NotReadyError(f"The model is not ready. {health['message']}")
+    if not options.allow_any_model:
+        if name:
+            served.check_served(name, kind)
+        if quantization not in (None, options.quantization):
+            message = f"quantization is {options.quantization} on this server. Leave it out; "
+            raise PlaygroundError(message + "--allow-any-model permits others.", "quantization")
+    return Choice(name or None, quantization, kind, not name or served.source(name) in sources)
+
+
+def models_router(service: Service) -> APIRouter:
+    router, started = APIRouter(tags=["Models"]), int(time())
+
+    def described() -> dict[str, dict[str, Any]]:
+        models = {}
+        for kind in _KINDS:
+            for public_id in service.served.ids(kind):
+                engine = service.engine(public_id, kind=kind)
+                model = {"id": public_id, "object": "model", "created": started, "owned_by": "playground"}
+                model |= {"kind": kind, "loaded": engine is not None}
+                if engine and engine.info.context:
+                    model["max_model_len"] = engine.info.context
+                models[public_id] = model
+        return models
+
+    @router.get("/v1/models")
+    async def list_models() -> dict[str, Any]:
+        """The served models, with the default first."""
+        return {"object": "list", "data": list(described().values())}
+
+    @router.get("/v1/models/{model:path}")
+    async def retrieve_model(model: str) -> dict[str, Any]:
+        models = described()
+        if found := models.get(service.served.public_id(model)):
+            return found
+        message = f"The model {model!r:.200} is not served here. Served: {', '.join(models) or 'none yet'}."
+        raise UnknownModelError(message, "model")
+
+    return router

@@ -1,0 +1,121 @@
+"""The runs of one HTTP request, from the queue to the reply. They end when the client leaves."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from itertools import zip_longest
+from typing import Any
+
+from fastapi import Request as HttpRequest
+
+from playground.api.errors import NotReadyError
+from playground.api.models import Choice
+from playground.engines.base import Engine, Request
+from playground.errors import ModelUnavailableError, PlaygroundError
+from playground.frames import Frame, Trace
+from playground.jobs import Job, watch
+from playground.served import UnknownModelError
+from playground.service import Service, ShuttingDownError
+
+
+class Runs:
+    """Make one with `await Runs.begin(...)`. Then await `finish()`, or read `frames()` in an EventStream."""
+
+    def __init__(self, service: Service, http: HttpRequest, choice: Choice, jobs: list[Job]) -> None:
+        self._service, self._http, self._choice, self._jobs = service, http, choice, jobs
+
+    @classmethod
+    async def begin(
+        cls, service: Service, http: HttpRequest, choice: Choice, requests: Sequence[Request]
+    ) -> "Runs":
+        """Queue the requests and wait until they are checked, so that bad input gets its status code."""
+        runs = cls(service, http, choice, service.submit_all(requests, choice.name, choice.quantization))
+        with runs._attended():
+            async with aclosing(runs._updates()) as updates:
+                async for _ in updates:
+                    if all(job.trace for job in runs._jobs):
+                        break
+        return runs
+
+    @classmethod
+    async def engine(cls, service: Service, http: HttpRequest, choice: Choice) -> Engine[Any]:
+        """The loaded engine, for a request that cannot be put together without its defaults."""
+        if engine := service.engine(choice.name, choice.quantization, choice.kind):
+            return engine
+        job = service.load(choice.name, choice.quantization, choice.kind)
+        await cls(service, http, choice, [job])._wait()
+        assert job.engine
+        return job.engine
+
+    @property
+    def traces(self) -> list[Trace]:
+        return [job.trace for job in self._jobs if job.trace]
+
+    @property
+    def model(self) -> str:
+        """The model's public id."""
+        served = self._service.served
+        return served.public_id(served.source(self._choice.name or self.traces[0].model))
+
+    def cancel(self) -> None:
+        for job in self._jobs:
+            job.cancel()
+
+    async def finish(self) -> list[Trace]:
+        await self._wait()
+        return self.traces
+
+    async def frames(self) -> AsyncGenerator[tuple[int, Frame] | None, None]:
+        """Each frame with its run's index, from step 0 on. None marks a moment with nothing new."""
+        async with aclosing(self._updates()) as updates:
+            async for new in updates:
+                if not any(new):
+                    yield None
+                for turn in zip_longest(*new):
+                    for index, frame in enumerate(turn):
+                        if frame:
+                            yield index, frame
+
+    async def _wait(self) -> None:
+        with self._attended():
+            async for _ in self._updates():
+                pass
+
+    async def _updates(self) -> AsyncGenerator[list[list[Frame]], None]:
+        try:
+            async with aclosing(watch(self._jobs)) as updates:
+                async for new in updates:
+                    yield new
+        except PlaygroundError as error:
+            self.cancel()
+            raise self._for_client(error) from None
+        for job in self._jobs:
+            if job.trace.finish_reason == "cancelled" if job.trace else job.cancelled:
+                raise ShuttingDownError  # or the client has left, and reads nothing
+
+    def _for_client(self, error: PlaygroundError) -> PlaygroundError:
+        kind = type(error)
+        if error.setting == "model" and not any(job.engine for job in self._jobs):
+            if self._choice.served:
+                kind = NotReadyError
+            elif isinstance(error, ModelUnavailableError):
+                kind = UnknownModelError
+        return kind(self._service.served.redact(str(error)), error.setting)
+
+    @contextmanager
+    def _attended(self) -> Iterator[None]:
+        """The server does not interrupt a route whose client has left, so this listens for it."""
+
+        async def listen() -> None:
+            while (await self._http.receive())["type"] != "http.disconnect":
+                pass
+            self.cancel()
+
+        listening = asyncio.create_task(listen())
+        try:
+            yield
+        except BaseException:
+            self.cancel()
+            raise
+        finally:
+            listening.cancel()
