@@ -21,6 +21,10 @@ class QueueFullError(PlaygroundError):
     """Too many requests are waiting."""
 
 
+class OutOfMemoryError(PlaygroundError):
+    """A step did not fit, and has left its runs as they were."""
+
+
 class InternalError(PlaygroundError):
     """A failure that is not the user's. Its details go to the log alone."""
 

@@ -62,7 +62,7 @@ class LoadOptions(Settings):
 class TextSettings(Settings):
     """The settings of a text run. A model's family overrides these defaults."""
 
-    preset: Literal["exact"] = describe("exact", "Preset", "exact is the authors' sampler.")
+    preset: Literal["exact", "fast"] = describe("exact", "Preset", "The authors' sampler, or a quicker one.")
     steps: int = describe(
         128,
         "Steps",
@@ -92,6 +92,10 @@ class TextSettings(Settings):
     entropy_bound: Annotated[float, Field(ge=0, le=100)] | Off = describe(
         "off", "Entropy bound", "Also commit the surest tokens within this many nats."
     )
+    edit_threshold: Annotated[float, Field(ge=0, le=1)] | Off = describe(
+        "off", "Edit threshold", "Replace a token in the block by one this confident."
+    )
+    edit_steps: int = describe(16, "Edit steps", "The most extra passes over a full block.", ge=0, le=64)
     cache: Literal["none", "prefix", "dual"] = describe(
         "none", "Cache", "Reuse the work outside the block. Faster, and approximate."
     )

@@ -3,6 +3,7 @@
 import json
 from functools import cache
 from itertools import groupby
+from math import ceil
 from pathlib import Path
 
 import playground
@@ -30,10 +31,16 @@ def cases(folder):
 def settings_of(case):
     params = case["params"]
     length = params["gen_length"]
+    block_length = params.get("block_length", length)
+    steps = params.get("steps", length)
+    if "steps_per_block" in params:
+        steps = min(params["steps_per_block"], length) * ceil(length / block_length)
     return {
         "length": length,
-        "steps": params.get("steps", length),
-        "block_length": params.get("block_length", length),
+        "steps": steps,
+        "block_length": block_length,
+        "edit_threshold": params.get("editing_threshold"),
+        "edit_steps": params.get("max_post_steps"),
         "order": ORDERS[params.get("alg", "maskgit_plus")],
         "top_p": params.get("top_p") or 1,
         "top_k": params.get("top_k") or 0,
@@ -49,4 +56,8 @@ def trajectory_of(case, mask):
     """The authors record steps that commit nothing; those are not run here."""
     length = case["params"]["gen_length"]
     rows = [[mask] * length, *(row[:length] for row in case["trajectory"])]
+    return without_repeats(rows)
+
+
+def without_repeats(rows):
     return [row for row, _ in groupby(rows)]

@@ -100,7 +100,7 @@ ROWS = [[0, 0.4, 0.3, 0.3, 0], [0, 0.55, 0.15, 0.15, 0.15], [0, 0.6, 0.3, 0.05, 
 )
 def test_which_positions_are_committed(settings, chosen):
     draws = np.array([0.2, 0.9, 0.1, 0.5], dtype=np.float32)
-    assert choose(proposed(ROWS, **settings), 1, draws, TextSettings(**settings)) == chosen
+    assert choose(proposed(ROWS, **settings), [None] * 4, 1, draws, TextSettings(**settings)) == chosen
 
 
 BASE = {"length": 24, "steps": 12, "block_length": 12, "temperature": 1.5, "seed": 1, "early_stop": False}

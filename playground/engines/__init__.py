@@ -1,8 +1,18 @@
 """Engines turn requests into frames. Importing this package loads no torch."""
 
+import logging
+
 from playground.engines.base import Plan
 from playground.settings import GGUF_TYPES, LoadOptions
 from playground.status import Progress, ignore_progress
+
+# As they are imported, torchao and bitsandbytes warn of optional kernels that are not used here.
+for _name in ("torchao", "torch.utils._pytree", "bitsandbytes.backends.cpu.ops"):
+    logging.getLogger(_name).addFilter(
+        lambda record: (
+            not any(text in record.getMessage() for text in ("Failed to load", "is an Enum subclass"))
+        )
+    )
 
 
 def plan(name: str, options: LoadOptions, progress: Progress = ignore_progress) -> Plan:

@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedConfig
 
-from playground.sampling.denoiser import Cache
+from playground.sampling.denoiser import Query
 
 PACKED = "playground_packed"
 # The stock classes that hand their keyword arguments down to the attention function, and whose only
 # sense of position is the ids that they are given.
-_PACKABLE = frozenset({"llama", "qwen2", "qwen3", "qwen3_moe", "modernbert"})
+_PACKABLE = frozenset({"llama", "qwen2", "qwen3", "qwen3_moe", "glm4_moe", "modernbert"})
 
 
 def attention_for(config: PreTrainedConfig) -> str | None:
@@ -27,37 +27,45 @@ def attention_for(config: PreTrainedConfig) -> str | None:
 
 @dataclass
 class Segment:
-    """One sequence's share of a pass."""
+    """One query's share of a pass."""
 
-    columns: slice  # where it lies in the packed input
-    window: range  # the positions of the sequence that those columns hold
-    length: int
-    cache: Cache | None
-    _masks: dict[tuple[int, torch.device], Tensor] = field(default_factory=dict)
+    columns: slice  # where its window lies in the packed input
+    query: Query
+    _masks: dict[tuple[int | None, torch.device], Tensor | None] = field(default_factory=dict)
 
     def remember(self, layer: nn.Module, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """The keys and values of the whole sequence, given those of the window."""
-        if self.cache is None:
+        cache, window, length = self.query.cache, self.query.window, len(self.query.tokens)
+        if cache is None:
             return keys, values
-        if len(self.window) == self.length:
-            # Copied, so that the cache does not pin the other segments' columns.
-            dense = torch.contiguous_format
-            self.cache[id(layer)] = (keys.clone(memory_format=dense), values.clone(memory_format=dense))
-        else:
-            for kept, fresh in zip(self.cache[id(layer)], (keys, values), strict=True):
-                kept[:, :, self.window.start : self.window.stop] = fresh
-        whole: tuple[Tensor, Tensor] = self.cache[id(layer)]
-        return whole
+        kept = cache.get(id(layer))  # (keys and values, 1, heads, positions, head size)
+        if kept is None or kept.shape[3] != length:
+            grown = keys.new_empty(2, *keys.shape[:2], length, keys.shape[3])
+            if kept is not None:
+                grown[:, :, :, : window.start] = kept[:, :, :, : window.start]
+            kept = cache[id(layer)] = grown
+        kept[0, :, :, window.start : window.stop] = keys
+        kept[1, :, :, window.start : window.stop] = values
+        return kept[0], kept[1]
 
     def mask(self, reach: int | None, device: torch.device) -> Tensor | None:
-        """In a local layer, a position sees those less than `reach` away."""
-        if reach is None or self.length <= reach:
-            return None
+        """Which positions each one in the window may see, or None for all."""
         if (reach, device) not in self._masks:
-            positions = torch.arange(self.length, device=device)
-            distance = positions[self.window.start : self.window.stop, None] - positions
-            self._masks[reach, device] = distance.abs() < reach
+            self._masks[reach, device] = self._build_mask(reach, device)
         return self._masks[reach, device]
+
+    def _build_mask(self, reach: int | None, device: torch.device) -> Tensor | None:
+        query = self.query
+        window, seen = (
+            slice(query.window.start, query.window.stop),
+            torch.arange(len(query.tokens), device=device),
+        )
+        if query.block_length and window.start < query.last_block:
+            blocks = (seen - query.last_block).div(query.block_length, rounding_mode="floor")
+            return blocks <= blocks[window, None]
+        if reach and len(seen) > reach:  # a local layer
+            return (seen[window, None] - seen).abs() < reach
+        return None
 
 
 def packed_attention(

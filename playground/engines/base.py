@@ -63,6 +63,8 @@ class Engine(ABC, Generic[RunT]):
 
     info: ModelInfo
     controls: frozenset[str]  # the settings that it honours
+    quantizations: tuple[str, ...] = ("none",)  # those that this model can be loaded with here
+    opening_preset = "exact"  # the one that the page starts on
     max_batch = 1
 
     @abstractmethod
@@ -119,11 +121,22 @@ class Plan(ABC):
     name: str
     bytes_needed: int
     memory_budget: int  # of the device that it would load onto
+    quantizations: tuple[str, ...] = ()
+
+    def bytes_as(self, scheme: str) -> int:
+        """The bytes needed with another of `quantizations`."""
+        return self.bytes_needed
 
     def check_fits(self, budget: int) -> None:
-        if self.bytes_needed > budget:
-            sizes = f"needs {format_bytes(self.bytes_needed)}, and there is room for {format_bytes(budget)}"
-            raise PlaygroundError(f"{self.name} {sizes}. Choose a smaller model.", "model")
+        if self.bytes_needed <= budget:
+            return
+        sizes = {scheme: self.bytes_as(scheme) for scheme in self.quantizations}
+        fitting = [f"{scheme} ({format_bytes(size)})" for scheme, size in sizes.items() if size <= budget]
+        cure = (
+            f"It would fit with quantization {' or '.join(fitting)}" if fitting else "Choose a smaller model"
+        )
+        need = f"needs {format_bytes(self.bytes_needed)}, and there is room for {format_bytes(budget)}"
+        raise PlaygroundError(f"{self.name} {need}. {cure}.", "model")
 
     @abstractmethod
     def download(self) -> None: ...

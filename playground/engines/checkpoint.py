@@ -1,31 +1,24 @@
 """From a transformers checkpoint of a masked family to an engine."""
 
+import re
 import sys
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
-import transformers
 from transformers import PreTrainedModel
 
-from playground.engines import families, weights
+from playground.engines import families, quantization, weights
 from playground.engines.base import ModelInfo, Plan
-from playground.engines.hardware import BUILDING, memory_budget, pick_device, pick_dtype
+from playground.engines.hardware import BUILDING, device_map, memory_budget, pick_device, pick_dtype
 from playground.engines.masked import MaskedEngine
-from playground.engines.repository import WEIGHT_FILES, Repository
+from playground.engines.repository import Repository
+from playground.engines.tokenizer_files import download_tokenizer, load_tokenizer, stop_ids
 from playground.engines.torch_denoiser import TorchDenoiser
 from playground.engines.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.sampling.sampler import SpecialIds
 from playground.settings import LoadOptions
-
-_VOCABULARY_FILES = ("vocab.json", "vocab.txt", "sentencepiece.bpe.model", "spiece.model", "spm.model")
-_SIDE_FILES = (
-    "added_tokens.json",
-    "chat_template.jinja",
-    "generation_config.json",
-    "special_tokens_map.json",
-    "tokenizer_config.json",
-)
 
 
 class CheckpointPlan(Plan):
@@ -33,6 +26,7 @@ class CheckpointPlan(Plan):
         self._repository, self._options = repository, options
         self._device = pick_device(options.device)
         self._dtype = pick_dtype(options.dtype, self._device)
+        quantization.check_offered(options.quantization, self._device)
         self._raw = repository.read_json("config.json")
         title = repository.folder.resolve().name if repository.is_local else PurePath(repository.name).name
         self._family = (
@@ -47,68 +41,61 @@ class CheckpointPlan(Plan):
             raise PlaygroundError(message, "model") from None
         self.name = repository.name
         self.memory_budget = memory_budget(self._device)
-        self.bytes_needed = (
-            weights.skeleton(self._family, self._config).num_parameters() * self._dtype.itemsize
-        )
+        self.quantizations = quantization.offered(self._device)
+        self._skeleton = weights.skeleton(self._family, self._config)
+        self.bytes_needed = self.bytes_as(options.quantization)
+
+    def bytes_as(self, scheme: str) -> int:
+        return quantization.bytes_needed(self._skeleton, scheme, self._dtype, self._device)
 
     def download(self) -> None:
-        repository = self._repository
-        # The weights come last, so that with them at hand nothing else is missing.
-        if not (any(map(repository.holds, WEIGHT_FILES)) and self._holds_vocabulary()):
-            whole = "tokenizer.json" in repository.listing
-            wanted = ["tokenizer.json"] if whole else [*_VOCABULARY_FILES, "merges.txt", "bpe.codes"]
-            repository.download(name for name in (*_SIDE_FILES, *wanted) if name in repository.listing)
-        if not self._holds_vocabulary():
-            raise PlaygroundError(
-                f"{repository.name} is incomplete: it has no tokenizer.json or vocabulary.", "model"
-            )
-        weights.download_weights(repository)
+        download_tokenizer(self._repository)
+        weights.download_weights(self._repository)
 
     def load(self) -> MaskedEngine:
-        tokenizer = self._load_tokenizer()
+        tokenizer = load_tokenizer(self._repository, self._config, self._family.tokenizer_class)
         family = self._family
         if not self._options.family and self._config.model_type == "modernbert" and tokenizer.chat_template:
             family = families.named("modernbert-chat")
+        if family.sampler.block_causal and (block_length := self._trained_block_length()):
+            family = replace(family, defaults={**family.defaults, "block_length": block_length})
         tokenizer.chat_template = tokenizer.chat_template or family.chat_template
         mask_id = self._mask_id(tokenizer)
-        vocabulary = Vocabulary(tokenizer, mask_id)
+        vocabulary = Vocabulary(tokenizer, mask_id, family.thinks)
         if family.writes_special_tokens:
-            ids = SpecialIds(mask_id, self._stop_ids(tokenizer, family), barred=(mask_id,))
+            stops = stop_ids(self._repository, self._raw, tokenizer, family.stop_tokens)
+            ids = SpecialIds(
+                mask_id, tuple(i for i in stops if i < self._config.vocab_size), barred=(mask_id,)
+            )
         else:
             ids = SpecialIds(
                 mask_id, (), barred=tuple(i for i in vocabulary.markers if i < self._config.vocab_size)
             )
 
         with BUILDING:
-            model = weights.load_model(self._repository, family, self._config, self._device, self._dtype)
+            placement = device_map(self._device, self.bytes_needed)
+            model = weights.load_model(
+                self._repository, family, self._config, placement, self._dtype, self._options.quantization
+            )
         info = ModelInfo(
             name=self._repository.name,
             family=family.name,
             device=str(self._device),
             dtype=str(self._dtype).removeprefix("torch."),
             quantization=self._options.quantization,
-            bytes_held=model.get_memory_footprint(),
+            bytes_held=quantization.bytes_held(model),
             revision=self._repository.revision,
             context=min(_context(model, tokenizer), self._options.max_context or sys.maxsize),
             chats=vocabulary.chats,
         )
-        return MaskedEngine(info, family, TorchDenoiser(model), vocabulary, ids, self._config.vocab_size)
+        engine = MaskedEngine(info, family, TorchDenoiser(model), vocabulary, ids, self._config.vocab_size)
+        engine.quantizations = self.quantizations
+        return engine
 
-    def _holds_vocabulary(self) -> bool:
-        return any(map(self._repository.holds, ("tokenizer.json", *_VOCABULARY_FILES)))
-
-    def _load_tokenizer(self) -> Any:
-        loader = getattr(transformers, self._family.tokenizer_class)
-        try:
-            return loader.from_pretrained(
-                self._repository.folder, config=self._config, trust_remote_code=False
-            )
-        except ImportError as error:
-            raise PlaygroundError(
-                f"The tokenizer of {self._repository.name} needs a package: {error}"
-            ) from None
-        except Exception as error:  # the tokenizers library raises nothing more specific
-            raise self._repository.damaged("The tokenizer", str(error)[:120]) from error
+    def _trained_block_length(self) -> int | None:
+        """SDAR's variants declare it, or end their names with it, as in -b32."""
+        in_name = re.search(r"-b(\d+)$", self.name.rstrip("/"))
+        return int(in_name[1]) if in_name else self._raw.get("block_size")
 
     def _mask_id(self, tokenizer: Any) -> int:
         by_name = tokenizer.get_added_vocab().get(self._family.mask_token)
@@ -118,14 +105,6 @@ class CheckpointPlan(Plan):
         raise PlaygroundError(
             f"{self._repository.name} is not a diffusion model: it has no mask token.", "model"
         )
-
-    def _stop_ids(self, tokenizer: Any, family: families.Family) -> tuple[int, ...]:
-        declared = [self._raw.get("eos_token_id"), tokenizer.eos_token_id, tokenizer.pad_token_id]
-        if self._repository.holds("generation_config.json"):
-            declared.append(self._repository.read_json("generation_config.json").get("eos_token_id"))
-        declared += map(tokenizer.get_added_vocab().get, family.stop_tokens)
-        ids = {token for entry in declared for token in (entry if isinstance(entry, list) else [entry])}
-        return tuple(sorted(token for token in ids if token is not None and token < self._config.vocab_size))
 
 
 def _context(model: PreTrainedModel, tokenizer: Any) -> int:

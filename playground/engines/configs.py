@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from torch import Tensor
 from transformers import CONFIG_MAPPING, MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, PreTrainedConfig
 
 from playground.errors import PlaygroundError
@@ -39,6 +40,15 @@ LLADA_TENSOR_NAMES = {
     },
 }
 
+_LLADA2_NAME_PARTS = {
+    "word_embeddings": "embed_tokens",
+    "attention": "self_attn",
+    "dense": "o_proj",
+    "query_layernorm": "q_norm",
+    "key_layernorm": "k_norm",
+    "expert_bias": "e_score_correction_bias",
+}
+
 
 def llada(raw: RawConfig) -> PreTrainedConfig:
     _require(raw, block_type="llama", activation_type="silu", layer_norm_type="rms", rope=True, alibi=False)
@@ -67,6 +77,47 @@ def llada_moe(raw: RawConfig) -> PreTrainedConfig:
         moe_intermediate_size=raw["expert_intermediate_size"],
         norm_topk_prob=bool(raw.get("norm_topk_prob")),
     )
+
+
+def llada2(raw: RawConfig) -> PreTrainedConfig:
+    _require(raw, score_function="sigmoid", use_bias=False, use_qkv_bias=False, norm_head=False)
+    same = ("num_experts_per_tok", "moe_intermediate_size", "first_k_dense_replace", "n_group", "topk_group")
+    rope = {
+        "rope_type": "default",
+        "rope_theta": raw["rope_theta"],
+        "partial_rotary_factor": raw.get("partial_rotary_factor", 1.0),
+    }
+    return _decoder(
+        "glm4_moe",
+        {**raw, "rope_parameters": rope},
+        **{key: raw[key] for key in same},
+        n_routed_experts=raw["num_experts"],
+        n_shared_experts=raw["num_shared_experts"],
+        routed_scaling_factor=raw["routed_scaling_factor"],
+        norm_topk_prob=True,
+        use_qk_norm=raw.get("use_qk_norm", True),
+    )
+
+
+def llada2_tensors(stored: Mapping[str, Tensor], config: PreTrainedConfig) -> dict[str, Tensor]:
+    """Stock names, with the one matrix for queries, keys and values cut into three."""
+    heads = (config.num_attention_heads, config.num_key_value_heads)
+    tensors: dict[str, Tensor] = {}
+    for name, tensor in stored.items():
+        name = ".".join(_LLADA2_NAME_PARTS.get(part, part) for part in name.split("."))
+        if "query_key_value" in name:
+            parts = tensor.tensor_split([heads[0] * config.head_dim, sum(heads) * config.head_dim])
+            tensors |= {
+                name.replace("query_key_value", f"{kind}_proj"): part
+                for kind, part in zip("qkv", parts, strict=True)
+            }
+        else:
+            tensors[name] = tensor
+    return tensors
+
+
+def qwen3(raw: RawConfig) -> PreTrainedConfig:
+    return _decoder("qwen3", raw)
 
 
 def qwen2(raw: RawConfig) -> PreTrainedConfig:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from torch import Tensor
 from transformers import PreTrainedConfig
 
 from playground.engines import configs
@@ -18,16 +19,20 @@ class Family:
     stock_config: Callable[[configs.RawConfig], PreTrainedConfig]
     head: Literal["causal", "masked"] = "causal"  # which kind of stock class holds it
     tensor_names: Mapping[str, str] = field(default_factory=dict)
+    split_tensors: Callable[[Mapping[str, Tensor], PreTrainedConfig], dict[str, Tensor]] | None = None
     tokenizer_class: str = "PreTrainedTokenizerFast"
     mask_token: str | None = None  # where neither the config nor the tokenizer declares it
     stop_tokens: tuple[str, ...] = ()  # beside the declared end tokens
     stop_strings: tuple[str, ...] = ()
     writes_special_tokens: bool = True
+    thinks: bool = False
     chat_template: str | None = None  # where the tokenizer has none
     sampler: Sampler = field(default_factory=Sampler)
     # Unless they are set here, there is one block, and one step for each token.
     defaults: Mapping[str, Any] = field(default_factory=lambda: {"block_length": 32})
     canvas_defaults: Mapping[str, Any] = field(default_factory=dict)
+    fast: Mapping[str, Any] = field(default_factory=lambda: {"cache": "dual", "threshold": 0.9})
+    opens_on_fast: bool = True  # where the fast preset is known to keep the text readable
 
 
 _TAGGED_TURNS = (
@@ -44,6 +49,38 @@ _DREAM = Family(
     stop_tokens=("<|im_end|>", "<|endoftext|>", "<|dlm_pad|>"),
     sampler=Sampler(timestep_split, even_split, shifted=True, scores_filtered=True, top_p_first=True),
     defaults={"length": 256, "order": "entropy", "temperature": 0.2, "top_p": 0.95},
+    # Dream scores after temperature and top-p, where nearly every token would pass a threshold.
+    fast={
+        "cache": "dual",
+        "threshold": 0.9,
+        "block_length": 32,
+        "order": "confidence",
+        "temperature": 0.0,
+        "top_p": 1.0,
+    },
+)
+
+_MDLM = Family(
+    "mdlm",
+    configs.converted_qwen,
+    tokenizer_class="Qwen2Tokenizer",
+    mask_token="<|mask|>",
+    stop_tokens=("<|im_end|>", "<|endoftext|>"),
+    sampler=Sampler(rounded_split),
+)
+
+_BLOCKS_FROM_START = Sampler(block_causal=True, grid_includes_prompt=True, scores_filtered=True)
+
+_LLADA2 = Family(
+    "llada2",
+    configs.llada2,
+    split_tensors=configs.llada2_tensors,
+    mask_token="<|mask|>",
+    stop_tokens=("<|role_end|>",),
+    sampler=replace(_BLOCKS_FROM_START, can_edit=True),
+    defaults={"block_length": 32, "threshold": 0.95},
+    fast={"threshold": 0.85},
+    opens_on_fast=False,
 )
 
 FAMILIES = {
@@ -54,13 +91,27 @@ FAMILIES = {
         _DREAM,
         replace(_DREAM, name="dream-coder", defaults={**_DREAM.defaults, "temperature": 0.1}),
         replace(_DREAM, name="diffucoder", defaults={**_DREAM.defaults, "temperature": 0.4}),
+        _MDLM,
+        replace(
+            _MDLM, name="bd3lm", sampler=Sampler(rounded_split, block_causal=True), fast={"threshold": 0.9}
+        ),
         Family(
-            "mdlm",
-            configs.converted_qwen,
+            "sdar",
+            configs.qwen3,
             tokenizer_class="Qwen2Tokenizer",
-            mask_token="<|mask|>",
             stop_tokens=("<|im_end|>", "<|endoftext|>"),
-            sampler=Sampler(rounded_split),
+            thinks=True,
+            sampler=_BLOCKS_FROM_START,
+            defaults={"block_length": 4, "threshold": 0.85, "temperature": 1.0},
+            fast={"threshold": 0.75},
+            opens_on_fast=False,
+        ),
+        _LLADA2,
+        replace(
+            _LLADA2,
+            name="llada2.1",
+            defaults={**_LLADA2.defaults, "edit_threshold": 0.9},
+            fast={"threshold": 0.7, "edit_threshold": 0.5},
         ),
         Family(
             "modernbert-chat",
@@ -108,8 +159,12 @@ def detect(raw: configs.RawConfig, model: str, title: str) -> Family:
         return FAMILIES[
             "diffucoder" if "diffucoder" in title else "dream-coder" if "coder" in title else "dream"
         ]
-    if kind in ("a2d-qwen2", "a2d-qwen3") and "bd3lm" not in title:
-        return FAMILIES["mdlm"]
+    if kind in ("a2d-qwen2", "a2d-qwen3"):
+        return FAMILIES["bd3lm" if "bd3lm" in title else "mdlm"]
+    if kind == "llada2_moe":
+        return FAMILIES["llada2.1" if "2.1" in title else "llada2"]
+    if kind == "sdar":
+        return FAMILIES["sdar"]
     if kind == "modernbert" and "chat" in title:
         return FAMILIES["modernbert-chat"]
     if _is_masked_lm(raw):

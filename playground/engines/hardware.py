@@ -1,9 +1,12 @@
 """The device, the dtype that suits it, and its memory."""
 
+import ctypes
 import gc
 import re
+import sys
 from pathlib import Path
 from threading import Lock
+from typing import Any
 
 import psutil
 import torch
@@ -42,14 +45,35 @@ def pick_dtype(name: str, device: torch.device) -> torch.dtype:
 
 
 def memory_budget(device: torch.device) -> int:
-    """The bytes that weights may take on this device."""
+    """The bytes that weights may take on this device. Plain "cuda" stands for all the cards."""
     if device.type == "cuda":
-        total = torch.cuda.get_device_properties(device).total_memory
+        total = sum(torch.cuda.get_device_properties(card).total_memory for card in _cards(device))
     elif device.type == "mps":
         total = torch.mps.recommended_max_memory()
     else:
         total = min([psutil.virtual_memory().total, *_container_limits()])
     return int(total * _SHARE_FOR_WEIGHTS)
+
+
+def device_map(device: torch.device, bytes_needed: int) -> dict[str, Any]:
+    """Arguments for `from_pretrained`: the emptiest card if the weights fit on it, else all the cards."""
+    if device.type != "cuda":
+        return {"device_map": {"": device}}
+    room = {card: _room_on(card) for card in _cards(device)}
+    emptiest = max(room, key=room.__getitem__)
+    if bytes_needed <= room[emptiest] or len(room) == 1:
+        return {"device_map": {"": torch.device("cuda", emptiest)}}
+    return {"device_map": "balanced", "max_memory": room}
+
+
+def _cards(device: torch.device) -> list[int]:
+    return list(range(torch.cuda.device_count())) if device.index is None else [device.index]
+
+
+def _room_on(card: int) -> int:
+    free, total = torch.cuda.mem_get_info(card)
+    reusable = torch.cuda.memory_reserved(card) - torch.cuda.memory_allocated(card)
+    return max(int(free + reusable - total * (1 - _SHARE_FOR_WEIGHTS)), 0)
 
 
 def _container_limits() -> list[int]:
@@ -59,6 +83,8 @@ def _container_limits() -> list[int]:
 
 def return_freed_memory() -> None:
     gc.collect()
+    if sys.platform == "linux":  # glibc keeps freed memory for itself until it is asked
+        getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)(0)
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
     if torch.backends.mps.is_available():

@@ -5,13 +5,16 @@ from collections.abc import Mapping, Sequence
 from math import ceil
 from typing import Any
 
+import torch
+
 from playground.engines.answer import Answer
-from playground.engines.base import Engine, ModelInfo, Request, Run
+from playground.engines.base import ModelInfo, Request, Run
 from playground.engines.families import Family
 from playground.engines.prompts import encode_prompt, parse_canvas
+from playground.engines.text import TextEngine, nothing_to_generate_from
 from playground.engines.transcript import Transcript
 from playground.engines.vocabulary import Vocabulary
-from playground.errors import PlaygroundError
+from playground.errors import OutOfMemoryError, PlaygroundError
 from playground.frames import Cell, Delta, FinishReason, Frame, Trace
 from playground.sampling.denoiser import Denoiser
 from playground.sampling.loop import Denoising, Layout, Outcome, denoise
@@ -24,21 +27,30 @@ class MaskedRun(Run):
         super().__init__(trace)
         self.canvas = canvas
         self._transcript = transcript
-        self._publish(canvas.block, canvas.span, elapsed=0.0)
+        self._publish(canvas.block.index, canvas.block.span, elapsed=0.0)
 
     def record(self, outcome: Outcome) -> Frame:
         tokens, confidences, guesses, guess_confidences = (row.tolist() for row in outcome.proposals[:4])
+        transcript, length, drafts = self._transcript, self.canvas.settings.length, self.canvas.edits
         for index, position in enumerate(outcome.positions):
+            if position >= length:
+                break
             if index in outcome.chosen:
-                self._transcript.commit(
-                    position, int(tokens[index]), confidences[index], outcome.chosen[index]
+                transcript.commit(
+                    position, int(tokens[index]), confidences[index], outcome.chosen[index], drafts
                 )
-            else:
-                self._transcript.guess(position, int(guesses[index]), guess_confidences[index])
+            elif self.canvas.noise[position]:
+                transcript.guess(position, int(guesses[index]), guess_confidences[index])
+        if outcome.block_finished:
+            transcript.settle(self._on_canvas(outcome.span))
         return self._publish(outcome.block, outcome.span, self.elapsed())
+
+    def _on_canvas(self, span: range) -> range:
+        return range(max(span.start, 0), min(span.stop, self.canvas.settings.length))
 
     def _publish(self, block: int, span: range, elapsed: float) -> Frame:
         cells, text, reasoning = self._transcript.take_changes()
+        span = self._on_canvas(span)
         delta = Delta(
             step=self.canvas.steps_taken,
             block=block,
@@ -61,7 +73,7 @@ class MaskedRun(Run):
         return "stop" if transcript.stopped and self.canvas.settings.early_stop else None
 
 
-class MaskedEngine(Engine[MaskedRun]):
+class MaskedEngine(TextEngine[MaskedRun]):
     max_batch = 16
 
     def __init__(
@@ -76,12 +88,30 @@ class MaskedEngine(Engine[MaskedRun]):
         self.info = info
         self._family, self._denoiser, self._vocabulary = family, denoiser, vocabulary
         self._ids, self._vocabulary_size = ids, vocabulary_size
-        unusable = {"eos_penalty": not ids.stops, "cache": not denoiser.can_cache}
+        sampler = family.sampler
+        unusable = {
+            "eos_penalty": not ids.stops,
+            "cache": sampler.block_causal or not denoiser.can_cache,
+            "lookahead": sampler.block_causal,
+            "edit_threshold": not sampler.can_edit,
+            "edit_steps": not sampler.can_edit,
+        }
         self.controls = frozenset(name for name in TextSettings.model_fields if not unusable.get(name))
+        self.opening_preset = "fast" if family.opens_on_fast else "exact"
+
+    def neutral(self, name: str) -> Any:
+        return "prefix" if name == "cache" and self._family.sampler.block_causal else super().neutral(name)
+
+    def given(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        if self._family.sampler.block_causal and settings.get("cache") in ("none", "dual"):
+            settings = {**settings, "cache": "prefix"}  # its cache is exact, so all three give one result
+        return super().given(settings)
 
     def resolve(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        given = self._given(settings)
-        values = dict(self._family.defaults)
+        given = self.given(settings)
+        values = {"cache": self.neutral("cache"), **self._family.defaults}
+        if given.get("preset") == "fast":
+            values |= {name: value for name, value in self._family.fast.items() if name in self.controls}
         if "canvas" in given:
             values |= {**self._family.canvas_defaults, "lookahead": "off"}
         values |= given
@@ -92,32 +122,38 @@ class MaskedEngine(Engine[MaskedRun]):
         return validate(TextSettings, values).model_dump()
 
     def start(self, request: Request) -> MaskedRun:
-        given = self._given(request.settings)
+        given = self.given(request.settings)
         prompt = encode_prompt(request.prompt, self._vocabulary, self._vocabulary_size, request.raw)
         if prompt.are_ids:
             given.setdefault("lookahead", "off")
         cells = self._canvas_cells(given)
         if not cells and not prompt.tokens:
-            message = "There is nothing to generate from. Give a prompt, or a canvas with [MASK] holes."
-            raise PlaygroundError(message, "prompt")
+            raise nothing_to_generate_from()
         settings = TextSettings(**self.resolve(given | ({"length": len(cells)} if cells else {})))
         cells = cells or [Cell(self._ids.mask, "noise")] * settings.length
         holes = [cell.token_id if cell.state == "given" else None for cell in cells]
         layout = Layout(prompt.tokens, holes, prompt.opening, prompt.closing)
         prompt_tokens = len(prompt.opening) + len(prompt.tokens) + len(prompt.closing)
-        self._check_context(prompt_tokens, settings)
+        canvas = Denoising(layout, settings, self._family.sampler, self._ids)
+        self.check_context(prompt_tokens, settings.length, canvas.positions_beyond)
 
         answer = Answer(settings.stop, self._family.stop_strings, prompt.text)
         return MaskedRun(
             Trace(self.info.name, prompt.source, settings.model_dump(), prompt_tokens, ()),
-            Denoising(layout, settings, self._family.sampler, self._ids),
+            canvas,
             Transcript(cells, self._vocabulary, self._ids.stops, answer, prompt.drops_leading_space),
         )
 
     def step(self, runs: Sequence[MaskedRun]) -> list[Frame]:
         for run in runs:
             run.elapsed()
-        outcomes = denoise(self._denoiser, [run.canvas for run in runs])
+        try:
+            outcomes = denoise(self._denoiser, [run.canvas for run in runs])
+        except torch.OutOfMemoryError:
+            # Nothing has been committed, so the step can be taken again with fewer runs.
+            raise OutOfMemoryError(
+                "The device ran out of memory. Use a shorter prompt or length, or quantization."
+            ) from None
         return [run.record(outcome) for run, outcome in zip(runs, outcomes, strict=True)]
 
     def release(self, run: MaskedRun) -> None:
@@ -126,15 +162,6 @@ class MaskedEngine(Engine[MaskedRun]):
 
     def close(self) -> None:
         self._denoiser.close()
-
-    def _given(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """The settings that the caller set, checked."""
-        given = validate(TextSettings, settings).model_dump(exclude_unset=True)
-        for name in given.keys() - self.controls:
-            if given[name] != (neutral := TextSettings.model_fields[name].default):
-                message = f"{self.info.name} cannot honour {name}. Leave it out, or set it to {neutral!r}."
-                raise PlaygroundError(message, name)
-        return given
 
     def _canvas_cells(self, given: Mapping[str, Any]) -> list[Cell]:
         if "canvas" not in given:
@@ -147,15 +174,3 @@ class MaskedEngine(Engine[MaskedRun]):
             raise PlaygroundError(message, "length")
         noise = Cell(self._ids.mask, "noise")
         return [Cell(token[0], "given", token[1], rule="given") if token else noise for token in parsed]
-
-    def _check_context(self, prompt_tokens: int, settings: TextSettings) -> None:
-        lookahead = 0 if settings.lookahead == "off" else settings.lookahead
-        room = self.info.context - prompt_tokens - lookahead
-        if settings.length > room:
-            parts = f"The prompt ({prompt_tokens:,} tokens) and length ({settings.length:,})"
-            parts += f" with lookahead ({lookahead:,})" if lookahead else ""
-            cure = (
-                f"Use a length of at most {room:,}, or a shorter prompt" if room > 0 else "Shorten the prompt"
-            )
-            message = f"{parts} exceed the model's context of {self.info.context:,} tokens. {cure}."
-            raise PlaygroundError(message, "length")

@@ -33,7 +33,7 @@ class TorchDenoiser:
             tokens += query.tokens[window.start : window.stop]
             positions += window
             rows += [start + row - window.start for row in query.rows]
-            segments.append(Segment(slice(start, len(tokens)), window, len(query.tokens), query.cache))
+            segments.append(Segment(slice(start, len(tokens)), query))
         position_ids = torch.tensor([positions], device=self._device)
         logits = self._logits(tokens, rows, position_ids=position_ids, segments=segments)
         return list(logits.split([len(query.rows) for query in queries]))

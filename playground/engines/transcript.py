@@ -1,7 +1,7 @@
 """Reads a canvas of tokens as cells and text, and keeps track of what has changed."""
 
 import codecs
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from playground.engines.answer import Answer
 from playground.engines.vocabulary import Vocabulary
@@ -9,6 +9,8 @@ from playground.frames import Cell, Rule
 
 # A UTF-8 character has at most four bytes, so it reaches at most three cells further.
 _REACH = 3
+_GENERATED = ("draft", "final")
+_SETTLED = ("given", "final")
 
 
 class Transcript:
@@ -44,17 +46,25 @@ class Transcript:
         if (guess, confidence) != (cell.guess, cell.confidence):
             self._set(position, Cell(cell.token_id, "noise", "", confidence, guess))
 
-    def commit(self, position: int, token_id: int, confidence: float, rule: Rule) -> None:
+    def commit(
+        self, position: int, token_id: int, confidence: float | None, rule: Rule, draft: bool = False
+    ) -> None:
+        """A draft may still be replaced, so it stays out of the text until `settle`."""
         marker = self._vocabulary.markers.get(token_id)
-        self._set(position, Cell(token_id, "final", "", confidence, None, rule, marker))
+        self._set(position, Cell(token_id, "draft" if draft else "final", "", confidence, None, rule, marker))
         for neighbour in range(position, min(position + _REACH + 1, len(self._cells))):
             cell = self._cells[neighbour]
-            if cell.state != "final":
+            if cell.state not in _GENERATED:
                 break
             if (piece := self._piece(neighbour)) != cell.piece:
                 self._set(neighbour, cell._replace(piece=piece))
-        if token_id in self._stop_ids and position >= self._open_from:
-            self._end_at(position)
+        self._note_stop(position)
+
+    def settle(self, positions: Iterable[int]) -> None:
+        for position in positions:
+            if self._cells[position].state == "draft":
+                self._set(position, self._cells[position]._replace(state="final"))
+                self._note_stop(position)
 
     def take_changes(self) -> tuple[tuple[tuple[int, Cell], ...], str, str]:
         """The cells, answer and reasoning that are new since the last call."""
@@ -63,7 +73,9 @@ class Transcript:
         return tuple(sorted(changed.items())), *self._answer.take()
 
     def _read_committed_prefix(self) -> None:
-        while not self.stopped and self._read < len(self._cells) and self._cells[self._read].state != "noise":
+        while (
+            not self.stopped and self._read < len(self._cells) and self._cells[self._read].state in _SETTLED
+        ):
             cell = self._cells[self._read]
             if self._read == self.end:
                 self.stopped = True
@@ -90,7 +102,7 @@ class Transcript:
     def _piece(self, position: int) -> str:
         """The characters that this token completes. Bytes that form no character are left out."""
         start = position
-        while start > max(position - _REACH, 0) and self._cells[start - 1].state == "final":
+        while start > max(position - _REACH, 0) and self._cells[start - 1].state in _GENERATED:
             start -= 1
         decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
         piece = ""
@@ -100,6 +112,11 @@ class Transcript:
 
     def _set(self, position: int, cell: Cell) -> None:
         self._cells[position] = self._changed[position] = cell
+
+    def _note_stop(self, position: int) -> None:
+        cell = self._cells[position]
+        if cell.state == "final" and cell.token_id in self._stop_ids and position >= self._open_from:
+            self._end_at(position)
 
     def _end_at(self, position: int) -> None:
         self.end = position if self.end is None else min(self.end, position)

@@ -16,7 +16,9 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class Vocabulary:
-    def __init__(self, tokenizer: Any, mask_id: int | None) -> None:
+    def __init__(self, tokenizer: Any, mask_id: int | None, thinks: bool = False) -> None:
+        """With `thinks`, a chat template that can switch reasoning off is left at its own default."""
+        self._template_options = {} if thinks else {"enable_thinking": False}
         self._tokenizer = tokenizer
         self._size = len(tokenizer)
         self._mask_spelling: str = "" if mask_id is None else tokenizer.convert_ids_to_tokens(mask_id)
@@ -58,7 +60,7 @@ class Vocabulary:
     def render_chat(self, messages: Sequence[Mapping[str, str]]) -> str:
         try:
             text: str = self._tokenizer.apply_chat_template(
-                list(messages), tokenize=False, add_generation_prompt=True, enable_thinking=False
+                list(messages), tokenize=False, add_generation_prompt=True, **self._template_options
             )
         except TemplateError as error:
             raise PlaygroundError(

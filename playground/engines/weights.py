@@ -1,18 +1,28 @@
 """A checkpoint's tensors, checked and loaded onto a stock class."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedConfig, PreTrainedModel
+from safetensors.torch import load_file
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
 from transformers.utils import logging as transformers_logging
 
+from playground.engines import quantization
 from playground.engines.attention import attention_for
 from playground.engines.families import Family
-from playground.engines.hardware import BUILDING
+from playground.engines.hardware import BUILDING, return_freed_memory
 from playground.engines.repository import WEIGHT_FILES, Repository
 from playground.errors import PlaygroundError
 
@@ -20,7 +30,7 @@ from playground.errors import PlaygroundError
 _OTHER_HEADS = re.compile(r"(^|\.)(pooler|seq_relationship|sop_classifier)\.")
 
 
-def download_weights(repository: Repository) -> None:
+def download_weights(repository: Repository) -> list[Path]:
     filename = repository.require(*WEIGHT_FILES)
     shards = [filename]
     if filename.endswith(".index.json"):
@@ -33,34 +43,52 @@ def download_weights(repository: Repository) -> None:
                     pass
             except SafetensorError as error:
                 raise repository.damaged(shard, str(error)) from None
+    return [repository.folder / shard for shard in shards]
 
 
 def skeleton(family: Family, config: PreTrainedConfig) -> PreTrainedModel:
     """The model without weights, for its sizes."""
+    auto_class: Any = AutoModelForMaskedLM if family.head == "masked" else AutoModelForCausalLM
     with BUILDING, torch.device("meta"):
-        model: PreTrainedModel = _auto_class(family).from_config(deepcopy(config))
+        model: PreTrainedModel = auto_class.from_config(deepcopy(config))
     return model
 
 
 def load_model(
-    repository: Repository, family: Family, config: PreTrainedConfig, device: torch.device, dtype: torch.dtype
+    repository: Repository,
+    family: Family,
+    config: PreTrainedConfig,
+    placement: Mapping[str, Any],
+    dtype: torch.dtype,
+    scheme: str,
 ) -> PreTrainedModel:
     transformers_logging.disable_progress_bar()
     transformers_logging.set_verbosity_error()  # its load report is turned into an error below
+    tensors = None
+    if family.split_tensors:
+        # These are views of the mapped files, so they take no memory of their own.
+        stored = {
+            name: tensor for path in download_weights(repository) for name, tensor in load_file(path).items()
+        }
+        tensors = family.split_tensors(stored, config)
+    mapping = MODEL_FOR_MASKED_LM_MAPPING if family.head == "masked" else MODEL_FOR_CAUSAL_LM_MAPPING
+    stock_class: Any = mapping[type(config)]
     try:
-        model, report = _auto_class(family).from_pretrained(
-            repository.folder,
+        model, report = stock_class.from_pretrained(
+            None if tensors else repository.folder,
+            state_dict=tensors,
             config=config,
             dtype=dtype,
-            device_map={"": device},
             key_mapping=dict(family.tensor_names) or None,
             attn_implementation=attention_for(config),
             ignore_mismatched_sizes=True,
             output_loading_info=True,
-            trust_remote_code=False,
+            **placement,
+            **quantization.while_loading(scheme),
         )
     except torch.OutOfMemoryError:
-        raise
+        message = f"The device ran out of memory for {repository.name}. Free some, or use quantization."
+        raise PlaygroundError(message, "model") from None
     except (RuntimeError, EOFError) as error:  # a damaged pickle, or experts that do not stack
         raise repository.damaged("A weight file", str(error).partition(".")[0]) from error
     faults = {
@@ -72,11 +100,8 @@ def load_model(
         message = f"{repository.name} is not a whole {family.name} checkpoint: it {' and '.join(found)}."
         raise PlaygroundError(message, "model")
     loaded: PreTrainedModel = model.eval().requires_grad_(False)
+    return_freed_memory()
     return loaded
-
-
-def _auto_class(family: Family) -> Any:
-    return AutoModelForMaskedLM if family.head == "masked" else AutoModelForCausalLM
 
 
 def _some(keys: Iterable[str]) -> str:

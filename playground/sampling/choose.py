@@ -1,5 +1,7 @@
 """Which proposals a step commits, and under which rule."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from playground.frames import Rule
@@ -7,8 +9,22 @@ from playground.sampling.propose import Floats, Proposals
 from playground.settings import TextSettings
 
 
-def choose(proposals: Proposals, quota: int, draws: Floats, settings: TextSettings) -> dict[int, Rule]:
-    """Indices into `proposals`. Ties go to the lowest position."""
+def choose(
+    proposals: Proposals, current: Sequence[int | None], quota: int, draws: Floats, settings: TextSettings
+) -> dict[int, Rule]:
+    """Indices into `proposals`. `current` has the token that each would replace, or None for a mask."""
+    masks = [index for index, token in enumerate(current) if token is None]
+    fills = _fills(Proposals(*(row[masks] for row in proposals)), quota, draws[masks], settings)
+    chosen = {masks[index]: rule for index, rule in fills.items()}
+    if settings.edit_threshold != "off":
+        for index in np.flatnonzero(proposals.confidence > settings.edit_threshold).tolist():
+            if current[index] not in (None, int(proposals.token[index])):
+                chosen[index] = "edit"
+    return chosen
+
+
+def _fills(proposals: Proposals, quota: int, draws: Floats, settings: TextSettings) -> dict[int, Rule]:
+    """Ties go to the lowest position."""
     ranked = np.argsort(-_scores(proposals, draws, settings), kind="stable")
     chosen: dict[int, Rule] = dict.fromkeys(ranked[:quota].tolist(), "quota")
     if settings.threshold != "off":

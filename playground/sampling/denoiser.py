@@ -18,6 +18,8 @@ class Query:
     rows: list[int]  # the positions whose logits are wanted, all inside the window
     window: range  # the positions to compute; what lies outside comes from the cache
     cache: Cache | None = None
+    block_length: int | None = None  # for block-causal attention, whose last block starts at `last_block`
+    last_block: int = 0
 
 
 class Denoiser(Protocol):

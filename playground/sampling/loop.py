@@ -1,9 +1,8 @@
 """The one denoising step of every masked family: predict, propose, choose, commit."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import ceil
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from playground.errors import PlaygroundError
 from playground.frames import Rule
+from playground.sampling.blocks import Block, block_spans, plan_block
 from playground.sampling.choose import choose
 from playground.sampling.denoiser import Cache, Denoiser, Query
 from playground.sampling.propose import Floats, Proposals, propose
@@ -37,6 +37,7 @@ class Outcome:
     positions: list[int]
     proposals: Proposals
     chosen: dict[int, Rule]
+    block_finished: bool
 
 
 class Denoising:
@@ -44,100 +45,135 @@ class Denoising:
 
     def __init__(self, layout: Layout, settings: TextSettings, sampler: Sampler, ids: SpecialIds) -> None:
         self.layout, self.settings, self.sampler, self.ids = layout, settings, sampler, ids
-        self.tokens = [ids.mask if token is None else token for token in layout.canvas]
-        self.noise = [token is None for token in layout.canvas]
+        self.edits = settings.edit_threshold != "off"
+        self._offset = len(layout.opening) + len(layout.prompt)
+        self._spans = block_spans(self._offset, settings, sampler)
+        self._given = layout.canvas + [None] * (self._spans[-1].stop - settings.length)
+        self.tokens = [ids.mask if token is None else token for token in self._given]
+        self.noise = [token is None for token in self._given]
         self.steps_taken = 0
         self.forward_passes = 0
-        self.block = -1
-        self.span = range(0)
-        self.positions: list[int] = []  # the masks left in the block
-        self._quotas: list[int] = []
+        self.complete = False
         self._uses: Counter[int] = Counter()
-        self._caches: list[Cache] = []
-        self._block_is_new = self._must_commit_first = False
-        self._enter_next_block()
+        self._caches: list[Cache] = [{} for _ in range(2 if settings.cfg_scale > 0 else 1)]
+        self._exactly_cached = 0  # how much of the sequence a block-causal model need not compute again
+        self._enter_block_from(0)
 
     @property
-    def complete(self) -> bool:
-        return not self.positions
+    def positions_beyond(self) -> int:
+        """How far past the canvas's end the model looks."""
+        lookahead = self.settings.lookahead
+        return len(self.tokens) - self.settings.length + (0 if lookahead == "off" else lookahead)
+
+    @property
+    def positions(self) -> list[int]:
+        """What the next step may write: the block's masks and, with editing, all that it has generated."""
+        span = range(max(self.block.span.start, 0), self.block.span.stop)
+        return [p for p in span if self.noise[p] or (self.edits and self._given[p] is None)]
 
     def release(self) -> None:
-        self._caches = []
+        for cache in self._caches:
+            cache.clear()
 
     def queries(self) -> list[Query]:
         """The sequence as it stands and, under guidance, again with all that was given masked."""
-        layout, mask = self.layout, self.ids.mask
+        layout, mask, block = self.layout, self.ids.mask, self.block
         views = [(layout.prompt, self.tokens)]
         if self.settings.cfg_scale > 0:
-            canvas = [
-                t if given is None else mask for t, given in zip(self.tokens, layout.canvas, strict=True)
-            ]
+            canvas = [t if given is None else mask for t, given in zip(self.tokens, self._given, strict=True)]
             views.append(([mask] * len(layout.prompt), canvas))
         sequences = [[*layout.opening, *prompt, *self._visible(c), *layout.closing] for prompt, c in views]
+        rows = [max(self._offset + position - self.sampler.shifted, 0) for position in self.positions]
+        window = self._window(len(sequences[0]))
+        grid = (
+            (self.settings.block_length, self._offset + block.span.start)
+            if self.sampler.block_causal
+            else (None, 0)
+        )
+        return [
+            Query(tokens, rows, window, cache if block.cached else None, *grid)
+            for tokens, cache in zip(sequences, self._caches, strict=True)
+        ]
 
-        offset = len(layout.opening) + len(layout.prompt)
-        rows = [max(offset + position - self.sampler.shifted, 0) for position in self.positions]
-        window = range(len(sequences[0]))
-        if self._caches and not self._block_is_new:
-            stop = offset + self.span.stop if self.settings.cache == "dual" else window.stop
-            window = range(offset + self.span.start, stop)
-        caches: Sequence[Cache | None] = self._caches or [None] * len(views)
-        return [Query(tokens, rows, window, cache) for tokens, cache in zip(sequences, caches, strict=True)]
-
-    def propose(self, predictions: list[Tensor]) -> Tensor:
+    def steer(self, predictions: list[Tensor]) -> Tensor:
+        """The logits after guidance and penalties."""
         logits = predictions[0]
         if self.settings.cfg_scale > 0:
             logits = predictions[1] + (self.settings.cfg_scale + 1) * (logits - predictions[1])
         if penalties := self._penalties():
             penalised = torch.tensor(list(penalties), device=logits.device)
             logits[:, penalised] -= logits.new_tensor(list(penalties.values()))
+        return logits
+
+    def propose(self, logits: Tensor) -> Tensor:
         barred = torch.tensor(self.ids.barred, device=logits.device)
         draws = torch.from_numpy(self._draws(stream=0)).to(logits.device)
         return propose(logits, barred, draws, self.settings, self.sampler)
 
     def commit(self, proposals: Proposals) -> Outcome:
-        quota = self._quotas.pop(0)
-        if self._must_commit_first:
+        block, positions = self.block, self.positions
+        if block.commits_first_alone and block.steps_taken == 0:
             chosen: dict[int, Rule] = {0: "quota"}
         else:
-            chosen = choose(proposals, quota, self._draws(stream=1), self.settings)
-        outcome = Outcome(self.block, self.span, self.positions, proposals, chosen)
-        for index in chosen:
-            position, token = self.positions[index], int(proposals.token[index])
-            self.tokens[position], self.noise[position] = token, False
-            self._uses[token] += 1
-        self.steps_taken += 1
-        self.forward_passes += 2 if self.settings.cfg_scale > 0 else 1
-        self.positions = [position for position in self.positions if self.noise[position]]
-        self._block_is_new = self._must_commit_first = False
-        if not self.positions:
-            self._enter_next_block()
-        return outcome
+            current = [None if self.noise[position] else self.tokens[position] for position in positions]
+            chosen = choose(proposals, current, block.quota, self._draws(stream=1), self.settings)
+        self.advance({positions[index]: int(proposals.token[index]) for index in chosen})
+        finished = self.complete or self.block is not block
+        return Outcome(block.index, block.span, positions, proposals, chosen, finished)
 
-    def _enter_next_block(self) -> None:
-        settings, length = self.settings, len(self.tokens)
-        while not self.positions and self.span.stop < length:
-            self.block += 1
-            self.span = range(self.span.stop, min(self.span.stop + settings.block_length, length))
-            self.positions = [position for position in self.span if self.noise[position]]
-        if not self.positions:
-            return
-        masks, steps = len(self.positions), ceil(settings.steps / ceil(length / settings.block_length))
-        parallel = settings.threshold != "off" or settings.entropy_bound != "off"
-        rule = (parallel and self.sampler.parallel_quota_rule) or self.sampler.quota_rule
-        cached = settings.cache != "none" and steps > 1
-        self._caches = [{} for _ in range(2 if settings.cfg_scale > 0 else 1)] if cached else []
-        self._block_is_new = True
-        # A shifted model predicts the block's first token from outside the cached steps' window,
-        # so the one full pass must settle it.
-        self._must_commit_first = cached and self.sampler.shifted and self.noise[self.span.start]
-        self._quotas = [1, *rule(masks - 1, steps - 1)] if self._must_commit_first else rule(masks, steps)
+    def advance(self, written: Mapping[int, int]) -> None:
+        """Take the step that writes these tokens."""
+        block = self.block
+        began_full = not self._masks_in(block.span)
+        for position, token in written.items():
+            self._write(position, token)
+        self.steps_taken += 1
+        self.forward_passes += len(self._caches)
+        self._exactly_cached = self._offset + block.span.start
+        block.steps_taken += 1
+        block.edit_passes += began_full
+
+        masks = self._masks_in(block.span)
+        if self.edits:
+            finished = not masks and (
+                (began_full and not written) or block.edit_passes >= self.settings.edit_steps
+            )
+        else:  # masks beyond the canvas can no longer change it
+            finished = not masks or masks[0] >= self.settings.length
+        if finished:
+            self._enter_block_from(block.index + 1)
+
+    def _write(self, position: int, token: int) -> None:
+        if not self.noise[position]:
+            self._uses[self.tokens[position]] -= 1
+        self.tokens[position], self.noise[position] = token, False
+        self._uses[token] += 1
+
+    def _enter_block_from(self, first: int) -> None:
+        for index in range(first, len(self._spans)):
+            masks = self._masks_in(self._spans[index])
+            if masks and masks[0] < self.settings.length:
+                self.block: Block = plan_block(index, self._spans[index], masks, self.settings, self.sampler)
+                return
+        self.complete = True
+
+    def _masks_in(self, span: range) -> list[int]:
+        return [position for position in range(max(span.start, 0), span.stop) if self.noise[position]]
 
     def _visible(self, canvas: list[int]) -> list[int]:
-        if self.settings.lookahead == "off":
+        lookahead = 0 if self.sampler.block_causal else self.settings.lookahead
+        if lookahead == "off":
             return canvas
-        stop = self.span.stop + self.settings.lookahead
+        stop = self.block.span.stop + lookahead
         return canvas[:stop] + [self.ids.mask] * (stop - len(canvas))
+
+    def _window(self, length: int) -> range:
+        if self.sampler.block_causal:
+            return range(self._exactly_cached, length)
+        if not self.block.cached or self.block.steps_taken == 0:
+            return range(length)
+        start, stop = self._offset + self.block.span.start, self._offset + self.block.span.stop
+        return range(start, stop if self.settings.cache == "dual" else length)
 
     def _penalties(self) -> dict[int, float]:
         settings, penalties = self.settings, {}
@@ -153,15 +189,15 @@ class Denoising:
         if self.sampler.penalty_memory is None:
             return self._uses
         memory, cap = self.sampler.penalty_memory
-        recent = range(max(self.span.start - memory, 0), self.span.stop)
+        recent = range(max(self.block.span.start - memory, 0), self.block.span.stop)
         known = self.layout.prompt[-memory:] + [self.tokens[p] for p in recent if not self.noise[p]]
         return {token: min(uses, cap) for token, uses in Counter(known[-memory:]).items()}
 
     def _draws(self, stream: int) -> Floats:
         """A uniform number for each mask. It depends on seed, step and position, and on nothing else."""
         generator = np.random.default_rng([self.steps_taken, stream, self.settings.seed])
-        draws = generator.random(len(self.span), dtype=np.float32)
-        return draws[[position - self.span.start for position in self.positions]]
+        draws = generator.random(len(self.block.span), dtype=np.float32)
+        return draws[[position - self.block.span.start for position in self.positions]]
 
 
 @torch.inference_mode()
@@ -170,11 +206,11 @@ def denoise(denoiser: Denoiser, canvases: Sequence[Denoising]) -> list[Outcome]:
     queries = [canvas.queries() for canvas in canvases]
     predictions = iter(denoiser.predict([query for own in queries for query in own]))
     proposed = [
-        canvas.propose([next(predictions) for _ in own])
+        canvas.propose(canvas.steer([next(predictions) for _ in own]))
         for canvas, own in zip(canvases, queries, strict=True)
     ]
     on_host = torch.cat(proposed, dim=1).cpu()
     if on_host.isnan().any():
         raise PlaygroundError("The model's output is not a number. Try dtype bfloat16 or float32.")
-    parts = on_host.split([len(canvas.positions) for canvas in canvases], dim=1)
+    parts = on_host.split([len(own[0].rows) for own in queries], dim=1)
     return [canvas.commit(Proposals(*part.numpy())) for canvas, part in zip(canvases, parts, strict=True)]

@@ -12,6 +12,12 @@ class Sampler:
     parallel_quota_rule: QuotaRule | None = None
     # Position i is predicted by the model's output at i - 1.
     shifted: bool = False
+    # A position sees its own block and earlier ones, so finished blocks are cached exactly.
+    block_causal: bool = False
+    # Blocks count from the prompt's first token. The last one may overhang the canvas, and is filled unseen.
+    grid_includes_prompt: bool = False
+    # It was trained to revise the tokens of the block in progress.
+    can_edit: bool = False
     # Confidence is read after temperature and filters, not from the model's own distribution.
     scores_filtered: bool = False
     # Top-p sees the whole distribution, not what top-k left of it.

@@ -6,9 +6,10 @@ from typing import Any
 
 import gradio as gr
 
-from playground.engines.base import Kind, ModelInfo
+from playground.engines.base import Engine, Kind, ModelInfo
 from playground.errors import PlaygroundError
 from playground.service import DefaultModel, Service
+from playground.settings import LoadOptions, controls
 from playground.status import format_bytes
 from playground.ui.player import asset
 from playground.ui.session import Latest
@@ -33,6 +34,19 @@ def model_dropdown(names: list[str], default: DefaultModel) -> gr.Dropdown:
         allow_custom_value=True,
         interactive=True,
     )
+
+
+def quantization_dropdown(value: str) -> gr.Dropdown:
+    """The other choices come with the model."""
+    control = controls(LoadOptions)["quantization"]
+    choices = list(dict.fromkeys(["none", value]))
+    return gr.Dropdown(
+        choices, value=value, label=control.label, info=control.help, filterable=False, interactive=True
+    )
+
+
+def offer_quantizations(engine: Engine[Any]) -> dict[str, Any]:
+    return gr.update(choices=list(dict.fromkeys([*engine.quantizations, engine.info.quantization])))
 
 
 def picked(value: str | None) -> str | None:

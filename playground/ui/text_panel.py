@@ -7,9 +7,9 @@ import gradio as gr
 
 from playground.engines.base import Engine
 from playground.service import Service
-from playground.settings import LoadOptions, TextSettings, controls, validate
+from playground.settings import TextSettings, controls, validate
 from playground.ui.controls import follow_defaults, from_widget, to_widget, widget
-from playground.ui.model_picker import model_dropdown, picked
+from playground.ui.model_picker import model_dropdown, offer_quantizations, picked, quantization_dropdown
 
 _CONTROLS = {
     name: control for name, control in controls(TextSettings).items() if name not in ("canvas", "preset")
@@ -38,7 +38,7 @@ class TextPanel:
             self.preset = widget(controls(TextSettings)["preset"], TextSettings().preset)
             for name in _IN_SIGHT:
                 add(name)
-            self.quantization = widget(controls(LoadOptions)["quantization"], service.options.quantization)
+            self.quantization = quantization_dropdown(service.options.quantization)
         with gr.Accordion("More settings", open=False):
             self.instruction = gr.Textbox(
                 label="Instruction", info="A system message, or a hint for the blanks."
@@ -48,7 +48,9 @@ class TextPanel:
                     add(name)
         self.reset = gr.Button("Reset to the model's defaults", size="sm", elem_classes="quiet")
         # Whose defaults the widgets started from. It lives in the browser, so it always matches their values.
-        self._shown = gr.JSON({"model": None, "preset": None, "defaults": defaults}, visible=False)
+        self._shown = gr.JSON(
+            {"model": None, "preset": None, "opening_preset": "exact", "defaults": defaults}, visible=False
+        )
         self.inputs = [self.model, self.preset, self.quantization, self.instruction, self._shown]
         self.inputs += self._widgets.values()
 
@@ -61,7 +63,7 @@ class TextPanel:
             # The model is still loading, so the untouched widgets do not show its defaults yet.
             current = {name: value for name, value in current.items() if value != shown["defaults"][name]}
         settings = {name: from_widget(_CONTROLS[name], value) for name, value in current.items()}
-        settings["preset"] = values[self.preset]
+        settings["preset"] = None if values[self.preset] == "exact" else values[self.preset]
         if canvas is not None:
             settings |= {"canvas": canvas, "length": None}
         validate(TextSettings, settings)  # at once, and not after a download
@@ -74,12 +76,20 @@ class TextPanel:
             # After a failed load, the picker goes back to the model that worked.
             failed = shown["model"] and not loading
             return {self.model: shown["model"], self.quantization: shown["quantization"]} if failed else {}
-        mode = {"canvas": "", "length": _LONG_CANVAS} if filling else {}
+        # Until the user picks a preset, it follows the model like any other control.
+        preset_picked = shown["preset"] not in (None, preset)
+        if (
+            (shown["model"] != engine.info.name
+            and preset == shown["opening_preset"])
+            or "preset" not in engine.controls
+        ):
+            preset = engine.opening_preset
+        mode = {"canvas": "", "length": _LONG_CANVAS} if filling and "canvas" in engine.controls else {}
         defaults = _widget_values(engine.resolve({"preset": preset, **mode}))
         if filling:
             defaults["length"] = shown["defaults"]["length"]
         current = follow_defaults(self._current(values), shown["defaults"], defaults)
-        if shown["preset"] not in (None, preset):
+        if preset_picked:
             current |= {name: value for name, value in defaults.items() if value != shown["defaults"][name]}
 
         updates: dict[Any, Any] = {}
@@ -90,11 +100,14 @@ class TextPanel:
             changed = {"value": value} if value != values[component] else {}
             updates[component] = gr.update(visible=honoured and not (filling and name == "length"), **changed)
         info = engine.info
+        updates[self.preset] = gr.update(value=preset, visible="preset" in engine.controls)
+        updates[self.quantization] = offer_quantizations(engine)
         updates[self.model] = gr.update(value=info.name, choices=[m["name"] for m in self._service.models()])
         updates[self._shown] = {
             "model": info.name,
             "quantization": info.quantization,
             "preset": preset,
+            "opening_preset": engine.opening_preset,
             "defaults": defaults,
         }
         return updates

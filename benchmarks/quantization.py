@@ -1,0 +1,83 @@
+"""What each quantization costs in quality and time on trained weights: python -m benchmarks.quantization"""
+
+import random
+from pathlib import Path
+from pydoc_data.topics import topics
+from time import perf_counter
+from typing import Any
+
+import torch
+
+import playground
+from playground.catalog import FALLBACK
+from playground.sampling.denoiser import Query
+from playground.status import format_bytes
+
+# Four model-written paragraphs. No choice in the quantization code was made by looking at results on them.
+PROSE = Path(__file__).with_name("prose.txt")
+MASKED_SHARE = 0.3
+
+Sample = tuple[Query, list[int]]
+
+
+def masked_samples(engine: Any, paragraphs: list[str], draws: int) -> list[Sample]:
+    """Each paragraph with some tokens masked, and those tokens."""
+    vocabulary, generator, samples = engine._vocabulary, random.Random(0), []
+    for paragraph in paragraphs * draws:
+        tokens = [*vocabulary.opening, *vocabulary.encode(paragraph.strip()), *vocabulary.closing]
+        rows = sorted(generator.sample(range(1, len(tokens) - 1), round(MASKED_SHARE * len(tokens))))
+        masked = [engine._ids.mask if row in rows else token for row, token in enumerate(tokens)]
+        samples.append((Query(masked, rows, range(len(tokens))), [tokens[row] for row in rows]))
+    return samples
+
+
+@torch.inference_mode()
+def picks(engine: Any, query: Query) -> list[int]:
+    tokens: list[int] = engine._denoiser.predict([query])[0].argmax(-1).tolist()
+    return tokens
+
+
+def share_equal(left: list[int], right: list[int]) -> float:
+    return sum(a == b for a, b in zip(left, right, strict=True)) / len(left)
+
+
+def agreement(engine: Any, reference: Any, samples: list[Sample]) -> float:
+    ours, theirs = ([token for query, _ in samples for token in picks(e, query)] for e in (engine, reference))
+    return share_equal(ours, theirs)
+
+
+def reference_manual() -> list[str]:
+    """Paragraphs of the Python language reference, which every Python installation carries."""
+    paragraphs = {" ".join(part.split()) for text in topics.values() for part in text.split("\n\n")}
+    return sorted(p for p in paragraphs if 400 < len(p) < 600 and p[0].isupper() and '"' not in p)[:32]
+
+
+def main() -> None:
+    engines = {
+        s: playground.load(FALLBACK.name, device="cpu", quantization=s) for s in ("none", "int8", "int4")
+    }
+    texts = {
+        "everyday prose": (PROSE.read_text().split("\n\n"), 8),
+        "Python reference": (reference_manual(), 1),
+    }
+    for title, (paragraphs, draws) in texts.items():
+        samples = masked_samples(engines["none"], paragraphs, draws)
+        truth = [token for _, tokens in samples for token in tokens]
+        picked: dict[str, list[int]] = {scheme: [] for scheme in engines}
+        seconds = dict.fromkeys(engines, 0.0)
+        for query, _ in samples:
+            for scheme, engine in engines.items():
+                began = perf_counter()
+                picked[scheme] += picks(engine, query)
+                seconds[scheme] += perf_counter() - began
+        print(f"\n{title}: {len(truth)} masked positions")
+        print("| Quantization | Held | Same token as float32 | Original recovered | Speed |")
+        print("|---|---|---|---|---|")
+        for scheme, engine in engines.items():
+            same, recovered = share_equal(picked[scheme], picked["none"]), share_equal(picked[scheme], truth)
+            held, speed = format_bytes(engine.info.bytes_held), seconds["none"] / seconds[scheme]
+            print(f"| {scheme} | {held} | {same:.1%} | {recovered:.1%} | {speed:.2f} |")
+
+
+if __name__ == "__main__":
+    main()
