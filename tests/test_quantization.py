@@ -67,7 +67,7 @@ def test_each_weight_is_quantized_before_the_next_is_read(monkeypatch):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_forms_that_a_card_uses_multiply_correctly(scheme, tolerance, dtype):
     generator = torch.Generator().manual_seed(0)
-    weight, inputs = torch.randn(128, 96, generator=generator), torch.randn(1, 5, 96, generator=generator)
+    weight, inputs = torch.randn(64, 160, generator=generator), torch.randn(1, 5, 160, generator=generator)
     matrix = schemes.make_matrix(weight.to(dtype), scheme, torch.device("cuda"))
     with torch.inference_mode():
         product = matrix(inputs.to(dtype))
