@@ -90,6 +90,15 @@ def test_the_result_equals_generate_under_the_same_seed(gemma, folder, ours, the
     assert trace.usage.forward_passes == len(trace.frames) - 1 == len(drafts)
 
 
+@pytest.mark.gpu
+def test_the_result_equals_generate_on_a_gpu(folder):
+    model = DiffusionGemmaForBlockDiffusion.from_pretrained(folder).cuda()
+    torch.manual_seed(5)
+    output = model.generate(torch.tensor([PROMPT]).cuda(), max_new_tokens=8)
+    trace = playground.load(folder, device="cuda", dtype="float32").generate(PROMPT, length=8, seed=5)
+    assert trace.frames[-1].token_ids == output.sequences[0, len(PROMPT) :].tolist()
+
+
 def test_frames_show_what_the_sampler_accepted(gemma):
     canvases = []
 
@@ -186,6 +195,15 @@ def test_stopping_runs_no_further_pass_and_leaves_no_thread(gemma):
         gemma.release(run)
     assert (len(passes), run.trace.finish_reason) == (2, "cancelled")
     assert set(threading.enumerate()) <= threads
+
+
+def test_running_out_of_memory_ends_only_that_run(gemma):
+    def fail(*_):
+        raise torch.OutOfMemoryError
+
+    with gemma._model.register_forward_hook(fail), pytest.raises(PlaygroundError, match="out of memory"):
+        gemma.generate(PROMPT, **SHORT)
+    assert gemma.generate(PROMPT, **SHORT).usage.forward_passes > 0
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """An ordinary causal language model, one token a frame, for the diffusion models to be raced against."""
 
 from collections import Counter
-from collections.abc import Sequence
 from inspect import signature
 from typing import Any
 
@@ -46,19 +45,15 @@ class AutoregressiveEngine(InProcessEngine[AutoregressiveRun]):
     def start(self, request: Request) -> AutoregressiveRun:
         return AutoregressiveRun(*self._prepare(request))
 
-    def step(self, runs: Sequence[AutoregressiveRun]) -> list[Frame]:
-        frames = []
-        for run in runs:
-            run.elapsed()
-            position, (token, confidence) = len(run.written), self._next_token(run)
-            run.written.append(token)
-            run.transcript.commit(position, token, confidence, "next_token")
-            frames.append(run.publish(position, settled=True))
-        return frames
-
     def release(self, run: AutoregressiveRun) -> None:
         run.cache = None
         super().release(run)
+
+    def _advance(self, run: AutoregressiveRun) -> Frame:
+        position, (token, confidence) = len(run.written), self._next_token(run)
+        run.written.append(token)
+        run.transcript.commit(position, token, confidence, "next_token")
+        return run.publish(position, settled=True)
 
     @torch.inference_mode()
     def _next_token(self, run: AutoregressiveRun) -> tuple[int, float]:
@@ -79,7 +74,7 @@ class AutoregressiveEngine(InProcessEngine[AutoregressiveRun]):
         return int(proposals.token[0]), float(proposals.confidence[0])
 
     def _logits(self, run: AutoregressiveRun) -> Tensor:
-        model = self._open_model()
+        model = self._model
         unseen = run.prompt + run.written if run.cache is None else run.written[-1:]
         cache = {self._cache_name: run.cache} if self._cache_name else {}
         run.cache = None  # a pass that fails may leave it half written

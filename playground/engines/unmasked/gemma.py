@@ -1,7 +1,7 @@
 """DiffusionGemma, through transformers' own class and sampler."""
 
 import codecs
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -86,18 +86,16 @@ class GemmaEngine(InProcessEngine[GemmaRun]):
             raise PlaygroundError(message, "entropy_bound")
         return GemmaRun(*self._prepare(request), self._vocabulary)
 
-    def step(self, runs: Sequence[GemmaRun]) -> list[Frame]:
-        model, frames = self._open_model(), []
-        for run in runs:
-            run.elapsed()
-            run.loop = run.loop or LibraryLoop(partial(generate, model, run.prompt, run.settings, self._ends))
-            made = run.loop.advance()
-            assert made, "a run ends with its last block, before the library's loop returns"
-            frames.append(run.record(made))
-        return frames
-
     def release(self, run: GemmaRun) -> None:
         if run.loop:
             run.loop.close()
             run.loop = None
         super().release(run)
+
+    def _advance(self, run: GemmaRun) -> Frame:
+        run.loop = run.loop or LibraryLoop(
+            partial(generate, self._model, run.prompt, run.settings, self._ends)
+        )
+        made = run.loop.advance()
+        assert made, "a run ends with its last block, before the library's loop returns"
+        return run.record(made)

@@ -1,7 +1,10 @@
 """What DiffusionGemma and the autoregressive baseline share: a transformers model, and a transcript."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
+
+import torch
 
 from playground.engines.answer import Answer
 from playground.engines.base import ModelInfo, Request, Run, RunT
@@ -61,14 +64,24 @@ class InProcessEngine(UnmaskedEngine[RunT]):
         self.info, self._model, self._vocabulary, self._stop_ids = info, model, vocabulary, stop_ids
         self._vocabulary_size: int = model.config.get_text_config().vocab_size
 
+    def step(self, runs: Sequence[RunT]) -> list[Frame]:
+        if self._model is None:
+            raise PlaygroundError("This engine has been closed. Load the model again.")
+        for run in runs:
+            run.elapsed()
+        try:
+            return [self._advance(run) for run in runs]
+        except torch.OutOfMemoryError:
+            raise PlaygroundError(
+                "The device ran out of memory. Shorten the prompt, or use quantization."
+            ) from None
+
     def close(self) -> None:
         self._model = None
         return_freed_memory()
 
-    def _open_model(self) -> Any:
-        if self._model is None:
-            raise PlaygroundError("This engine has been closed. Load the model again.")
-        return self._model
+    @abstractmethod
+    def _advance(self, run: RunT) -> Frame: ...
 
     def _prepare(self, request: Request) -> tuple[Trace, list[int], Transcript]:
         settings = self.resolve(request.settings)
