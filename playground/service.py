@@ -82,9 +82,15 @@ class Service:
         Thread(target=self._fetch_others, args=(self._warm_up,), name="fetch", daemon=True).start()
         return self._warm_up
 
-    def load(self, model: str | None = None, quantization: str | None = None, kind: Kind = "text") -> Job:
+    def load(
+        self,
+        model: str | None = None,
+        quantization: str | None = None,
+        kind: Kind = "text",
+        timeout: float | None = None,
+    ) -> Job:
         """A job that ends once the model is loaded. Cancelling it does not stop the load."""
-        return self._launch(Job(kind), None, model, quantization)
+        return self._launch(Job(kind, timeout), None, model, quantization)
 
     def submit(self, request: Request, model: str | None = None, quantization: str | None = None) -> Job:
         """Queue a request. Bad input surfaces as the job's error, before any pass."""
@@ -139,7 +145,7 @@ class Service:
         known = {model.name: asdict(model) for model in catalog.KNOWN_MODELS if kind == "text"}
         names = dict.fromkeys([*served, *loaded, *(known if self.served.any_allowed else ())])
         return [
-            {"name": name, "default": name == default, "loaded": name in loaded}
+            {"name": name, "kind": kind, "default": name == default, "loaded": name in loaded}
             | known.get(name, {})
             | loaded.get(name, {})
             for name in names

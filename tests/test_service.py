@@ -70,6 +70,24 @@ def test_requests_beyond_the_batch_wait_and_those_beyond_the_queue_are_refused()
         assert first.wait().text == second.wait().text
 
 
+def test_after_a_run_ends_those_in_flight_finish_and_no_other_begins_until_the_device_has_rested():
+    with started(cooldown=3600) as service, Gate(service.engine()) as gate:
+        long = service.submit(request(8))
+        until(lambda: gate.waiting)
+        short = service.submit(request(1))
+        until(lambda: short.status.stage == "running")
+        gate.allow(2)
+        short.wait()
+        late = service.submit(request())
+        gate.open()
+        assert long.wait().usage.forward_passes == 8
+        until(lambda: "cool down" in late.status.message)
+        late.cancel()
+        assert late.wait().usage.forward_passes == 0
+    with started(cooldown=0.01) as service:
+        assert [service.submit(request(2)).wait().usage.forward_passes for _ in range(2)] == [2, 2]
+
+
 def test_a_failing_step_fails_its_requests_alone_and_tells_no_secrets(monkeypatch):
     with started() as service:
         with monkeypatch.context() as patch:

@@ -104,7 +104,8 @@ class CompletionBody(OpenAIBody):
     prompt: Annotated[
         list[Prompt],
         PlainValidator(
-            lambda value: _prompts(value or ""), json_schema_input_type=Prompt | list[Prompt] | None
+            lambda value: _prompts("" if value is None else value),
+            json_schema_input_type=Prompt | list[Prompt] | None,
         ),
     ] = Field("", validate_default=True, description="Continued as it is, without the chat template.")
     suffix: str | None = Field(None, description="The text after the hole. The hole has max_tokens tokens.")

@@ -11,6 +11,7 @@ from playground.settings import MAX_LENGTH, TextSettings, validate
 ALIASES = {
     **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_new_tokens", "gen_length"), "length"),
     **dict.fromkeys(("num_inference_steps", "max_denoising_steps", "max_nfe"), "steps"),
+    "stop_sequences": "stop",
     "block_size": "block_length",
     "diffusion_blocks": "n_blocks",
     "alg_temp": "order_temperature",
@@ -26,7 +27,9 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("repetition_penalty", "repeat_penalty", "length_penalty", "typical_p", "best_of"), (1,)),
     **dict.fromkeys(("tools", "functions", "stop_token_ids"), ([],)),
     **dict.fromkeys(("tool_choice", "function_call"), ("none", "auto")),
-    **dict.fromkeys(("logprobs", "enable_thinking", "include_stop_str_in_output"), (False,)),
+    **dict.fromkeys(
+        ("logprobs", "enable_thinking", "include_stop_str_in_output", "details", "watermark"), (False,)
+    ),
     **dict.fromkeys(("audio", "web_search_options"), ()),
     "logit_bias": ({},),
     "response_format": ({"type": "text"},),

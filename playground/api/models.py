@@ -35,9 +35,14 @@ def choose_model(
     if not options.allow_any_model:
         if name:
             served.check_served(name, kind)
-        if quantization not in (None, options.quantization):
-            message = f"quantization is {options.quantization} on this server. Leave it out; "
-            raise PlaygroundError(message + "--allow-any-model permits others.", "quantization")
+        engine = service.engine(name, kind=kind)
+        held = engine.info.quantization if engine else options.quantization  # a GGUF file has its own
+        if quantization not in (None, held, options.quantization):
+            message = (
+                f"quantization is {held} on this server. Leave it out; --allow-any-model permits others."
+            )
+            raise PlaygroundError(message, "quantization")
+        quantization = None
     return Choice(name or None, quantization, kind, not name or served.source(name) in sources)
 
 

@@ -42,7 +42,7 @@ class Runs:
         """The loaded engine, for a request that cannot be put together without its defaults."""
         if engine := service.engine(choice.name, choice.quantization, choice.kind):
             return engine
-        job = service.load(choice.name, choice.quantization, choice.kind)
+        job = service.load(choice.name, choice.quantization, choice.kind, service.options.timeout)
         await cls(service, http, choice, [job])._wait()
         assert job.engine
         return job.engine

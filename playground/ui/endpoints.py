@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from playground.engines.base import Request
 from playground.errors import PlaygroundError
-from playground.service import Service
+from playground.service import Service, ShuttingDownError
 from playground.settings import TextSettings, controls, validate
 from playground.signatures import with_settings
 
@@ -40,7 +40,7 @@ def add_endpoints(service: Service) -> None:
                         result = job.trace.summary() if job.trace and frame.delta.finish_reason else {}
                         yield frame.to_dict() | result
             if not job.trace or job.trace.finish_reason == "cancelled":
-                raise PlaygroundError("The server ended the run, because it is shutting down.")
+                raise ShuttingDownError
         except PlaygroundError as error:
             raise gr.Error(str(error), print_exception=False) from None
 
@@ -65,7 +65,7 @@ def add_endpoints(service: Service) -> None:
 
     async def models() -> list[dict[str, Any]]:
         """The models, and which of them are loaded."""
-        return service.models()
+        return service.models() + service.models("image")
 
     for endpoint in (generate, chat, models):
         gr.api(endpoint, api_name=endpoint.__name__)

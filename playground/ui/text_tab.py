@@ -16,6 +16,7 @@ from playground.ui.conversation import Conversation, messages
 from playground.ui.model_picker import model_line, picked, show_loading
 from playground.ui.player import Feed, player
 from playground.ui.session import Latest
+from playground.ui.snippets import snippet_box, snippets
 from playground.ui.text_panel import TextPanel
 
 CHAT, FILL = "Chat", "Fill in the blanks"
@@ -30,6 +31,7 @@ class Session:
     run: Latest = field(default_factory=Latest)
     load: Latest = field(default_factory=Latest)
     accepted: str | None = None  # the chat prompt that has just become a turn
+    snippets: dict[str, Any] = field(default_factory=dict)
 
 
 class TextTab:
@@ -41,6 +43,7 @@ class TextTab:
             with gr.Column(scale=1, min_width=320, elem_classes="bench-main"):
                 self._lay_out_prompt()
                 self._player = player()
+                self._snippets = snippet_box()
             with gr.Column(scale=0, min_width=320, elem_classes="bench-side"):
                 self._panel = TextPanel(service)
         self._wire(page)
@@ -85,8 +88,9 @@ class TextTab:
                 self._run, inputs, self._player, **PRIVATE
             )
         self._player.begun(_clear_accepted, [session, self._prompt], self._prompt, **PRIVATE)
+        self._player.begun(_show_snippets, session, self._snippets, **PRIVATE)
         self._stop.click(_stop, session, **PRIVATE)
-        self._new_chat.click(_new_chat, session, self._player, **PRIVATE)
+        self._new_chat.click(_new_chat, session, [self._player, self._snippets], **PRIVATE)
 
     async def _load(self, session: Session, model: str, quantization: str) -> AsyncIterator[dict[str, Any]]:
         service = self._service
@@ -118,8 +122,9 @@ class TextTab:
             if not filling:
                 conversation.turns, session.accepted = [*turns, (prompt, trace)], typed
             earlier = [(asked, answered.text) for asked, answered in turns]
-            chats = bool(job.engine and job.engine.info.chats)
-            return {"turns": earlier, "prompt": prompt, "chats": chats, "filling": filling}
+            assert job.engine
+            session.snippets = snippets(self._service, job.engine, trace, values[panel.quantization])
+            return {"turns": earlier, "prompt": prompt, "chats": job.engine.info.chats, "filling": filling}
 
         def start() -> Any:
             settings = panel.settings(values, canvas=typed if filling else None)
@@ -146,11 +151,15 @@ async def _clear_accepted(session: Session, typed: str) -> Any:
     return "" if typed == accepted else gr.skip()
 
 
+async def _show_snippets(session: Session) -> dict[str, Any]:
+    return session.snippets
+
+
 async def _stop(session: Session) -> None:
     session.run.cancel()
 
 
-async def _new_chat(session: Session) -> str:
+async def _new_chat(session: Session) -> tuple[str, dict[str, Any]]:
     await session.run.end()
-    session.conversation = Conversation()
-    return Feed().add("clear").text
+    session.conversation, session.snippets = Conversation(), {}
+    return Feed().add("clear").text, session.snippets

@@ -1,0 +1,5 @@
+"""Where Hugging Face Inference Endpoints looks for its handler."""
+
+from playground.api.handler import EndpointHandler
+
+__all__ = ["EndpointHandler"]
