@@ -1,0 +1,43 @@
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from playground.engines.gguf.offer import require_extra
+from playground.errors import PlaygroundError
+from playground.settings import GGUF_TYPES
+from playground.status import format_bytes
+
+
+def convert(
+    model: Annotated[str, typer.Argument(help="A hub id or a folder: LLaDA, Dream or ModernBERT.")],
+    kind: Annotated[str, typer.Option("--type", help=f"One of {', '.join(GGUF_TYPES)}.")] = "q8_0",
+    out: Annotated[Path | None, typer.Option(help="The file to write; by default NAME-TYPE.gguf.")] = None,
+    family: Annotated[str | None, typer.Option(help="Overrides the family detected from the files.")] = None,
+) -> None:
+    """Write a checkpoint as a GGUF file."""
+    if kind.lower() not in GGUF_TYPES:
+        raise PlaygroundError(f"--type must be one of {', '.join(GGUF_TYPES)}; got {kind!r:.80}.")
+    if model.lower().endswith(".gguf"):
+        raise PlaygroundError(f"{model} is a GGUF file already. Name the checkpoint that it was made from.")
+    if out and (out.suffix.lower() != ".gguf" or out.is_dir()):
+        raise PlaygroundError(f"--out must name a file that ends in .gguf; got {out}.")
+    if out and not out.parent.is_dir():
+        raise PlaygroundError(f"--out lies in {out.parent}, which is not a folder. Create it first.")
+    require_extra()
+
+    from playground.engines.gguf import convert as converter
+    from playground.engines.gguf.source import Source
+    from playground.engines.repository import Repository
+
+    source, kind = Source(Repository(model), family), kind.lower()
+    out = out or Path(f"{source.title}-{kind}.gguf")
+    # Left to its default, SIGTERM would end the process before the unfinished file is removed.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        converter.convert(source, kind, out)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    print(f"Wrote {out} ({format_bytes(out.stat().st_size)})")

@@ -1,0 +1,67 @@
+"""Converted checkpoints, kept so that each is converted once."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from huggingface_hub import constants
+
+from playground.engines.gguf.checks import checked_header
+from playground.engines.gguf.convert import convert
+from playground.engines.gguf.source import Source
+from playground.errors import PlaygroundError
+from playground.status import Progress, Status
+
+_FORMAT = 1  # raise it when the converter's output changes
+_READ_BY_THE_CONVERTER = (".safetensors", ".bin", ".json", ".jinja", ".txt")
+
+
+def converted(source: Source, kind: str, family: str | None, progress: Progress) -> Path:
+    """The checkpoint as a file of this type. It is converted again only if it has changed."""
+    repository = source.repository
+    identity = repository.folder.resolve() if repository.is_local else repository.name
+    folder = Path(constants.HF_ASSETS_CACHE, "diffusion-playground", f"{source.title}-{_digest(identity)}")
+    variant = f"{kind}-{family or 'auto'}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        path = folder / f"{variant}.{_digest(_FORMAT, _version(source))}.gguf"
+        if _is_whole(path):
+            return path
+        lock = FileLock(folder / f"{variant}.lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            progress(Status("loading", f"Waiting for another conversion of {source.name}"))
+            lock.acquire()
+        try:
+            if not _is_whole(path):
+                for outdated in folder.glob(f"{variant}.*.gguf"):
+                    with suppress(OSError):
+                        outdated.unlink()
+                convert(source, kind, path, progress)
+        finally:
+            lock.release()
+    except OSError as error:
+        message = f"The converted model could not be kept: {error}. HF_ASSETS_CACHE sets where it goes."
+        raise PlaygroundError(message, "quantization") from error
+    return path
+
+
+def _version(source: Source) -> object:
+    if not source.repository.is_local:
+        return source.repository.revision
+    files = (path for path in source.repository.folder.iterdir() if path.suffix in _READ_BY_THE_CONVERTER)
+    return sorted((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files)
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        checked_header(path.name, [path])
+    except PlaygroundError:
+        return False
+    return True
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]

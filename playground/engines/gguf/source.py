@@ -1,0 +1,124 @@
+"""A checkpoint as the converter reads it: one tensor at a time, so that it never has to fit in memory."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path, PurePath
+from pickle import UnpicklingError
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from playground.engines import families
+from playground.engines.checkpoint import CheckpointPlan
+from playground.engines.gguf import layout
+from playground.engines.gguf.offer import architecture_for
+from playground.engines.repository import WEIGHT_FILES, Repository
+from playground.errors import PlaygroundError
+from playground.settings import LoadOptions
+
+# Some checkpoints keep a second copy of tied weights, or tables that are computed anyway.
+_REDUNDANT = re.compile(r"^(lm_head|decoder)\.weight$|\.inv_freq$")
+
+
+class Source(CheckpointPlan):
+    """It is recognised, and its tokens are found, exactly as for a run on torch."""
+
+    def __init__(self, repository: Repository, family: str | None) -> None:
+        refusal = PlaygroundError(
+            f"{repository.name} cannot be converted to GGUF; LLaDA, LLaDA-MoE, Dream and ModernBERT "
+            "checkpoints can. Choose another quantization or model.",
+            "quantization",
+        )
+        if repository.require("config.json", "model_index.json") != "config.json":
+            raise refusal
+        super().__init__(repository, LoadOptions(device="cpu", family=family))
+        architecture = architecture_for(self._family.name, self._config.model_type)
+        if architecture is None:
+            raise refusal
+        self.repository, self.architecture = repository, architecture
+        self.title = PurePath(repository.folder.resolve() if repository.is_local else repository.name).name
+        self.config: Any = self._config
+        layout.check_convertible(self.name, architecture, self.config)
+        self.slots = layout.slots(architecture, self.config)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return self._load_tokenizer()
+
+    @property
+    def family(self) -> families.Family:
+        chats = self.architecture == "modern-bert" and self.tokenizer.chat_template
+        return families.named("modernbert-chat") if chats and not self._options.family else self._family
+
+    def special_ids(self) -> tuple[int, tuple[int, ...]]:
+        """The mask, and the stop tokens."""
+        return self._mask_id(self.tokenizer), self._stop_ids(self.tokenizer, self.family)
+
+    def check_tensors(self) -> None:
+        wanted = {name for slot in self.slots for name in _sources(slot)}
+        wanted |= {"decoder.bias"} if self.architecture == "modern-bert" else set()
+        unexpected = {name for name in self._readers.keys() - wanted if not _REDUNDANT.search(name)}
+        for fault, names in (("lacks", wanted - self._readers.keys()), ("has the unexpected", unexpected)):
+            if names:
+                more = f" and {len(names) - 1} more tensors" if len(names) > 1 else ""
+                raise self._not_whole(f"{fault} {min(names)}{more}")
+
+    def weights(self, slot: layout.Slot) -> Tensor:
+        """In float32, arranged as llama.cpp wants them."""
+        if "{}" in slot.source:
+            return torch.stack([self.tensor(name, slot.shape[1:]) for name in _sources(slot)])
+        weights = self.tensor(slot.source, slot.shape)
+        if slot.paired_heads:
+            return weights.unflatten(0, (slot.paired_heads, 2, -1)).transpose(1, 2).reshape(slot.shape)
+        return weights
+
+    def tensor(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        tensor = self._readers[name]()
+        if tensor.shape != shape:
+            raise self._not_whole(f"has the wrong shape for {name}")
+        if not tensor.is_floating_point() or tensor.itemsize < 2:
+            message = f"{self.name} is quantized already ({tensor.dtype}). Convert the original checkpoint."
+            raise PlaygroundError(message, "model")
+        return tensor.detach().float()
+
+    @cached_property
+    def _readers(self) -> dict[str, Callable[[], Tensor]]:
+        files = [self.repository.require(*WEIGHT_FILES)]
+        if files[0].endswith(".index.json"):
+            files = sorted(set(self.repository.read_json(files[0]).get("weight_map", {}).values()))
+        return {self._stock_name(name): read for file in files for name, read in self._open(file).items()}
+
+    def _open(self, filename: str) -> dict[str, Callable[[], Tensor]]:
+        path = self.repository.folder / filename
+        if path.suffix == ".safetensors":
+            with safe_open(path, "pt") as file:
+                return {name: partial(_read_safetensor, path, name) for name in file.keys()}  # noqa: SIM118
+        try:
+            tensors = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        except (RuntimeError, EOFError, UnpicklingError) as error:
+            raise self.repository.damaged(filename, str(error).partition(".")[0]) from error
+        return {name: partial(tensors.get, name) for name in tensors}
+
+    def _stock_name(self, name: str) -> str:
+        for pattern, replacement in self._family.tensor_names.items():
+            name = re.sub(pattern, replacement, name)
+        return name
+
+    def _not_whole(self, fault: str) -> PlaygroundError:
+        return PlaygroundError(
+            f"{self.name} is not a whole {self._family.name} checkpoint: it {fault}.", "model"
+        )
+
+
+def _sources(slot: layout.Slot) -> list[str]:
+    return [slot.source.format(n) for n in range(slot.shape[0])] if "{}" in slot.source else [slot.source]
+
+
+def _read_safetensor(path: Path, name: str) -> Tensor:
+    # Opened anew each time, so that the pages already read do not stay mapped.
+    with safe_open(path, "pt") as file:
+        tensor: Tensor = file.get_tensor(name)
+    return tensor
