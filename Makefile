@@ -1,15 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run gguf test lint
 
 run: .venv/.app
 	$(BIN)/python app.py $(ARGS)
 
-test: .venv/.dev
+# Always run, so that it can be repeated with other CMAKE_ARGS.
+gguf: .venv/.app
+	.ci/install-gguf $(BIN)/python
+
+test: .venv/.dev .venv/.gguf
 	$(BIN)/python -m pytest $(ARGS)
 
-lint: .venv/.dev
+lint: .venv/.dev .venv/.gguf
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -24,4 +28,8 @@ $(BIN)/pip:
 
 .venv/.dev: pyproject.toml .venv/.app
 	$(BIN)/pip install -e ".[dev]"
+	touch $@
+
+.venv/.gguf: pyproject.toml .ci/install-gguf .venv/.app
+	.ci/install-gguf $(BIN)/python
 	touch $@

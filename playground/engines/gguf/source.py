@@ -72,7 +72,7 @@ class Source(CheckpointPlan):
             return torch.stack([self.tensor(name, slot.shape[1:]) for name in _sources(slot)])
         weights = self.tensor(slot.source, slot.shape)
         if slot.paired_heads:
-            return weights.unflatten(0, (slot.paired_heads, 2, -1)).transpose(1, 2).reshape(slot.shape)
+            return weights.reshape(slot.paired_heads, 2, -1, slot.shape[-1]).transpose(1, 2).reshape(slot.shape)
         return weights
 
     def tensor(self, name: str, shape: tuple[int, ...]) -> Tensor:

@@ -83,7 +83,7 @@ def read_tokenizer(name: str, metadata: Mapping[str, Any]) -> Any:
         tokens = metadata["tokenizer.ggml.tokens"]
         whole = metadata.get(_WHOLE_TOKENIZER)
         options = {role: tokens[metadata[key]] for role, key in _ROLES.items() if key in metadata}
-        tokenizer = PreTrainedTokenizerFast(
+        tokenizer: Any = PreTrainedTokenizerFast(
             tokenizer_object=Tokenizer.from_str(whole) if whole else _rebuilt(name, metadata),
             chat_template=metadata.get("tokenizer.chat_template"),
             **options,
