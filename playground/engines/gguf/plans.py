@@ -2,6 +2,7 @@
 
 from math import prod
 
+from playground.engines import quantization
 from playground.engines.base import Plan
 from playground.engines.gguf import cache, child
 from playground.engines.gguf.checks import checked_header
@@ -11,6 +12,7 @@ from playground.engines.gguf.header import Header
 from playground.engines.gguf.location import GgufFile, local_file
 from playground.engines.gguf.placement import place
 from playground.engines.gguf.source import Source
+from playground.engines.hardware import pick_device
 from playground.engines.masked import MaskedEngine
 from playground.engines.repository import Repository
 from playground.errors import PlaygroundError
@@ -43,18 +45,21 @@ class FilePlan(Plan):
 
     def load(self) -> MaskedEngine:
         assert self._header
-        engine = load_engine(self.name, self._file, self._header, self._options, self._placement)
-        engine.quantizations = ("none",)
-        return engine
+        return load_engine(self.name, self._file, self._header, self._options, self._placement)
 
 
 class ConversionPlan(Plan):
     def __init__(self, name: str, options: LoadOptions, progress: Progress) -> None:
         self._options, self._progress, self._placement = options, progress, place(options)
-        self._source = source = Source(Repository(name, progress), options.family)
+        self._source = Source(Repository(name, progress), options.family)
         self.name, self.memory_budget = name, self._placement.memory_budget
-        self.bytes_needed = file_size(source, options.quantization) + _head_bytes(
-            source.architecture, source.config.vocab_size, source.config.hidden_size
+        self.quantizations = GGUF_TYPES
+        self.bytes_needed = self.bytes_as(options.quantization)
+
+    def bytes_as(self, scheme: str) -> int:
+        source, config = self._source, self._source.config
+        return file_size(source, scheme) + _head_bytes(
+            source.architecture, config.vocab_size, config.hidden_size
         )
 
     def download(self) -> None:
@@ -65,7 +70,7 @@ class ConversionPlan(Plan):
         file = local_file(self.name, self._path, self._source.repository.revision)
         header = checked_header(self.name, file.parts)
         engine = load_engine(self.name, file, header, self._options, self._placement)
-        engine.quantizations = ("none", *GGUF_TYPES)
+        engine.quantizations = (*quantization.offered(pick_device(self._options.device)), *GGUF_TYPES)
         return engine
 
 

@@ -15,7 +15,9 @@ from playground.engines import families
 from playground.engines.checkpoint import CheckpointPlan
 from playground.engines.gguf import layout
 from playground.engines.gguf.offer import architecture_for
-from playground.engines.repository import WEIGHT_FILES, Repository
+from playground.engines.repository import Repository
+from playground.engines.tokenizer_files import load_tokenizer, stop_ids
+from playground.engines.weights import download_weights
 from playground.errors import PlaygroundError
 from playground.settings import LoadOptions
 
@@ -46,7 +48,7 @@ class Source(CheckpointPlan):
 
     @cached_property
     def tokenizer(self) -> Any:
-        return self._load_tokenizer()
+        return load_tokenizer(self.repository, self.config, self._family.tokenizer_class)
 
     @property
     def family(self) -> families.Family:
@@ -55,7 +57,8 @@ class Source(CheckpointPlan):
 
     def special_ids(self) -> tuple[int, tuple[int, ...]]:
         """The mask, and the stop tokens."""
-        return self._mask_id(self.tokenizer), self._stop_ids(self.tokenizer, self.family)
+        stops = stop_ids(self.repository, self._raw, self.tokenizer, self.family.stop_tokens)
+        return self._mask_id(self.tokenizer), tuple(stops)
 
     def check_tensors(self) -> None:
         wanted = {name for slot in self.slots for name in _sources(slot)}
@@ -72,7 +75,8 @@ class Source(CheckpointPlan):
             return torch.stack([self.tensor(name, slot.shape[1:]) for name in _sources(slot)])
         weights = self.tensor(slot.source, slot.shape)
         if slot.paired_heads:
-            return weights.reshape(slot.paired_heads, 2, -1, slot.shape[-1]).transpose(1, 2).reshape(slot.shape)
+            halves = weights.reshape(slot.paired_heads, 2, -1, slot.shape[-1])
+            return halves.transpose(1, 2).reshape(slot.shape)
         return weights
 
     def tensor(self, name: str, shape: tuple[int, ...]) -> Tensor:
@@ -86,20 +90,17 @@ class Source(CheckpointPlan):
 
     @cached_property
     def _readers(self) -> dict[str, Callable[[], Tensor]]:
-        files = [self.repository.require(*WEIGHT_FILES)]
-        if files[0].endswith(".index.json"):
-            files = sorted(set(self.repository.read_json(files[0]).get("weight_map", {}).values()))
+        files = download_weights(self.repository)
         return {self._stock_name(name): read for file in files for name, read in self._open(file).items()}
 
-    def _open(self, filename: str) -> dict[str, Callable[[], Tensor]]:
-        path = self.repository.folder / filename
+    def _open(self, path: Path) -> dict[str, Callable[[], Tensor]]:
         if path.suffix == ".safetensors":
             with safe_open(path, "pt") as file:
                 return {name: partial(_read_safetensor, path, name) for name in file.keys()}  # noqa: SIM118
         try:
             tensors = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         except (RuntimeError, EOFError, UnpicklingError) as error:
-            raise self.repository.damaged(filename, str(error).partition(".")[0]) from error
+            raise self.repository.damaged(path.name, str(error).partition(".")[0]) from error
         return {name: partial(tensors.get, name) for name in tensors}
 
     def _stock_name(self, name: str) -> str:
