@@ -1,4 +1,7 @@
-"""The engine beside llama-diffusion-cli, on the same file and work: python -m benchmarks.gguf"""
+"""The engine beside llama-diffusion-cli, on the same file and work: python -m benchmarks.gguf
+
+With --quality, what each GGUF type costs on trained weights instead.
+"""
 
 import argparse
 import json
@@ -16,11 +19,14 @@ import torch
 from safetensors.torch import save_file
 
 import playground
+from benchmarks.quantization import PROSE, masked_samples, picks, share_equal
+from playground.catalog import FALLBACK
 from playground.engines.gguf.convert import convert
 from playground.engines.gguf.source import Source
 from playground.engines.repository import Repository
 from playground.sampling.denoiser import Query
 from playground.settings import GGUF_TYPES
+from playground.status import format_bytes
 
 TINY_LLADA = Path(__file__).parent.parent / "tests" / "data" / "oracle" / "llada"
 PROMPT = "Write a haiku about rain."
@@ -77,16 +83,36 @@ def bare_pass(engine: Any) -> float:
     return (perf_counter() - began) / 4
 
 
+def quality() -> None:
+    engines = {k: playground.load(FALLBACK.name, device="cpu", quantization=k) for k in ("none", *GGUF_TYPES)}
+    picked: dict[str, list[int]] = {kind: [] for kind in engines}
+    seconds = dict.fromkeys(engines, 0.0)
+    for query, _ in masked_samples(engines["none"], PROSE.read_text().split("\n\n"), draws=8):
+        for kind, engine in engines.items():
+            began = perf_counter()
+            picked[kind] += picks(engine, query)
+            seconds[kind] += perf_counter() - began
+    print(f"{len(picked['none'])} masked positions")
+    print("| Type | Held | Same token as torch float32 | Speed |\n|---|---|---|---|")
+    for kind, engine in engines.items():
+        held, same = format_bytes(engine.info.bytes_held), share_equal(picked[kind], picked["none"])
+        print(f"| {kind} | {held} | {same:.1%} | {seconds['none'] / seconds[kind]:.2f} |")
+
+
 def main() -> None:
     beside_python = shutil.which("llama-diffusion-cli", path=str(Path(sys.executable).parent))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", default=shutil.which("llama-diffusion-cli") or beside_python)
     parser.add_argument("--file", type=Path, help="a LLaDA file; by default, one with random weights")
     parser.add_argument("--type", choices=GGUF_TYPES, default="q8_0", help="of the random file")
-    parser.add_argument("--threads", type=int, nargs="+", default=[1])
-    parser.add_argument("--steps", type=int, default=16)
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--steps", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--quality", action="store_true")
     arguments = parser.parse_args()
+    if arguments.quality:
+        quality()
+        return
     if not arguments.peer:
         parser.error("llama-diffusion-cli is not on the PATH. Give --peer; conda-forge's llama.cpp has it.")
 
@@ -95,7 +121,7 @@ def main() -> None:
         engine = playground.load(file, device="cpu", flash_attention=True)
         length = TOKENS - engine.generate(PROMPT, length=1).usage.prompt_tokens
         print(
-            f"{engine.info.quantization}, {TOKENS} tokens of which {length} masked, {arguments.steps} steps"
+            f"{engine.info.dtype}, {TOKENS} tokens of which {length} masked, {arguments.steps} steps"
         )
         for threads in arguments.threads:
             torch.set_num_threads(threads)

@@ -70,7 +70,7 @@ def test_smaller_types_stay_near_float32(folder, kind, least):
     engine = tiny_engine(folder, kind)
     ours, exact = sample_logits(engine, folder)
     assert least < torch.cosine_similarity(ours.flatten(), exact.flatten(), dim=0)
-    assert engine.info.quantization == kind
+    assert engine.info.quantization == engine.info.dtype == kind
     assert engine.info.bytes_held < tiny_engine(folder).info.bytes_held
 
 
@@ -78,7 +78,7 @@ def test_q4_k_m_is_smaller_still_and_runs():
     engine = tiny_engine("llada", "q4_k_m")
     ours, exact = sample_logits(engine, "llada")
     assert torch.cosine_similarity(ours.flatten(), exact.flatten(), dim=0) > 0.9
-    assert engine.info.quantization == "q4_k_m"
+    assert engine.info.dtype == "q4_k_m"
     assert engine.info.bytes_held < tiny_engine("llada", "q8_0").info.bytes_held
 
 
@@ -131,7 +131,7 @@ def test_a_file_in_the_form_of_llama_cpps_own_converter(tmp_path):
     engine, stock = playground.load(path), tiny("dream")
     path.write_bytes(b"")  # the end of a process that had mapped it
 
-    assert (engine.info.family, engine.info.quantization) == ("diffucoder", "f32")
+    assert (engine.info.family, engine.info.dtype, engine.info.quantization) == ("diffucoder", "f32", "none")
     assert engine.quantizations == ("none",)
     assert 512 < engine.info.context < 2**20, "the context is cut to what memory allows"
     assert engine._ids == stock._ids

@@ -146,3 +146,11 @@ def test_a_wrong_file_on_the_hub_is_refused_before_its_download(hub, published, 
     with pytest.raises(ModelUnavailableError, match="is gated"):
         playground.load("tiny/llada-gguf:f32/llada.gguf")
     assert not list((tmp_path / "cache").rglob("*.gguf"))
+
+
+def test_diffusion_gemma_goes_to_its_runner_without_the_extra(hub, published, monkeypatch):
+    path = rewritten(tiny_file("llada"), published / "gemma.gguf", architecture="diffusion-gemma")
+    monkeypatch.setitem(sys.modules, "llama_cpp", None)
+    for name in (path, "tiny/llada-gguf:f32/gemma.gguf"):
+        with pytest.raises(PlaygroundError, match="--gemma-runner"):
+            playground.load(name)
