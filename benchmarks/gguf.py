@@ -120,9 +120,7 @@ def main() -> None:
         file = arguments.file or random_llada(Path(folder), arguments.type)
         engine = playground.load(file, device="cpu", flash_attention=True)
         length = TOKENS - engine.generate(PROMPT, length=1).usage.prompt_tokens
-        print(
-            f"{engine.info.dtype}, {TOKENS} tokens of which {length} masked, {arguments.steps} steps"
-        )
+        print(f"{engine.info.dtype}, {TOKENS} tokens of which {length} masked, {arguments.steps} steps")
         for threads in arguments.threads:
             torch.set_num_threads(threads)
             rounds = [

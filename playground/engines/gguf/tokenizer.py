@@ -35,7 +35,6 @@ _WORD_RULES = {
     "bailingmoe": _LING_WORDS,
     "bailingmoe2": _LING_WORDS,
     "llada-moe": _LING_WORDS,
-    "llama-bpe": _QWEN_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|"),
     "gpt-2": _GPT2_WORDS,
     "modern-bert": _GPT2_WORDS,
 }
