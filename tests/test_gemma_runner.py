@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import playground
 from playground import PlaygroundError
 from playground.engines.base import Request
 from playground.engines.unmasked import runner_process
@@ -255,6 +256,12 @@ def test_load_options_reach_the_child(stand_in, options, environment, context):
 def test_bad_load_options_are_refused_before_a_download(stand_in, options, message):
     with pytest.raises(PlaygroundError, match=message):
         stand_in.plan(**options)
+
+
+def test_load_sends_the_file_to_the_runner(stand_in):
+    with playground.load(stand_in.model, gemma_runner=str(stand_in.program)) as engine:
+        assert (engine.info.family, engine.generate("abc").text) == ("diffusion-gemma", "abc")
+        assert engine.info.bytes_held == stand_in.model.stat().st_size
 
 
 def test_a_file_without_a_canvas_length_is_refused(stand_in):

@@ -12,10 +12,11 @@ from typing import Any
 
 from playground.engines.answer import Answer
 from playground.engines.base import ModelInfo, Plan, Request, Run
+from playground.engines.gguf.header import read_header
+from playground.engines.gguf.location import local_file
 from playground.engines.prompts import _message, checked_text
 from playground.engines.unmasked import GEMMA
 from playground.engines.unmasked.engine import UnmaskedEngine, needs_a_prompt
-from playground.engines.unmasked.gguf_metadata import read_metadata
 from playground.engines.unmasked.runner_canvas import RunnerCanvas, Splitter
 from playground.engines.unmasked.runner_process import Commit, Done, Draft, Exchange, Record, Runner
 from playground.errors import PlaygroundError
@@ -168,7 +169,7 @@ class _RunnerPlan(Plan):
             if getattr(options, option) not in values:
                 raise PlaygroundError(f"{name} runs as it is stored. Leave {option} out.", option)
         self._environment = _environment(options)
-        self.bytes_needed = path.stat().st_size if path.is_file() else 0
+        self.bytes_needed = 0  # until the file is here
 
     @cached_property
     def memory_budget(self) -> int:  # type: ignore[override]
@@ -183,11 +184,11 @@ class _RunnerPlan(Plan):
 
     def download(self) -> None:
         self._download()
-        self.bytes_needed = self._path.stat().st_size
+        self.bytes_needed = local_file(self.name, self._path).size
         self.check_fits(self.memory_budget)
 
     def load(self) -> RunnerEngine:
-        metadata = read_metadata(self._path, self.name)
+        metadata = read_header(self.name, self._path).metadata
         if not metadata.get("diffusion.canvas_length"):
             message = f"{self.name} lacks diffusion.canvas_length. Convert it with the runner's branch."
             raise PlaygroundError(message, "model")
@@ -201,7 +202,7 @@ class _RunnerPlan(Plan):
             device="cpu" if self._environment["NGL"] == "0" else "the runner",
             dtype="GGUF",
             quantization=self._options.quantization,
-            bytes_held=self._path.stat().st_size,
+            bytes_held=local_file(self.name, self._path).size,
             context=runner.context or self._options.max_context or _EARLIEST_CONTEXT,
             chats=True,
         )
