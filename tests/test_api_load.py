@@ -13,6 +13,7 @@ from gradio_client import Client
 from gradio_client.exceptions import AppError
 from prometheus_client.parser import text_string_to_metric_families
 
+from playground import PlaygroundError
 from playground.api.canvas import Canvas
 from tests.clients import CHAT, HI, events, http, openai_client, post, unread
 from tests.oracle import ORACLE, tiny
@@ -149,6 +150,15 @@ def test_a_model_that_raises_fails_only_the_requests_in_that_step(server, monkey
     assert (plain.status_code, events(generated.text)[-1]["event"]) == (500, "error")
     assert "secret" not in plain.text + generated.text
     assert waiting.json()["choices"][0]["message"]["content"] == tiny("llada").generate(HI, length=8).text
+
+
+def test_a_step_that_fails_with_an_explanation_is_still_the_servers_fault(server, monkeypatch):
+    def fail(queries):
+        raise PlaygroundError("The memory ran out.")
+
+    monkeypatch.setattr(server.service.engine()._denoiser, "predict", fail)
+    reply = post(server)
+    assert (reply.status_code, reply.json()["error"]["message"]) == (500, "The memory ran out.")
 
 
 def test_32_mixed_callers_get_their_own_answer_or_a_clean_refusal(server, configure):

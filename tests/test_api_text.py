@@ -6,8 +6,10 @@ from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from tests.clients import HI, events, http, openai_client, post
+from tests.gemma import write_tiny_gemma
 from tests.oracle import tiny
 from tests.scripted import scripted
+from tests.servers import served
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # of the legacy completions
 
@@ -141,6 +143,18 @@ def test_diffusing_replaces_the_text_and_ends_on_the_answer(client, script):
     )
     drafts = [chunk.choices[0].delta.content for chunk in chunks]
     assert drafts == ["", "░░░░", "░░░4", "░░34", "░234", "123", None]
+
+
+def test_a_model_that_revises_its_drafts_streams_only_what_it_commits(tmp_path):
+    with served(model=[str(write_tiny_gemma(tmp_path))]) as server:
+        client, options = openai_client(server), {"model": "", "seed": 1, "max_tokens": 12}
+        steps = {"steps": 6}
+        text = chat(client, extra_body=steps, **options).choices[0].message.content
+        shown = list(chat(client, stream=True, extra_body={"frames": True, **steps}, **options))
+        drafts = list(chat(client, stream=True, extra_body={"diffusing": True, **steps}, **options))
+        assert post(server, "v1/completions", prompt="a", suffix="b").json()["error"]["param"] == "suffix"
+    assert joined(shown) == drafts[-2].choices[0].delta.content == text != ""
+    assert any(not text.startswith(getattr(chunk, "text", "")) for chunk in shown[2:])
 
 
 def test_generate_in_both_stream_modes(tiny_server, script):

@@ -1,5 +1,6 @@
 """OpenAI's chat and legacy completions."""
 
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -32,9 +33,13 @@ def completions_router(service: Service) -> APIRouter:
         _check_streaming(body)
         if body.echo and not all(isinstance(prompt, str) for prompt in body.prompt):
             raise PlaygroundError("echo needs the prompt as text, not as token ids.", "echo")
-        runs = await begin_text(
-            service, http, body, body.prompt, body.n or 1, raw=True, adjust=lambda s: _infill(s, body.suffix)
-        )
+        infill = partial(_infill, suffix=body.suffix)
+        try:
+            runs = await begin_text(service, http, body, body.prompt, body.n or 1, raw=True, adjust=infill)
+        except PlaygroundError as error:
+            if body.suffix and error.setting == "canvas":
+                raise PlaygroundError(f"suffix: {error}", "suffix") from None
+            raise
         return await _respond(CompletionReply(runs, body))
 
     return router

@@ -11,7 +11,7 @@ from fastapi import Request as HttpRequest
 from playground.api.errors import NotReadyError
 from playground.api.models import Choice
 from playground.engines.base import Engine, Request
-from playground.errors import ModelUnavailableError, PlaygroundError
+from playground.errors import InternalError, ModelUnavailableError, PlaygroundError
 from playground.frames import Frame, Trace
 from playground.jobs import Job, watch
 from playground.served import UnknownModelError
@@ -100,6 +100,8 @@ class Runs:
                 kind = NotReadyError
             elif isinstance(error, ModelUnavailableError):
                 kind = UnknownModelError
+        elif kind is PlaygroundError and error.setting is None and len(self.traces) == len(self._jobs):
+            kind = InternalError  # the request passed its checks, so a step that fails is no fault of it
         return kind(self._service.served.redact(str(error)), error.setting)
 
     @contextmanager
