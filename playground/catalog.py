@@ -29,7 +29,6 @@ FALLBACK = KnownModel(
     "fill in",
     "continues and fills text rather than chats",
 )
-IMAGE_FALLBACK = KnownModel("google/ddpm-cifar10-32", "ddpm", 0.036e9, "images", "takes no prompt")
 
 KNOWN_MODELS = (
     SMALL_CHAT,
@@ -43,6 +42,21 @@ KNOWN_MODELS = (
     KnownModel("dllm-hub/ModernBERT-base-chat-v0.1", "modernbert-chat", 0.15e9, "chat"),
     KnownModel("dllm-hub/ModernBERT-large-chat-v0.1", "modernbert-chat", 0.4e9, "chat"),
     KnownModel("FacebookAI/roberta-base", "masked-lm", 0.12e9, "fill in"),
+)
+
+FAST_IMAGES = KnownModel("stabilityai/sd-turbo", "stable-diffusion", 1.3e9, "images")
+SMALL_IMAGES = KnownModel("segmind/tiny-sd", "stable-diffusion", 0.53e9, "images")
+IMAGE_FALLBACK = KnownModel("google/ddpm-cifar10-32", "ddpm", 0.036e9, "images", "takes no prompt")
+
+KNOWN_IMAGE_MODELS = (
+    FAST_IMAGES,
+    SMALL_IMAGES,
+    IMAGE_FALLBACK,
+    KnownModel("stable-diffusion-v1-5/stable-diffusion-v1-5", "stable-diffusion", 1.4e9, "images"),
+    KnownModel("stabilityai/sdxl-turbo", "sdxl", 3.5e9, "images"),
+    KnownModel("stabilityai/stable-diffusion-xl-base-1.0", "sdxl", 3.5e9, "images"),
+    KnownModel("stabilityai/stable-diffusion-3.5-medium", "sd3", 8.1e9, "images"),
+    KnownModel("black-forest-labs/FLUX.1-schnell", "flux", 17e9, "images"),
 )
 
 
@@ -62,12 +76,21 @@ def preferred_models(options: LoadOptions) -> list[KnownModel]:
     return [LLADA, SMALL_CHAT, FALLBACK] if holds_llada else [SMALL_CHAT, FALLBACK]
 
 
+def preferred_image_models(options: LoadOptions) -> list[KnownModel]:
+    """Four steps of the larger model are less work than the smaller one's 25 with guidance."""
+    from playground.engines import hardware
+
+    device = hardware.pick_device(options.device)
+    fast_bytes = FAST_IMAGES.parameters * hardware.pick_dtype(options.dtype, device).itemsize
+    return [FAST_IMAGES if fast_bytes <= hardware.memory_budget(device) else SMALL_IMAGES, IMAGE_FALLBACK]
+
+
 def fetch_default(options: LoadOptions, progress: Progress = ignore_progress) -> Default:
     return _fetch_best(preferred_models(options), options, progress)
 
 
 def fetch_image_default(options: LoadOptions, progress: Progress = ignore_progress) -> Default:
-    return _fetch_best([IMAGE_FALLBACK], options, progress)
+    return _fetch_best(preferred_image_models(options), options, progress)
 
 
 def _fetch_best(candidates: list[KnownModel], options: LoadOptions, progress: Progress) -> Default:

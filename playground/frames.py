@@ -6,7 +6,15 @@ from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from operator import itemgetter
-from typing import Any, Literal, NamedTuple
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from playground import data_uris
+from playground.errors import PlaygroundError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 State = Literal["given", "noise", "draft", "final"]
 Rule = Literal["given", "quota", "threshold", "entropy_bound", "edit", "next_token"]
@@ -35,6 +43,14 @@ class Cell(NamedTuple):
     marker: str | None = None  # the spelling of a special token, whose piece is empty
 
 
+class Pictures(NamedTuple):
+    """What one step of an image run shows, as data URIs, one for each image of the run."""
+
+    samples: tuple[str, ...] = ()  # the noisy sample
+    images: tuple[str, ...] = ()  # the guess at the clean picture; in the last frame, the result as PNG
+    blurred: bool = False  # the model's safety checker has not passed them all
+
+
 @dataclass(frozen=True, slots=True)
 class Delta:
     """What one step changed. Step 0 lists every cell."""
@@ -50,7 +66,9 @@ class Delta:
     forward_passes: int = 0
     completion_tokens: int = 0
     finish_reason: FinishReason | None = None
-    images: tuple[Any, ...] = ()
+    pictures: Pictures | None = None
+    unblurred: tuple[Pictures, ...] = ()  # replaces the earlier steps' pictures, once the result has passed
+    warnings: tuple[str, ...] = ()
 
 
 class _History:
@@ -116,10 +134,19 @@ class Frame:
         return [cell.token_id for cell in self.cells]
 
     @property
-    def images(self) -> list[Any]:
-        return list(self.delta.images)
+    def images(self) -> list[Image]:
+        """The model's guess at each clean picture. In the last frame, the results."""
+        return [data_uris.to_image(uri) for uri in (self.delta.pictures or Pictures()).images]
+
+    @property
+    def samples(self) -> list[Image]:
+        """The noisy samples after this step."""
+        return [data_uris.to_image(uri) for uri in (self.delta.pictures or Pictures()).samples]
 
     def to_dict(self) -> dict[str, Any]:
+        if pictures := self.delta.pictures:
+            listed = {"samples": list(pictures.samples), "images": list(pictures.images)}
+            return {"step": self.step, "elapsed": self.elapsed, **listed, "blurred": pictures.blurred}
         cells = self.cells
         return {
             "step": self.step,
@@ -168,6 +195,9 @@ class Trace:
             self.append(delta)
 
     def append(self, delta: Delta) -> Frame:
+        for step, pictures in enumerate(delta.unblurred):
+            earlier = self.frames[step]
+            self.frames[step] = replace(earlier, delta=replace(earlier.delta, pictures=pictures))
         frame = self._history.record(delta)
         self.frames.append(frame)
         self.finish_reason = delta.finish_reason
@@ -182,8 +212,25 @@ class Trace:
         return self.frames[-1].reasoning
 
     @property
-    def images(self) -> list[Any]:
+    def images(self) -> list[Image]:
         return self.frames[-1].images
+
+    @property
+    def warnings(self) -> list[str]:
+        return [warning for frame in self.frames for warning in frame.delta.warnings]
+
+    def save_images(self, path: str | PathLike[str]) -> list[Path]:
+        """Write the results as PNG files that carry their settings. Several get a number each."""
+        pictures, target = self.frames[-1].delta.pictures, Path(path)
+        if not pictures or self.finish_reason != "stop":
+            raise PlaygroundError("Only a finished image run has images to save.")
+        if target.suffix.lower() != ".png":
+            raise PlaygroundError(f"Images are saved as .png; got {target.name!r}.")
+        numbered = [target.with_stem(f"{target.stem}-{i + 1}") for i in range(len(pictures.images))]
+        paths = numbered if numbered[1:] else [target]
+        for file, uri in zip(paths, pictures.images, strict=True):
+            file.write_bytes(data_uris.to_bytes(uri))
+        return paths
 
     @property
     def usage(self) -> Record:
@@ -204,7 +251,7 @@ class Trace:
             "usage": dict(self.usage),
             "settings": dict(self.settings),
             "elapsed": self.frames[-1].elapsed,
-        }
+        } | ({"warning": " ".join(self.warnings)} if self.warnings else {})
 
     def __repr__(self) -> str:
         return f"Trace(frames={len(self.frames)}, finish_reason={self.finish_reason!r}, text={self.text!r})"

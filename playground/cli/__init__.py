@@ -5,12 +5,13 @@ import sys
 
 import typer
 
+from playground.cli.image import image
 from playground.cli.models import models
 from playground.cli.serve import serve
 from playground.cli.text import text
 from playground.errors import PlaygroundError
 
-COMMANDS = (serve, text, models)
+COMMANDS = (serve, text, image, models)
 
 
 def main() -> None:

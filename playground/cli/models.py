@@ -6,7 +6,13 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
-from playground.catalog import KNOWN_MODELS
+from playground.catalog import KNOWN_IMAGE_MODELS, KNOWN_MODELS
+
+_DENOISER_FILES = [
+    f"{folder}diffusion_pytorch_model.{ending}"
+    for folder in ("", "unet/", "transformer/")
+    for ending in ("safetensors", "fp16.safetensors", "safetensors.index.json", "bin")
+]
 
 
 def models(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
@@ -14,7 +20,8 @@ def models(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] 
     from playground.engines.repository import WEIGHT_FILES, Repository
 
     rows: list[dict[str, Any]] = [
-        asdict(m) | {"cached": any(map(Repository(m.name).holds, WEIGHT_FILES))} for m in KNOWN_MODELS
+        asdict(m) | {"cached": any(map(Repository(m.name).holds, (*WEIGHT_FILES, *_DENOISER_FILES)))}
+        for m in (*KNOWN_MODELS, *KNOWN_IMAGE_MODELS)
     ]
     if as_json:
         print(json.dumps(rows, indent=2))

@@ -6,6 +6,8 @@ import gradio as gr
 
 from playground.service import Service
 from playground.ui.endpoints import add_endpoints
+from playground.ui.image_endpoint import add_image_endpoint
+from playground.ui.image_tab import ImageTab
 from playground.ui.player import asset
 from playground.ui.text_tab import TextTab
 
@@ -14,8 +16,14 @@ def build_page(service: Service) -> gr.Blocks:
     page = gr.Blocks(title="Diffusion Playground", analytics_enabled=False, fill_width=True)
     with page:
         gr.HTML(html_template=asset("masthead.html"), js_on_load=None, apply_default_css=False)
-        TextTab(service, page)
+        with gr.Tabs(elem_classes="views") as tabs:
+            with gr.Tab("Text", id="text"):
+                TextTab(service, page)
+            with gr.Tab("Image", id="image") as tab:
+                images = ImageTab(service, tab)
+        images.take_drops(tabs)
         add_endpoints(service)
+        add_image_endpoint(service)
     # The service has the queue that matters, so Gradio's lets everything through.
     page.queue(max_size=None, default_concurrency_limit=None)
     return page
@@ -38,5 +46,5 @@ def launch_options() -> dict[str, Any]:
         button_primary_background_fill_hover="*primary_700",
         input_border_width="1px",
     )
-    style = asset("page.css") + asset("player/player.css")
+    style = "".join(map(asset, ("page.css", "source.css", "player/player.css", "player/image-view.css")))
     return {"theme": theme, "head": f"<style>{style}</style>", "footer_links": ["api", "settings"]}

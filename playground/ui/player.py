@@ -9,11 +9,13 @@ from uuid import uuid4
 
 import gradio as gr
 
+from playground.engines.base import Kind
 from playground.errors import PlaygroundError
 from playground.frames import Delta, Trace
+from playground.image_settings import PICTURES
 from playground.jobs import Job
 
-_SCRIPTS = ("recording.js", "colours.js", "text-view.js", "step-map.js", "player.js")
+_SCRIPTS = ("recording.js", "colours.js", "text-view.js", "step-map.js", "image-view.js", "player.js")
 # Gradio's cost is by the message, so frames that come faster than this travel together.
 _BATCH_SECONDS = 0.06
 
@@ -22,10 +24,11 @@ def asset(name: str) -> str:
     return (files("playground") / "assets" / name).read_text(encoding="utf-8")
 
 
-def player() -> gr.HTML:
+def player(kind: Kind = "text") -> gr.HTML:
     """The template is constant and the value is only data: Gradio would evaluate text in a template."""
     script = "\n".join(asset(f"player/{name}") for name in _SCRIPTS) + asset("player/mount.js")
-    return gr.HTML("", html_template=asset("player/player.html"), js_on_load=script, apply_default_css=False)
+    template = asset("player/player.html").replace('data-kind="text"', f'data-kind="{kind}"')
+    return gr.HTML("", html_template=template, js_on_load=script, apply_default_css=False)
 
 
 class Feed:
@@ -47,9 +50,8 @@ class Feed:
             async with aclosing(job.updates(_BATCH_SECONDS)) as updates:
                 async for frames in updates:
                     if job.trace and frames and frames[0].step == 0:
-                        self.add(
-                            "start", settings=job.trace.settings, model=job.trace.model, **heading(job.trace)
-                        )
+                        settings = {name: v for name, v in job.trace.settings.items() if name not in PICTURES}
+                        self.add("start", settings=settings, model=job.trace.model, **heading(job.trace))
                     if frames:
                         self.add("frames", frames=[_frame(frame.delta) for frame in frames])
                     if job.status != status:
@@ -65,7 +67,13 @@ class Feed:
 
 
 def _frame(delta: Delta) -> dict[str, Any]:
-    return {
+    occasional = {
+        "pictures": delta.pictures and delta.pictures._asdict(),
+        "unblurred": [pictures._asdict() for pictures in delta.unblurred],
+        "warnings": delta.warnings,
+        "result": delta.pictures and delta.finish_reason,
+    }
+    return {name: value for name, value in occasional.items() if value} | {
         "elapsed": round(delta.elapsed, 4),
         "span": delta.span,
         "end": delta.end,

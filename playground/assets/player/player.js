@@ -5,6 +5,8 @@ class Player {
   constructor(root, onStart = () => {}) {
     this.root = root;
     this.onStart = onStart;
+    this.View = root.dataset.kind === "image" ? ImageView : TextView;
+    for (const part of root.querySelectorAll(`[data-only]:not([data-only="${root.dataset.kind}"])`)) part.remove();
     this.opening = null;
     this.read = 0;
     this.clear();
@@ -16,7 +18,7 @@ class Player {
   }
 
   get scale() {
-    return SCALES[this.find("colouring").value];
+    return SCALES[this.find("colouring")?.value];
   }
 
   take(feed) {
@@ -48,7 +50,7 @@ class Player {
 
   start(heading) {
     this.recording = new Recording(heading);
-    this.view = new TextView(this.find("view"), this.recording);
+    this.view = new this.View(this.find("view"), this.recording, () => this.redraw());
     Object.assign(this, { step: 0, mode: "live", tracking: true });
     this.onStart();
   }
@@ -121,21 +123,30 @@ class Player {
     Object.assign(this.find("timeline"), { max: last, value: step });
     this.find("timeline").style.setProperty("--played", last ? step / last : 0);
     this.find("copy").hidden = !recording?.text;
-    this.find("ramp").style.background = `linear-gradient(90deg, ${scale.stops.map((stop) => `rgb(${stop})`)})`;
+    const warnings = recording?.warnings.join(" ") ?? "";
+    if (this.find("warnings").textContent !== warnings) this.find("warnings").textContent = warnings;
+    this.find("warnings").hidden = !warnings;
+    if (scale) this.drawLegend(scale);
     const labels = {
       counter: `${step} / ${last}`,
-      low: scale.ends[0],
-      high: scale.ends[1],
       passes: frame?.passes,
-      rate: frame?.elapsed ? (frame.tokens / frame.elapsed).toFixed(1) : null,
+      rate: frame?.elapsed ? this.view.rate(frame) : null,
       time: frame?.elapsed.toFixed(2),
       seed: recording?.heading.settings.seed,
     };
     for (const [name, text] of Object.entries(labels)) this.find(name).textContent = text ?? "–";
-    drawStepMap(this.find("map"), frame && recording, step, scale);
+    const map = this.find("map");
+    map.width = Math.round(map.clientWidth * devicePixelRatio);
+    map.height = Math.round(map.clientHeight * devicePixelRatio);
     if (!frame) return;
+    this.view.drawMap(map, step, scale);
     this.view.show(step, scale);
     if (this.tracking) this.keepInSight(this.view.focus);
+  }
+
+  drawLegend({ stops, ends }) {
+    this.find("ramp").style.background = `linear-gradient(90deg, ${stops.map((stop) => `rgb(${stop})`)})`;
+    [this.find("low").textContent, this.find("high").textContent] = ends;
   }
 
   keepInSight(node) {
@@ -146,7 +157,7 @@ class Player {
   }
 
   listen() {
-    const on = (name, type, action) => this.find(name).addEventListener(type, action, { passive: true });
+    const on = (name, type, action) => this.find(name)?.addEventListener(type, action, { passive: true });
     on("play", "click", () => this.toggle());
     on("back", "click", () => this.seek(this.step - 1));
     on("forward", "click", () => this.seek(this.step + 1));

@@ -5,6 +5,7 @@ class Recording {
     this.frames = [];
     this.versions = []; // for each position, its cells in the order of their steps
     this.text = "";
+    this.warnings = [];
     this.finished = false;
   }
 
@@ -18,11 +19,13 @@ class Recording {
     return Math.max(1, this.last, this.finished ? 0 : Math.min(steps, length));
   }
 
-  add({ cells, ...frame }) {
+  add({ cells, warnings = [], unblurred = [], ...frame }) {
     const step = this.frames.length;
     for (const [position, state, piece, confidence, guess, rule, marker] of cells) {
       (this.versions[position] ??= []).push({ step, state, piece, confidence, guess, rule, marker });
     }
+    unblurred.forEach((pictures, earlier) => (this.frames[earlier].pictures = pictures));
+    this.warnings.push(...warnings);
     this.text += frame.text;
     this.frames.push(frame);
   }

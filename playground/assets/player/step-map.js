@@ -1,8 +1,7 @@
 /** Position against step: each position is a row, which takes its colour from the step that commits it. */
 function drawStepMap(canvas, recording, step, scale) {
-  const width = (canvas.width = Math.round(canvas.clientWidth * devicePixelRatio));
-  const height = (canvas.height = Math.round(canvas.clientHeight * devicePixelRatio));
-  if (!recording || !recording.versions.length) return;
+  const { width, height } = canvas;
+  if (!recording.versions.length) return;
   const context = canvas.getContext("2d");
   const x = (at) => Math.round((at / (recording.last + 1)) * width);
   const y = (position) => Math.round((position / recording.versions.length) * height);

@@ -35,6 +35,14 @@ class TextView {
     return this.nodes[this.span[0]];
   }
 
+  rate(frame) {
+    return (frame.tokens / frame.elapsed).toFixed(1);
+  }
+
+  drawMap(canvas, step, scale) {
+    drawStepMap(canvas, this.recording, step, scale);
+  }
+
   show(step, scale) {
     const { recording } = this;
     const frame = recording.frames[step];

@@ -2,9 +2,10 @@
 
 from playground.engines.base import Plan
 from playground.engines.repository import Repository
-from playground.errors import PlaygroundError
 from playground.settings import LoadOptions
 
 
 def plan_images(repository: Repository, options: LoadOptions) -> Plan:
-    raise PlaygroundError(f"{repository.name} is an image model. Name a text model.", "model")
+    from playground.engines.images.plan import PipelinePlan
+
+    return PipelinePlan(repository, options)

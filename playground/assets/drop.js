@@ -1,0 +1,8 @@
+// Takes the files that are dropped anywhere on the page, unless a nearer part has taken them.
+const holdsFiles = (event) => event.dataTransfer?.types.includes("Files");
+document.addEventListener("dragover", (event) => holdsFiles(event) && event.preventDefault());
+document.addEventListener("drop", (event) => {
+  if (!holdsFiles(event) || event.defaultPrevented) return;
+  event.preventDefault();
+  readFile(event.dataTransfer.files[0], (data) => trigger("dropped", data));
+});

@@ -1,0 +1,71 @@
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+from rich.text import Text
+
+import playground
+from playground import catalog
+from playground.cli.flags import flags
+from playground.engines.base import Request
+from playground.errors import PlaygroundError
+from playground.image_settings import PICTURES, ImageSettings
+from playground.settings import LoadOptions, validate
+from playground.signatures import with_settings
+
+_HOLDING = ("device", "dtype", "quantization")
+
+
+@with_settings(flags(ImageSettings) | {name: flags(LoadOptions)[name] for name in _HOLDING})
+def image(
+    prompt: Annotated[str, typer.Argument(help="What to draw. Unconditional models take none.")] = "",
+    model: Annotated[str | None, typer.Option(help="A diffusers hub id or folder.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The PNG file; several are numbered. Else image-SEED.png.", metavar="FILE")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    **settings: Any,
+) -> None:
+    """Generate pictures, and print the names of their files. --image and --mask take files."""
+    from playground.image_files import open_picture
+
+    # All that can be checked comes before the load, which can take minutes.
+    holding = validate(LoadOptions, {name: settings.pop(name) for name in _HOLDING})
+    validate(ImageSettings, settings)
+    settings |= {name: open_picture(Path(settings[name]), name) for name in PICTURES if settings[name]}
+    _check_writable(out or Path("image.png"))
+
+    name = model or catalog.fetch_image_default(holding).name
+    engine = playground.load(name, **holding.model_dump())
+    if engine.info.kind != "image":
+        raise PlaygroundError(f"{name} is a text model. Name an image model.", "model")
+    run, console = engine.start(Request(prompt, settings, kind="image")), Console(stderr=True)
+    trace = run.trace
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("Denoising", total=trace.settings.steps * (trace.settings.strength or 1))
+        for frame in engine.frames(run):
+            progress.update(task, completed=frame.step)
+            for warning in frame.delta.warnings:
+                console.print(Text(f"Warning: {warning}", style="yellow"), soft_wrap=True)
+    files = [str(path) for path in trace.save_images(out or _unused_name(trace.settings.seed))]
+    print(json.dumps(trace.summary() | {"files": files}) if as_json else "\n".join(files))
+    figures = f"{trace.usage.forward_passes} steps, {trace.frames[-1].elapsed:.1f} s, seed {trace.settings.seed}"
+    console.print(Text(figures, style="dim"))
+
+
+def _check_writable(out: Path) -> None:
+    if out.suffix.lower() != ".png":
+        raise PlaygroundError(f"--out must name a .png file; got {out}.", "out")
+    if out.is_dir() or not out.parent.is_dir() or not os.access(out.parent, os.W_OK):
+        raise PlaygroundError(f"{out} cannot be written. Name a file in a folder that you may write to.", "out")
+
+
+def _unused_name(seed: int) -> Path:
+    stem = f"image-{seed}"
+    while any(Path().glob(f"{stem}.png")) or any(Path().glob(f"{stem}-*.png")):
+        stem += "_"
+    return Path(f"{stem}.png")

@@ -1,0 +1,120 @@
+"""A diffusers pipeline as an engine."""
+
+import inspect
+from collections.abc import Generator, Mapping, Sequence
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+from playground import data_uris
+from playground.engines.base import Engine, ModelInfo, Prompt, Request
+from playground.engines.hardware import return_freed_memory
+from playground.engines.images import requests, schedulers
+from playground.engines.images.families import Family, Task, abilities_of, denoiser_of
+from playground.engines.images.offload import Placement
+from playground.engines.images.previews import Previewer
+from playground.engines.images.run import ImageRun
+from playground.errors import PlaygroundError
+from playground.frames import Frame, Trace
+from playground.image_settings import PICTURES, ImageSettings
+
+
+class ImageEngine(Engine[ImageRun]):
+    def __init__(
+        self,
+        info: ModelInfo,
+        title: str,
+        family: Family,
+        pipeline: Any,
+        classes: dict[Task, Any],
+        previewer: Previewer,
+        placement: Placement,
+    ) -> None:
+        self.info = info
+        self.abilities = abilities_of(title, pipeline, classes)
+        self.controls = self.abilities.controls
+        self.pipeline = pipeline
+        self._title, self._family, self._classes = title, family, classes
+        self._previewer, self._placement = previewer, placement
+        self._meter = requests.PromptMeter(pipeline)
+
+    def resolve(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return _as_plain_data(requests.resolve(self.info.name, self.abilities, settings))
+
+    def stream(self, prompt: Prompt = "", **settings: Any) -> Generator[Frame, None, None]:
+        return self.frames(self.start(_local_request(prompt, settings)))
+
+    def generate(self, prompt: Prompt = "", **settings: Any) -> Trace:
+        run = self.start(_local_request(prompt, settings))
+        for _ in self.frames(run):
+            pass
+        return run.trace
+
+    def start(self, request: Request) -> ImageRun:
+        if request.kind != "image":
+            raise PlaygroundError(f"{self.info.name} is an image model. Name a text model.", "model")
+        prompt = requests.check_text(request.prompt, "prompt")
+        settings = requests.resolve(self.info.name, self.abilities, request.settings)
+        requests.check_text(settings.negative_prompt, "negative_prompt")
+        requests.check_effect(settings)
+        tokens, warnings = self._meter.measure(prompt, "prompt")
+        warnings += self._meter.measure(settings.negative_prompt, "negative prompt")[1]
+        if prompt.strip() and not self.abilities.takes_prompt:
+            warnings.append(f"{self.info.name} takes no prompt, so the picture does not follow it.")
+
+        values = _as_plain_data(settings)
+        provenance = {"model": self._title, "quantization": self.info.quantization}
+        provenance |= {"prompt": prompt if self.abilities.takes_prompt else ""}
+        provenance |= {name: value for name, value in values.items() if name not in PICTURES}
+        checked = getattr(self.pipeline, "safety_checker", None) is not None
+        trace = Trace(self.info.name, prompt, values, tokens, ())
+        run = ImageRun(trace, settings, lambda: self._pipeline_for(settings), self._previewer, checked, provenance)
+        run.begin(self._starting_noise(settings), warnings)
+        return run
+
+    def step(self, runs: Sequence[ImageRun]) -> list[Frame]:
+        return [run.advance() for run in runs]
+
+    def release(self, run: ImageRun) -> None:
+        run.close()
+        super().release(run)
+
+    def close(self) -> None:
+        self.pipeline = None
+        self._previewer = Previewer(None, None, 1)
+        return_freed_memory()
+
+    def _starting_noise(self, settings: ImageSettings) -> Any:
+        if not self._family.tested or settings.image is not None:
+            return None
+        denoiser, seeds = denoiser_of(self.pipeline), range(settings.seed, settings.seed + settings.n)
+        size = settings.width, settings.height
+        return self._previewer.starting_noise(seeds, size, denoiser.dtype, denoiser.config.in_channels)
+
+    def _pipeline_for(self, settings: ImageSettings) -> Any:
+        """A pipeline object keeps the state of its call, so each run has one of its own over the same weights."""
+        shared, wanted = self.pipeline, self._classes[requests.task_of(settings)]
+        if wanted is type(shared):
+            pipeline = copy(shared)
+        else:  # not `from_pipe`, which casts the shared weights
+            offered = {**shared.config, **shared.components}
+            pipeline = wanted(**{name: offered[name] for name in inspect.signature(wanted).parameters if name in offered})
+            pipeline.set_progress_bar_config(disable=True)
+        pipeline.scheduler = schedulers.fresh(shared.scheduler, settings.scheduler)
+        self._placement.enter_run(pipeline)
+        return pipeline
+
+
+def _local_request(prompt: Prompt, settings: dict[str, Any]) -> Request:
+    """A caller in this process may name files."""
+    paths = {
+        name: Path(settings[name])
+        for name in PICTURES
+        if isinstance(settings.get(name), str) and not settings[name].startswith("data:")
+    }
+    return Request(prompt, settings | paths, kind="image")
+
+
+def _as_plain_data(settings: ImageSettings) -> dict[str, Any]:
+    pictures = {name: picture for name in PICTURES if (picture := getattr(settings, name)) is not None}
+    return dict(settings) | {name: data_uris.from_image(p, compress_level=1) for name, p in pictures.items()}

@@ -1,0 +1,142 @@
+"""What a pipeline can do, and the settings that it starts from."""
+
+import inspect
+from dataclasses import dataclass
+from math import lcm
+from pathlib import PurePath
+from typing import Any, Literal
+
+import diffusers
+
+from playground.engines.images import schedulers
+from playground.errors import PlaygroundError
+from playground.image_settings import MAX_SIDE
+
+Task = Literal["generate", "vary", "inpaint"]
+
+_SUFFIXES: dict[Task, str] = {"generate": "Pipeline", "vary": "Img2ImgPipeline", "inpaint": "InpaintPipeline"}
+_NOT_FOR_PICTURES = ("num_frames", "video_length", "audio_length_in_s", "audio_end_in_s", "class_labels")
+_UNCONDITIONAL_STEPS = 50  # their pipelines ask for 1,000
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    tiny_autoencoder: str | None = None
+    latent_channels: int = 0  # that the tiny autoencoder takes
+    tested: bool = True  # its starting noise is known to be one draw in the shape of the latents
+
+
+_FAMILIES = {
+    "DDPM": Family("ddpm"),
+    "DDIM": Family("ddpm"),
+    "StableDiffusion": Family("stable-diffusion", "madebyollin/taesd", 4),
+    "LatentConsistencyModel": Family("lcm", "madebyollin/taesd", 4, tested=False),
+    "StableDiffusionXL": Family("sdxl", "madebyollin/taesdxl", 4),
+    "StableDiffusion3": Family("sd3", "madebyollin/taesd3", 16),
+    "Flux": Family("flux", "madebyollin/taef1", 16),
+}
+
+# Nothing in their files says that these were distilled, or what their authors advise.
+_PUBLISHED: dict[str, dict[str, Any]] = {
+    "sd-turbo": {"steps": 4, "guidance_scale": 0.0},
+    "sdxl-turbo": {"steps": 4, "guidance_scale": 0.0, "width": 512, "height": 512},
+    "stable-diffusion-3.5-large-turbo": {"steps": 4, "guidance_scale": 0.0},
+    "tiny-sd": {"steps": 25},
+}
+
+
+def recognise(model: str, class_name: Any) -> tuple[Family, dict[Task, Any]]:
+    """The family, and the pipeline class for each task that it has one for."""
+    if not isinstance(class_name, str) or not hasattr(diffusers, class_name):
+        message = f"{model} needs the pipeline {class_name!r:.80}, which diffusers {diffusers.__version__} lacks."
+        raise PlaygroundError(f"{message} A model's own code is never run.", "model")
+    stem = class_name.removesuffix("Pipeline").removesuffix("Img2Img").removesuffix("Inpaint")
+    classes = {task: getattr(diffusers, stem + end, None) for task, end in _SUFFIXES.items()}
+    call = parameters(classes["generate"]) if classes["generate"] else {}
+    parts = inspect.signature(classes["generate"].__init__).parameters if call else {}
+    required = {name for name, default in call.items() if default is inspect.Parameter.empty}
+    if (
+        not {"generator", "num_inference_steps"} <= call.keys()
+        or required - {"self", "prompt", "kwargs"}
+        or any(name in call for name in _NOT_FOR_PICTURES)
+        or "scheduler" not in parts
+        or any(name.startswith(("controlnet", "adapter", "prior")) for name in parts)
+    ):
+        message = f"{model} is a {class_name}. Name a one-stage text-to-image or unconditional image model."
+        raise PlaygroundError(message, "model")
+    family = _FAMILIES.get(stem, Family(stem.lower(), tested=False))
+    return family, {task: found for task, found in classes.items() if found}
+
+
+def parameters(pipeline_class: Any) -> dict[str, Any]:
+    """The arguments of a pipeline's call, with their defaults."""
+    return {name: p.default for name, p in inspect.signature(pipeline_class.__call__).parameters.items()}
+
+
+def denoiser_of(pipeline: Any) -> Any:
+    return getattr(pipeline, "unet", None) or pipeline.transformer
+
+
+@dataclass(frozen=True)
+class Abilities:
+    tasks: frozenset[Task]
+    takes_prompt: bool
+    controls: frozenset[str]
+    defaults: dict[str, Any]
+    sides: range | None  # the widths and heights that it can make, unless it has just one size
+    schedulers: tuple[str, ...]
+    most_steps: int
+
+
+def abilities_of(model: str, pipeline: Any, classes: dict[Task, Any]) -> Abilities:
+    call, config = parameters(classes["generate"]), denoiser_of(pipeline).config
+    takes_prompt = "prompt" in call
+    # A denoiser that was trained for inpainting also reads the mask and the masked picture.
+    only_inpaints = config.get("in_channels") == 9 and "inpaint" in classes
+    tasks: frozenset[Task] = frozenset(["inpaint"] if only_inpaints else classes)
+    timestep_distilled = config.get("guidance_embeds") is False and "true_cfg_scale" in call
+    embeds_guidance = bool(config.get("time_cond_proj_dim")) or "true_cfg_scale" in call
+    honours = {
+        "guidance_scale": call.get("guidance_scale") is not None and not timestep_distilled,
+        "negative_prompt": "negative_prompt" in call and not embeds_guidance,
+        "width": "width" in call,
+        "height": "width" in call,
+        "image": tasks != {"generate"},
+        "strength": tasks != {"generate"},
+        "mask": "inpaint" in tasks,
+    }
+    controls = frozenset({"steps", "n", "seed", "scheduler"} | {name for name in honours if honours[name]})
+
+    scale = getattr(pipeline, "vae_scale_factor", None) or _downscaling(pipeline)
+    size = getattr(pipeline, "default_sample_size", None) or config.get("sample_size") or 1024 // scale
+    height, width = (size, size) if isinstance(size, int) else size
+    defaults = {
+        "steps": call["num_inference_steps"] if takes_prompt else _UNCONDITIONAL_STEPS,
+        "guidance_scale": call["guidance_scale"] if honours["guidance_scale"] else 0.0,
+        "width": min(width * scale, MAX_SIDE),
+        "height": min(height * scale, MAX_SIDE),
+    }
+    if isinstance(pipeline.scheduler, diffusers.LCMScheduler):
+        defaults |= {"steps": 4} | ({} if embeds_guidance else {"guidance_scale": 1.0})
+    if isinstance(pipeline, diffusers.FluxPipeline) and timestep_distilled:
+        defaults["steps"] = 4
+    defaults |= _PUBLISHED.get(PurePath(model).name.lower(), {})
+    sides = _sides(pipeline, scale) if honours["width"] else None
+    choices, most_steps = schedulers.suitable(pipeline), schedulers.most_steps(pipeline.scheduler)
+    return Abilities(tasks, takes_prompt, controls, defaults, sides, choices, most_steps)
+
+
+def _downscaling(pipeline: Any) -> int:
+    vqvae = getattr(pipeline, "vqvae", None)
+    return int(2 ** (len(vqvae.config.block_out_channels) - 1)) if vqvae else 1
+
+
+def _sides(pipeline: Any, scale: int) -> range:
+    config = denoiser_of(pipeline).config
+    patch = config.get("patch_size")
+    # Transformers that name no patch size of their own have their latents packed two by two.
+    patch = 1 if hasattr(pipeline, "unet") else patch if isinstance(patch, int) and patch > 1 else 2
+    step = lcm(8, scale * patch)
+    positions = config.get("pos_embed_max_size") or MAX_SIDE
+    return range(2 * step, min(MAX_SIDE, positions * patch * scale) + 1, step)

@@ -1,0 +1,133 @@
+"""One call of a pipeline, as frames."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from PIL.Image import Image
+
+from playground.engines.base import Run
+from playground.engines.images import schedulers
+from playground.engines.images.families import parameters
+from playground.engines.images.previews import Previewer, blur, encode, shrunk
+from playground.engines.library_loop import LibraryLoop
+from playground.errors import PlaygroundError
+from playground.frames import Delta, Frame, Pictures, Trace
+from playground.image_files import png_with_settings
+from playground.image_settings import ImageSettings
+
+
+class ImageRun(Run):
+    def __init__(
+        self,
+        trace: Trace,
+        settings: ImageSettings,
+        prepare: Callable[[], Any],
+        previewer: Previewer,
+        checked: bool,
+        provenance: dict[str, Any],
+    ) -> None:
+        """`prepare` gives the run's own pipeline; `checked` says that a safety checker judges the result."""
+        super().__init__(trace)
+        self._settings, self._previewer, self._provenance = settings, previewer, provenance
+        self._size = settings.width, settings.height
+        self._checked = checked
+        self._withheld: list[Pictures] = []  # the sharp previews, until the result has passed
+        self._loop: LibraryLoop[Delta] | None = LibraryLoop(lambda hand_over: self._call(prepare(), hand_over))
+
+    def begin(self, noise: torch.Tensor | None, warnings: Sequence[str]) -> None:
+        """Frame 0. The model has guessed nothing yet, so it shows where the run starts."""
+        samples = self._previewer.samples(noise, self._size) if noise is not None else []
+        if self._settings.image is not None:
+            samples = [shrunk(self._settings.image)] * self._settings.n
+        self.trace.append(Delta(0, pictures=self._show(samples, []), warnings=tuple(warnings)))
+
+    def advance(self) -> Frame:
+        assert self._loop
+        self.elapsed()
+        return self.trace.append(self._loop.advance())
+
+    def close(self) -> None:
+        if self._loop:
+            self._loop.close()
+        self._loop, self._withheld = None, []
+
+    def _call(self, pipeline: Any, hand_over: Callable[[Delta], None]) -> Delta:
+        taken, last = 0, None
+
+        def observe(seen: schedulers.Observation) -> None:
+            nonlocal taken, last
+            taken, last = taken + 1, seen
+            if not seen.is_last:  # the last step's frame waits for the decoder
+                samples = self._previewer.samples(seen.sample, self._size)
+                pictures = self._show(samples, self._previewer.guesses(seen.guess, self._size))
+                hand_over(self._delta(taken, pictures))
+
+        schedulers.watch(pipeline.scheduler, observe)
+        try:
+            output = pipeline(**self._arguments(type(pipeline)))
+        except ValueError as error:
+            if taken:
+                raise
+            raise PlaygroundError(f"{self.trace.model} refused these settings: {error!s:.300}") from error
+        except torch.OutOfMemoryError:
+            message = "The device ran out of memory. Ask for a smaller size or fewer pictures, or quantize."
+            raise PlaygroundError(message, "n") from None
+        except BaseException:
+            pipeline.maybe_free_model_hooks()  # an offloaded model leaves the card after a stop too
+            raise
+        flags = output.get("nsfw_content_detected") or output.get("nsfw_detected")
+        samples = self._previewer.samples(last.sample, self._size) if last else []
+        return self._result(taken, samples, output.images, flags or [False] * len(output.images))
+
+    def _arguments(self, pipeline_class: Any) -> dict[str, Any]:
+        settings, accepted = self._settings, parameters(pipeline_class)
+        offered = {
+            "prompt": self.trace.prompt,
+            "negative_prompt": settings.negative_prompt or None,
+            "num_inference_steps": settings.steps,
+            "guidance_scale": settings.guidance_scale if accepted.get("guidance_scale") is not None else None,
+            "width": settings.width,
+            "height": settings.height,
+            "num_images_per_prompt" if "prompt" in accepted else "batch_size": settings.n,
+            "generator": [torch.Generator("cpu").manual_seed(settings.seed + i) for i in range(settings.n)],
+            "image": settings.image,
+            "mask_image": settings.mask,
+            "strength": settings.strength,
+        }
+        return {name: value for name, value in offered.items() if name in accepted and value is not None}
+
+    def _delta(self, passes: int, pictures: Pictures, **more: Any) -> Delta:
+        step = len(self.trace.frames)
+        return Delta(step, elapsed=self.elapsed(), forward_passes=passes, pictures=pictures, **more)
+
+    def _show(self, samples: list[Image], guesses: list[Image]) -> Pictures:
+        sharp = Pictures(tuple(map(encode, samples)), tuple(map(encode, guesses)))
+        if not self._checked:
+            return sharp
+        self._withheld.append(sharp)
+        return Pictures(tuple(map(encode, map(blur, samples))), tuple(map(encode, map(blur, guesses))), True)
+
+    def _result(self, passes: int, samples: list[Image], images: list[Image], flags: Sequence[bool]) -> Delta:
+        # Each file holds the settings that make that one picture again.
+        files = tuple(
+            png_with_settings(image, self._provenance | {"seed": self._settings.seed + i, "n": 1})
+            for i, image in enumerate(images)
+        )
+        shown = tuple(encode(blur(image) if flag else image) for image, flag in zip(samples, flags, strict=False))
+        blurred = [frame.delta.pictures or Pictures() for frame in self.trace.frames]
+        unblurred = tuple(_reveal(*pair, flags) for pair in zip(self._withheld, blurred, strict=False))
+        warnings = tuple(
+            f"The model's safety checker blacked out picture {i + 1}. Try another prompt or seed."
+            for i, flag in enumerate(flags)
+            if flag
+        )
+        pictures = Pictures(shown, files, any(flags))
+        return self._delta(passes, pictures, unblurred=unblurred, warnings=warnings, finish_reason="stop")
+
+
+def _reveal(sharp: Pictures, blurred: Pictures, flags: Sequence[bool]) -> Pictures:
+    def choose(passed: tuple[str, ...], failed: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(failed[i] if flags[i] else uri for i, uri in enumerate(passed))
+
+    return Pictures(choose(sharp.samples, blurred.samples), choose(sharp.images, blurred.images), any(flags))

@@ -1,0 +1,120 @@
+"""Reads pictures as people have them, and writes PNG files that carry their settings."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from io import BytesIO
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
+
+from playground import data_uris
+from playground.errors import PlaygroundError
+
+MAX_BYTES = 50_000_000
+MAX_PIXELS = 64_000_000  # above any phone's usual photo
+_FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
+_ACCEPTED = "Give a PNG, JPEG, WebP, AVIF, GIF, BMP or TIFF file."
+_SETTINGS_KEY = "diffusion-playground"
+
+
+def open_picture(source: Any, setting: str = "image") -> Image.Image:
+    """An upright RGBA picture from a PIL image, bytes, a data URI or a Path.
+
+    Text is never taken for a path or an address, since it may come from the network.
+    """
+    try:
+        image = source if isinstance(source, Image.Image) else _open(_content(source, setting))
+        if not 0 < image.width * image.height <= MAX_PIXELS:
+            raise Image.DecompressionBombError
+        upright = _in_srgb(_in_eight_bits(ImageOps.exif_transpose(image)))
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        message = f"The {setting} must have from 1 to {MAX_PIXELS:,} pixels. Scale it down."
+        raise PlaygroundError(message, setting) from None
+    except Image.UnidentifiedImageError:
+        raise PlaygroundError(f"The {setting} is not a picture. {_ACCEPTED}", setting) from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise PlaygroundError(f"The {setting} is cut short or damaged ({error}).", setting) from None
+    upright.info = {}
+    return upright
+
+
+def on_white(picture: Image.Image) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+
+
+def transparent_part(picture: Image.Image) -> Image.Image | None:
+    """White where the picture is more transparent than not, if it is anywhere."""
+    part = picture.getchannel("A").point(lambda alpha: 255 * (alpha < 128))
+    return part if part.getbbox() else None
+
+
+def open_mask(source: Any, size: tuple[int, int]) -> Image.Image:
+    """White where to repaint: the mask's transparent part, or else its white part."""
+    picture = open_picture(source, "mask")
+    if picture.size != size:
+        sizes = f"{size[0]}x{size[1]}; got {picture.width}x{picture.height}"
+        raise PlaygroundError(f"The mask must have the image's size, {sizes}.", "mask")
+    mask = transparent_part(picture) or picture.convert("L").point(lambda level: 255 * (level >= 128))
+    if not mask.getbbox():
+        raise PlaygroundError("The mask marks nothing. Make the part to repaint white, or transparent.", "mask")
+    return mask
+
+
+def png_with_settings(image: Image.Image, settings: Mapping[str, Any]) -> str:
+    text = PngImagePlugin.PngInfo()
+    text.add_text(_SETTINGS_KEY, json.dumps(settings))
+    return data_uris.from_image(image, pnginfo=text, compress_level=3)
+
+
+def saved_settings(source: Any) -> dict[str, Any] | None:
+    """What `png_with_settings` wrote, unchecked, or None for any other file."""
+    with suppress(PlaygroundError, OSError, ValueError, KeyError, RecursionError, Image.DecompressionBombError):
+        settings = json.loads(_open(_content(source, "image")).info[_SETTINGS_KEY])
+        return settings if isinstance(settings, dict) else None
+    return None
+
+
+def _open(content: bytes) -> Image.Image:
+    """Reads the header alone."""
+    Image.init()
+    return Image.open(BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def _content(source: Any, setting: str) -> bytes:
+    if isinstance(source, PathLike):
+        try:
+            with Path(source).expanduser().open("rb") as file:
+                source = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise PlaygroundError(f"The {setting} {source} cannot be read: {error.strerror}.", setting) from None
+    elif isinstance(source, str) and source.startswith("data:"):
+        with suppress(ValueError):
+            source = data_uris.to_bytes(source)
+    if not isinstance(source, bytes):
+        raise PlaygroundError(f"{setting} must be a file or a base64 data URI; got {source!r:.80}.", setting)
+    if len(source) > MAX_BYTES:
+        raise PlaygroundError(f"The {setting} is larger than {MAX_BYTES // 10**6} MB. Scale it down.", setting)
+    return source
+
+
+def _in_eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion would clip deep greys to white."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    levels = np.nan_to_num(np.asarray(image, dtype=np.float32))
+    white = 65535 if image.mode.startswith("I;16") else 1 if levels.max() <= 1 else 255
+    white = max(white, 65535) if levels.max() > 255 else white
+    return Image.fromarray((levels * (255 / white)).round().clip(0, 255).astype(np.uint8))
+
+
+def _in_srgb(image: Image.Image) -> Image.Image:
+    if (profile := image.info.get("icc_profile")) and image.mode in ("RGB", "RGBA", "CMYK"):
+        mode = "RGBA" if image.mode == "RGBA" else "RGB"
+        with suppress(ImageCms.PyCMSError):  # with a broken profile, the plain values are the best there is
+            srgb = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, BytesIO(profile), srgb, outputMode=mode) or image
+    return image.convert("RGBA")

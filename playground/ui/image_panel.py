@@ -1,0 +1,145 @@
+"""The controls beside the pictures."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, cast
+
+import gradio as gr
+
+from playground import catalog
+from playground.errors import PlaygroundError
+from playground.image_settings import PICTURES, ImageSettings
+from playground.service import Service
+from playground.settings import LoadOptions, controls, validate
+from playground.ui.controls import follow_defaults, from_widget, to_widget, widget
+from playground.ui.model_picker import model_dropdown, picked
+
+if TYPE_CHECKING:
+    from playground.engines.images.engine import ImageEngine
+
+_CONTROLS = {name: control for name, control in controls(ImageSettings).items() if name not in PICTURES}
+_IN_SIGHT = ("strength", "steps", "guidance_scale", "width", "height", "n", "seed")
+_SLIDER_TOPS = {"steps": 100, "guidance_scale": 15}
+_BEFORE_A_MODEL = ImageSettings(strength=0.75).model_dump()
+
+Values = Mapping[Any, Any]
+
+
+class ImagePanel:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        defaults = _widget_values(_BEFORE_A_MODEL)
+        self._widgets: dict[str, Any] = {}
+
+        def add(name: str) -> None:
+            control = _CONTROLS[name]
+            self._widgets[name] = widget(control, from_widget(control, defaults[name]), _SLIDER_TOPS.get(name))
+            self._widgets[name].visible = name in ("steps", "n", "seed")  # every model honours these
+
+        with gr.Group():
+            self.model = model_dropdown(self._models(), service.image_default)
+            for name in _IN_SIGHT:
+                add(name)
+            choices = ["none"]
+            self.quantization = gr.Radio(
+                choices,
+                value="none",
+                label="Quantization",
+                info=controls(LoadOptions)["quantization"].help,
+                elem_classes="segmented",
+            )
+        with gr.Accordion("More settings", open=False):
+            for name in _CONTROLS:
+                if name not in _IN_SIGHT:
+                    add(name)
+        self.reset = gr.Button("Reset to the model's defaults", size="sm", elem_classes="quiet")
+        # Whose defaults the widgets started from, and the settings of a dropped file that wait for its model.
+        self._shown = gr.JSON({"model": None, "defaults": defaults}, visible=False)
+        self.inputs = [self.model, self.quantization, self._shown, *self._widgets.values()]
+
+    def engine(self, values: Values) -> ImageEngine | None:
+        engine = self._service.engine(picked(values[self.model]), values[self.quantization], "image")
+        return cast("ImageEngine", engine) if engine and engine.info.kind == "image" else None
+
+    def settings(self, values: Values, pictures: Mapping[str, Any]) -> dict[str, Any]:
+        current, shown = self._current(values), values[self._shown]
+        if shown["model"] is None or shown["model"] != picked(values[self.model]):
+            # The model is still loading, so the untouched widgets do not show its defaults yet.
+            current = {name: value for name, value in current.items() if value != shown["defaults"][name]}
+        settings = {name: from_widget(_CONTROLS[name], value) for name, value in current.items()}
+        settings |= pictures or {"strength": None}
+        validate(ImageSettings, settings)  # at once, and not after a download
+        return settings
+
+    def adapt(self, values: Values, pictures: Mapping[str, Any], loading: bool) -> dict[Any, Any]:
+        """Show the model's defaults where the user has changed nothing, and hide what it does not honour."""
+        engine, shown = self.engine(values), values[self._shown]
+        if engine is None:
+            # After a failed load, the picker goes back to the model that worked.
+            failed = shown["model"] and not loading
+            return {self.model: shown["model"], self.quantization: shown["quantization"]} if failed else {}
+        abilities, info = engine.abilities, engine.info
+        try:
+            defaults = _widget_values(engine.resolve(pictures))
+        except PlaygroundError:  # it wants a mask, as Generate will say
+            defaults = _widget_values(_BEFORE_A_MODEL | abilities.defaults)
+        current = follow_defaults(self._current(values), shown["defaults"], defaults) | shown.get("saved", {})
+
+        updates: dict[Any, Any] = {}
+        for name, component in self._widgets.items():
+            honoured = name in engine.controls and (name != "strength" or bool(pictures))
+            value, limits = current[name] if honoured else defaults[name], {}
+            if name == "scheduler":
+                limits = {"choices": list(abilities.schedulers)}
+                value = value if value in abilities.schedulers else "default"
+            elif name in ("width", "height") and (sides := abilities.sides):
+                limits = {"minimum": sides[0], "maximum": sides[-1], "step": sides.step}
+                value = min(sides, key=lambda side, wanted=value: abs(side - wanted))
+            elif name in _SLIDER_TOPS:
+                limits = {"maximum": max(_SLIDER_TOPS[name], value)}
+            # An unchanged value is not sent back, where it could undo what the user is typing.
+            changed = {"value": value} if value != values[component] else {}
+            updates[component] = gr.update(visible=honoured, **limits, **changed)
+        updates[self.model] = gr.update(value=info.name, choices=self._models())
+        updates[self.quantization] = gr.update(choices=list(engine.quantizations))
+        updates[self._shown] = {"model": info.name, "quantization": info.quantization, "defaults": defaults}
+        return updates
+
+    def restore(self, values: Values, saved: Mapping[str, Any]) -> tuple[dict[Any, Any], str]:
+        """Take up the settings of a saved PNG, and say how that went. `adapt` shows them."""
+        settings = validate(ImageSettings, {name: saved.get(name) for name in _CONTROLS}).model_dump()
+        wanted = _widget_values(settings) | {"seed": str(settings["seed"])}
+        updates: dict[Any, Any] = {self._shown: values[self._shown] | {"saved": wanted}}
+        note = "Restored the picture's settings."
+        note += " It began from another picture, which it does not hold." if saved.get("strength") else ""
+        # A file from elsewhere must not start the download of any model that it likes.
+        made_by = saved.get("model")
+        names = [*filter(None, [picked(values[self.model])]), *self._models()]
+        model = next((name for name in names if made_by in (name, PurePath(name).name)), None)
+        if model is None:
+            return updates, f"{note} It was made by {made_by!r:.100}; type that under Model to use it."
+        scheme = validate(LoadOptions, {"quantization": saved.get("quantization")}).quantization
+        choices = list(dict.fromkeys(["none", scheme]))
+        return updates | {self.model: model, self.quantization: gr.update(value=scheme, choices=choices)}, note
+
+    def restore_defaults(self, values: Values) -> dict[Any, Any]:
+        return {component: values[self._shown]["defaults"][name] for name, component in self._widgets.items()}
+
+    def _models(self) -> list[str]:
+        chosen = self._service.image_default.chosen
+        loaded = [e.info.name for e in self._service.pool.loaded().values() if e.info.kind == "image"]
+        known = [model.name for model in catalog.KNOWN_IMAGE_MODELS]
+        return list(dict.fromkeys([*([chosen.name] if chosen else []), *loaded, *known]))
+
+    def _current(self, values: Values) -> dict[str, Any]:
+        return {
+            name: "" if values[w] is None and isinstance(w, gr.Textbox) else values[w]
+            for name, w in self._widgets.items()
+        }
+
+
+def _widget_values(settings: Mapping[str, Any]) -> dict[str, Any]:
+    shown = {**settings, "seed": None, "strength": settings["strength"] or _BEFORE_A_MODEL["strength"]}
+    return {name: to_widget(control, shown[name]) for name, control in _CONTROLS.items()}
