@@ -60,7 +60,9 @@ def open_mask(source: Any, size: tuple[int, int]) -> Image.Image:
         raise PlaygroundError(f"The mask must have the image's size, {sizes}.", "mask")
     mask = transparent_part(picture) or picture.convert("L").point(lambda level: 255 * (level >= 128))
     if not mask.getbbox():
-        raise PlaygroundError("The mask marks nothing. Make the part to repaint white, or transparent.", "mask")
+        raise PlaygroundError(
+            "The mask marks nothing. Make the part to repaint white, or transparent.", "mask"
+        )
     return mask
 
 
@@ -72,7 +74,9 @@ def png_with_settings(image: Image.Image, settings: Mapping[str, Any]) -> str:
 
 def saved_settings(source: Any) -> dict[str, Any] | None:
     """What `png_with_settings` wrote, unchecked, or None for any other file."""
-    with suppress(PlaygroundError, OSError, ValueError, KeyError, RecursionError, Image.DecompressionBombError):
+    with suppress(
+        PlaygroundError, OSError, ValueError, KeyError, RecursionError, Image.DecompressionBombError
+    ):
         settings = json.loads(_open(_content(source, "image")).info[_SETTINGS_KEY])
         return settings if isinstance(settings, dict) else None
     return None
@@ -90,14 +94,18 @@ def _content(source: Any, setting: str) -> bytes:
             with Path(source).expanduser().open("rb") as file:
                 source = file.read(MAX_BYTES + 1)
         except OSError as error:
-            raise PlaygroundError(f"The {setting} {source} cannot be read: {error.strerror}.", setting) from None
+            raise PlaygroundError(
+                f"The {setting} {source} cannot be read: {error.strerror}.", setting
+            ) from None
     elif isinstance(source, str) and source.startswith("data:"):
         with suppress(ValueError):
             source = data_uris.to_bytes(source)
     if not isinstance(source, bytes):
         raise PlaygroundError(f"{setting} must be a file or a base64 data URI; got {source!r:.80}.", setting)
     if len(source) > MAX_BYTES:
-        raise PlaygroundError(f"The {setting} is larger than {MAX_BYTES // 10**6} MB. Scale it down.", setting)
+        raise PlaygroundError(
+            f"The {setting} is larger than {MAX_BYTES // 10**6} MB. Scale it down.", setting
+        )
     return source
 
 

@@ -37,13 +37,18 @@ def _clip(suffix="", model_class=transformers.CLIPTextModel):
 
 def _t5(suffix, width=WIDTH):
     pieces = [(piece, 0.0) for piece in ["<pad>", "</s>", "<unk>", "▁", *ascii_lowercase]]
-    config = transformers.T5Config(vocab_size=64, d_model=width, d_kv=8, d_ff=WIDTH, num_layers=1, num_heads=2)
+    config = transformers.T5Config(
+        vocab_size=64, d_model=width, d_kv=8, d_ff=WIDTH, num_layers=1, num_heads=2
+    )
     tokenizer = transformers.T5Tokenizer(vocab=pieces, extra_ids=0, model_max_length=512)
     return {f"text_encoder{suffix}": transformers.T5EncoderModel(config), f"tokenizer{suffix}": tokenizer}
 
 
 def _vae(levels=2, **more):
-    blocks = {"down_block_types": ["DownEncoderBlock2D"] * levels, "up_block_types": ["UpDecoderBlock2D"] * levels}
+    blocks = {
+        "down_block_types": ["DownEncoderBlock2D"] * levels,
+        "up_block_types": ["UpDecoderBlock2D"] * levels,
+    }
     return diffusers.AutoencoderKL(
         block_out_channels=[16] * levels, norm_num_groups=2, mid_block_add_attention=False, **blocks, **more
     )
@@ -61,7 +66,11 @@ def _unet(**more):
 
 
 def _sd(**parts):
-    usual = {"vae": _vae(), "unet": _unet(), "scheduler": diffusers.PNDMScheduler(skip_prk_steps=True, **_BETAS)}
+    usual = {
+        "vae": _vae(),
+        "unet": _unet(),
+        "scheduler": diffusers.PNDMScheduler(skip_prk_steps=True, **_BETAS),
+    }
     usual |= {"safety_checker": None, "feature_extractor": None, "requires_safety_checker": False}
     return diffusers.StableDiffusionPipeline(**usual | _clip() | parts)
 
@@ -69,7 +78,9 @@ def _sd(**parts):
 def _checked(threshold):
     """A real safety checker, which flags every picture whose likeness to a concept passes the threshold."""
     vision = {"image_size": 32, "patch_size": 16, **_LAYERS}
-    checker = StableDiffusionSafetyChecker(transformers.CLIPConfig(vision_config=vision, projection_dim=WIDTH))
+    checker = StableDiffusionSafetyChecker(
+        transformers.CLIPConfig(vision_config=vision, projection_dim=WIDTH)
+    )
     checker.concept_embeds_weights.data.fill_(threshold)
     processor = transformers.CLIPImageProcessorPil(size={"shortest_edge": 32}, crop_size=32)
     return _sd(safety_checker=checker, feature_extractor=processor, requires_safety_checker=True)
@@ -100,7 +111,9 @@ def _sd3():
     encoders = _clip("", projected) | _clip("_2", projected) | _t5("_3", 2 * WIDTH)
     vae = _vae(latent_channels=16, shift_factor=0.06, scaling_factor=1.5)
     scheduler = diffusers.FlowMatchEulerDiscreteScheduler(shift=3.0)
-    return diffusers.StableDiffusion3Pipeline(transformer=transformer, vae=vae, scheduler=scheduler, **encoders)
+    return diffusers.StableDiffusion3Pipeline(
+        transformer=transformer, vae=vae, scheduler=scheduler, **encoders
+    )
 
 
 def _flux(guidance_embeds=True):
@@ -116,7 +129,9 @@ def _flux(guidance_embeds=True):
     )
     vae = _vae(latent_channels=16, shift_factor=0.12, scaling_factor=0.36)
     scheduler = diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
-    return diffusers.FluxPipeline(transformer=transformer, vae=vae, scheduler=scheduler, **_clip(), **_t5("_2"))
+    return diffusers.FluxPipeline(
+        transformer=transformer, vae=vae, scheduler=scheduler, **_clip(), **_t5("_2")
+    )
 
 
 def _pixart():

@@ -57,7 +57,9 @@ def test_each_family_gives_the_plain_calls_pixels(name):
     )
     assert same(trace.images, expected.images)
     assert (trace.finish_reason, trace.warnings) == ("stop", [])
-    assert len(trace.frames) == trace.usage.forward_passes + 1 == (5 if name == "sd" else 4)  # PNDM repeats one
+    assert (
+        len(trace.frames) == trace.usage.forward_passes + 1 == (5 if name == "sd" else 4)
+    )  # PNDM repeats one
     for frame in trace.frames[1:-1]:
         assert [image.size for image in frame.samples + frame.images] == [(24, 16)] * 4
 
@@ -160,7 +162,9 @@ def test_the_projection_shows_the_picture_that_packed_latents_encode():
 def test_only_the_result_is_decoded_and_a_stop_ends_the_call():
     calls, pipeline = [], engine("sdxl").pipeline
     parts = {"unet": pipeline.unet, "decoder": pipeline.vae.decoder}
-    hooks = [part.register_forward_hook(lambda *_, name=name: calls.append(name)) for name, part in parts.items()]
+    hooks = [
+        part.register_forward_hook(lambda *_, name=name: calls.append(name)) for name, part in parts.items()
+    ]
     engine("sdxl").generate("a cat", steps=3)
     assert calls == ["unet"] * 3 + ["decoder"]
     calls.clear()
@@ -227,7 +231,9 @@ def test_a_prompt_that_is_cut_or_unread_gives_a_warning():
         return next(engine(name).stream(prompt, **settings)).delta.warnings
 
     assert warnings("sd", "a " * 75) == warnings("ddpm", "") == ()
-    assert warnings("sd", "a " * 76) == ("The prompt has 78 tokens, and the text encoder reads only the first 77.",)
+    assert warnings("sd", "a " * 76) == (
+        "The prompt has 78 tokens, and the text encoder reads only the first 77.",
+    )
     assert "negative prompt has 78" in warnings("sd", "a", negative_prompt="a " * 76)[0]
     assert "one of the text encoders reads only the first 77" in warnings("flux", "a " * 76)[0]
     assert "the text encoder reads only the first 512" in warnings("flux", "a " * 300)[0]

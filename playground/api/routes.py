@@ -5,6 +5,7 @@ from fastapi import APIRouter
 from playground.api.completions import completions_router
 from playground.api.generate import generate_router
 from playground.api.health import health_router
+from playground.api.images import images_router
 from playground.api.metrics import metrics_router
 from playground.api.models import models_router
 from playground.service import Service
@@ -14,6 +15,7 @@ def routers(service: Service) -> list[APIRouter]:
     return [
         completions_router(service),
         generate_router(service),
+        images_router(service),
         models_router(service),
         health_router(service),
         metrics_router(service),

@@ -4,5 +4,5 @@ document.addEventListener("dragover", (event) => holdsFiles(event) && event.prev
 document.addEventListener("drop", (event) => {
   if (!holdsFiles(event) || event.defaultPrevented) return;
   event.preventDefault();
-  readFile(event.dataTransfer.files[0], (data) => trigger("dropped", data));
+  sendFile(event.dataTransfer.files[0]).then((data) => trigger("dropped", data));
 });

@@ -48,8 +48,8 @@ function paint({ offsetX, offsetY }) {
   pen = to;
 }
 
-function take(file) {
-  if (file) readFile(file, (data) => trigger("picked", data));
+async function take(file) {
+  if (file) trigger("picked", await sendFile(file));
   chooser.value = "";
 }
 

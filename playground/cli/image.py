@@ -25,7 +25,8 @@ def image(
     prompt: Annotated[str, typer.Argument(help="What to draw. Unconditional models take none.")] = "",
     model: Annotated[str | None, typer.Option(help="A diffusers hub id or folder.")] = None,
     out: Annotated[
-        Path | None, typer.Option(help="The PNG file; several are numbered. Else image-SEED.png.", metavar="FILE")
+        Path | None,
+        typer.Option(help="The PNG file; several are numbered. Else image-SEED.png.", metavar="FILE"),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
     **settings: Any,
@@ -53,7 +54,9 @@ def image(
                 console.print(Text(f"Warning: {warning}", style="yellow"), soft_wrap=True)
     files = [str(path) for path in trace.save_images(out or _unused_name(trace.settings.seed))]
     print(json.dumps(trace.summary() | {"files": files}) if as_json else "\n".join(files))
-    figures = f"{trace.usage.forward_passes} steps, {trace.frames[-1].elapsed:.1f} s, seed {trace.settings.seed}"
+    figures = (
+        f"{trace.usage.forward_passes} steps, {trace.frames[-1].elapsed:.1f} s, seed {trace.settings.seed}"
+    )
     console.print(Text(figures, style="dim"))
 
 
@@ -61,7 +64,9 @@ def _check_writable(out: Path) -> None:
     if out.suffix.lower() != ".png":
         raise PlaygroundError(f"--out must name a .png file; got {out}.", "out")
     if out.is_dir() or not out.parent.is_dir() or not os.access(out.parent, os.W_OK):
-        raise PlaygroundError(f"{out} cannot be written. Name a file in a folder that you may write to.", "out")
+        raise PlaygroundError(
+            f"{out} cannot be written. Name a file in a folder that you may write to.", "out"
+        )
 
 
 def _unused_name(seed: int) -> Path:

@@ -2,11 +2,9 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from pathlib import Path
 from typing import Any
 
 import gradio as gr
-from gradio.utils import get_upload_folder
 
 from playground.engines.base import Request
 from playground.errors import PlaygroundError
@@ -15,6 +13,7 @@ from playground.service import Service
 from playground.settings import validate
 from playground.signatures import with_settings
 from playground.ui.endpoints import keywords
+from playground.ui.image_source import uploaded
 
 
 def add_image_endpoint(service: Service) -> None:
@@ -27,7 +26,7 @@ def add_image_endpoint(service: Service) -> None:
         """Generate pictures, one frame a step, as data URIs. The last frame has the results and the settings."""
         try:
             settings = dict(zip(types, values, strict=False))
-            settings |= {name: _uploaded(settings.get(name), name) for name in PICTURES}
+            settings |= {name: uploaded(settings.get(name), name) for name in PICTURES}
             validate(ImageSettings, settings)  # at once, and not after a download
             job = service.submit(Request(prompt, settings, kind="image"), model, quantization)
             async with aclosing(job.updates()) as updates:
@@ -41,13 +40,3 @@ def add_image_endpoint(service: Service) -> None:
             raise gr.Error(str(error), print_exception=False) from None
 
     gr.api(image, api_name="image")
-
-
-def _uploaded(value: Any, name: str) -> Any:
-    """A client may name the files that it has uploaded, and no others."""
-    if not isinstance(value, dict):
-        return value
-    path = Path(str(value.get("path"))).resolve()
-    if not path.is_relative_to(Path(get_upload_folder()).resolve()):
-        raise PlaygroundError(f"{name} must be handle_file(path) or a data URI.", name)
-    return path

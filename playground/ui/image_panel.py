@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, cast
 
@@ -12,7 +13,7 @@ from playground import catalog
 from playground.errors import PlaygroundError
 from playground.image_settings import PICTURES, ImageSettings
 from playground.service import Service
-from playground.settings import LoadOptions, controls, validate
+from playground.settings import GGUF_TYPES, LoadOptions, controls, validate
 from playground.ui.controls import follow_defaults, from_widget, to_widget, widget
 from playground.ui.model_picker import model_dropdown, picked
 
@@ -35,21 +36,19 @@ class ImagePanel:
 
         def add(name: str) -> None:
             control = _CONTROLS[name]
-            self._widgets[name] = widget(control, from_widget(control, defaults[name]), _SLIDER_TOPS.get(name))
+            self._widgets[name] = widget(
+                control, from_widget(control, defaults[name]), _SLIDER_TOPS.get(name)
+            )
             self._widgets[name].visible = name in ("steps", "n", "seed")  # every model honours these
 
         with gr.Group():
             self.model = model_dropdown(self._models(), service.image_default)
             for name in _IN_SIGHT:
                 add(name)
-            choices = ["none"]
-            self.quantization = gr.Radio(
-                choices,
-                value="none",
-                label="Quantization",
-                info=controls(LoadOptions)["quantization"].help,
-                elem_classes="segmented",
-            )
+            # The server's scheme holds for images too, unless it is one of llama.cpp's.
+            scheme = "none" if service.options.quantization in GGUF_TYPES else service.options.quantization
+            schemes = replace(controls(LoadOptions)["quantization"], choices=("none", "int8", "int4", "fp8"))
+            self.quantization = widget(schemes, scheme)
         with gr.Accordion("More settings", open=False):
             for name in _CONTROLS:
                 if name not in _IN_SIGHT:
@@ -122,16 +121,18 @@ class ImagePanel:
             return updates, f"{note} It was made by {made_by!r:.100}; type that under Model to use it."
         scheme = validate(LoadOptions, {"quantization": saved.get("quantization")}).quantization
         choices = list(dict.fromkeys(["none", scheme]))
-        return updates | {self.model: model, self.quantization: gr.update(value=scheme, choices=choices)}, note
+        return updates | {
+            self.model: model,
+            self.quantization: gr.update(value=scheme, choices=choices),
+        }, note
 
     def restore_defaults(self, values: Values) -> dict[Any, Any]:
         return {component: values[self._shown]["defaults"][name] for name, component in self._widgets.items()}
 
     def _models(self) -> list[str]:
-        chosen = self._service.image_default.chosen
-        loaded = [e.info.name for e in self._service.pool.loaded().values() if e.info.kind == "image"]
-        known = [model.name for model in catalog.KNOWN_IMAGE_MODELS]
-        return list(dict.fromkeys([*([chosen.name] if chosen else []), *loaded, *known]))
+        listed = [model["name"] for model in self._service.models("image")]
+        known = [model.name for model in catalog.KNOWN_IMAGE_MODELS if self._service.served.any_allowed]
+        return list(dict.fromkeys([*listed, *known]))
 
     def _current(self, values: Values) -> dict[str, Any]:
         return {

@@ -1,10 +1,13 @@
 """The picture that a run starts from, with its mask, and files dropped on the page."""
 
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
+from gradio.utils import get_upload_folder
 
 from playground import data_uris
+from playground.errors import PlaygroundError
 from playground.image_files import on_white, open_picture
 from playground.ui.player import asset
 
@@ -14,13 +17,23 @@ _MOST_LOSSLESS_PIXELS = 1024 * 1024
 
 
 def source_editor() -> gr.HTML:
-    template, script = asset("source.html"), asset("read-file.js") + asset("source.js")
+    template, script = asset("source.html"), asset("upload.js") + asset("source.js")
     return gr.HTML({}, html_template=template, js_on_load=script, apply_default_css=False, visible="hidden")
 
 
 def drop_target() -> gr.HTML:
-    script = asset("read-file.js") + asset("drop.js")
+    script = asset("upload.js") + asset("drop.js")
     return gr.HTML(html_template="", js_on_load=script, apply_default_css=False, elem_classes="drop-target")
+
+
+def uploaded(value: Any, setting: str = "image") -> Any:
+    """The path of an upload. A client may name those files and no others; anything else passes as it is."""
+    if not isinstance(value, dict):
+        return value
+    path = Path(str(value.get("path"))).resolve()
+    if not path.is_relative_to(Path(get_upload_folder()).resolve()):
+        raise PlaygroundError(f"{setting} must be handle_file(path) or a data URI.", setting)
+    return path
 
 
 def source_value(file: Any) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from playground.image_settings import PICTURES
 from playground.jobs import Job
 from playground.service import Service
 from playground.ui.image_panel import ImagePanel
-from playground.ui.image_source import drop_target, source_editor, source_value
+from playground.ui.image_source import drop_target, source_editor, source_value, uploaded
 from playground.ui.model_picker import model_line, picked, show_loading
 from playground.ui.player import Feed, player
 from playground.ui.session import Latest
@@ -107,6 +107,7 @@ class ImageTab:
     def _receive(self, values: Values, file: Any, restore: bool) -> dict[Any, Any]:
         """A PNG that was saved here restores its settings, if asked to. Any other picture is one to start from."""
         try:
+            file = uploaded(file)
             if restore and (saved := saved_settings(file)):
                 updates, note = self._panel.restore(values, saved)
                 _tell(gr.Info, note)
@@ -132,7 +133,9 @@ class ImageTab:
             for component in (self._prompt, self._example_row):
                 updates[component] = gr.update(visible=engine.abilities.takes_prompt)
             source, maskable = values[self._source] or {}, "mask" in engine.controls
-            changed = {"value": source | {"maskable": maskable}} if source.get("maskable", True) != maskable else {}
+            changed = (
+                {"value": source | {"maskable": maskable}} if source.get("maskable", True) != maskable else {}
+            )
             updates[self._source] = gr.update(visible="image" in engine.controls or "hidden", **changed)
         return updates or {self._prompt: gr.skip()}
 

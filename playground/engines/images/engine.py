@@ -68,7 +68,9 @@ class ImageEngine(Engine[ImageRun]):
         provenance |= {name: value for name, value in values.items() if name not in PICTURES}
         checked = getattr(self.pipeline, "safety_checker", None) is not None
         trace = Trace(self.info.name, prompt, values, tokens, ())
-        run = ImageRun(trace, settings, lambda: self._pipeline_for(settings), self._previewer, checked, provenance)
+        run = ImageRun(
+            trace, settings, lambda: self._pipeline_for(settings), self._previewer, checked, provenance
+        )
         run.begin(self._starting_noise(settings), warnings)
         return run
 
@@ -98,7 +100,9 @@ class ImageEngine(Engine[ImageRun]):
             pipeline = copy(shared)
         else:  # not `from_pipe`, which casts the shared weights
             offered = {**shared.config, **shared.components}
-            pipeline = wanted(**{name: offered[name] for name in inspect.signature(wanted).parameters if name in offered})
+            pipeline = wanted(
+                **{name: offered[name] for name in inspect.signature(wanted).parameters if name in offered}
+            )
             pipeline.set_progress_bar_config(disable=True)
         pipeline.scheduler = schedulers.fresh(shared.scheduler, settings.scheduler)
         self._placement.enter_run(pipeline)

@@ -49,7 +49,9 @@ _PUBLISHED: dict[str, dict[str, Any]] = {
 def recognise(model: str, class_name: Any) -> tuple[Family, dict[Task, Any]]:
     """The family, and the pipeline class for each task that it has one for."""
     if not isinstance(class_name, str) or not hasattr(diffusers, class_name):
-        message = f"{model} needs the pipeline {class_name!r:.80}, which diffusers {diffusers.__version__} lacks."
+        message = (
+            f"{model} needs the pipeline {class_name!r:.80}, which diffusers {diffusers.__version__} lacks."
+        )
         raise PlaygroundError(f"{message} A model's own code is never run.", "model")
     stem = class_name.removesuffix("Pipeline").removesuffix("Img2Img").removesuffix("Inpaint")
     classes = {task: getattr(diffusers, stem + end, None) for task, end in _SUFFIXES.items()}

@@ -25,7 +25,9 @@ class Previewer:
         self._scale = scale
         self._projection = _fit_projection(autoencoder, scale) if autoencoder else None
 
-    def starting_noise(self, seeds: range, size: tuple[int, int], dtype: torch.dtype, channels: int) -> torch.Tensor:
+    def starting_noise(
+        self, seeds: range, size: tuple[int, int], dtype: torch.dtype, channels: int
+    ) -> torch.Tensor:
         """The pipeline's first draw from each seed. `channels` counts for models without latents."""
         shape = (1, self._channels or channels, size[1] // self._scale, size[0] // self._scale)
         generators = (torch.Generator("cpu").manual_seed(seed) for seed in seeds)

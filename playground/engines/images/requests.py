@@ -69,7 +69,10 @@ class PromptMeter:
         longest = parameters(type(pipeline)).get("max_sequence_length")
         self._lock = Lock()
         self._limits = [
-            (deepcopy(part), part.model_max_length if "CLIP" in type(part).__name__ or not longest else longest)
+            (
+                deepcopy(part),
+                part.model_max_length if "CLIP" in type(part).__name__ or not longest else longest,
+            )
             for name, part in pipeline.components.items()
             if name.startswith("tokenizer") and hasattr(part, "model_max_length")
         ]
@@ -102,7 +105,9 @@ def _check_honoured(model: str, abilities: Abilities, given: dict[str, Any], neu
 def _check_task(model: str, abilities: Abilities, settings: ImageSettings) -> None:
     for name in ("mask", "strength"):
         if settings.image is None and getattr(settings, name) is not None:
-            raise PlaygroundError(f"{name} needs an image to start from. Give one, or leave {name} out.", name)
+            raise PlaygroundError(
+                f"{name} needs an image to start from. Give one, or leave {name} out.", name
+            )
     if task_of(settings) not in abilities.tasks:
         raise PlaygroundError(f"{model} repaints parts of a picture. Give an image and a mask.", "mask")
 

@@ -33,7 +33,9 @@ class ImageRun(Run):
         self._size = settings.width, settings.height
         self._checked = checked
         self._withheld: list[Pictures] = []  # the sharp previews, until the result has passed
-        self._loop: LibraryLoop[Delta] | None = LibraryLoop(lambda hand_over: self._call(prepare(), hand_over))
+        self._loop: LibraryLoop[Delta] | None = LibraryLoop(
+            lambda hand_over: self._call(prepare(), hand_over)
+        )
 
     def begin(self, noise: torch.Tensor | None, warnings: Sequence[str]) -> None:
         """Frame 0. The model has guessed nothing yet, so it shows where the run starts."""
@@ -114,7 +116,9 @@ class ImageRun(Run):
             png_with_settings(image, self._provenance | {"seed": self._settings.seed + i, "n": 1})
             for i, image in enumerate(images)
         )
-        shown = tuple(encode(blur(image) if flag else image) for image, flag in zip(samples, flags, strict=False))
+        shown = tuple(
+            encode(blur(image) if flag else image) for image, flag in zip(samples, flags, strict=False)
+        )
         blurred = [frame.delta.pictures or Pictures() for frame in self.trace.frames]
         unblurred = tuple(_reveal(*pair, flags) for pair in zip(self._withheld, blurred, strict=False))
         warnings = tuple(
