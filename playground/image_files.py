@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, PngImagePlugin
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from playground import data_uris
 from playground.errors import PlaygroundError
@@ -34,7 +34,7 @@ def open_picture(source: Any, setting: str = "image") -> Image.Image:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         message = f"The {setting} must have from 1 to {MAX_PIXELS:,} pixels. Scale it down."
         raise PlaygroundError(message, setting) from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise PlaygroundError(f"The {setting} is not a picture. {_ACCEPTED}", setting) from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise PlaygroundError(f"The {setting} is cut short or damaged ({error}).", setting) from None

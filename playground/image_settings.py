@@ -19,7 +19,7 @@ class ImageSettings(Settings):
     )
     width: int = describe(512, "Width", "In pixels. Models do best near their own size.", ge=8, le=MAX_SIDE)
     height: int = describe(512, "Height", "In pixels.", ge=8, le=MAX_SIDE)
-    n: int = describe(1, "Count", "Pictures made together, each from the next seed.", ge=1, le=10)
+    n: int = describe(1, "Count", "Pictures at once, each with its own seed.", ge=1, le=10)
     seed: int = describe(0, "Seed", "Repeats a run. Without one, a seed is drawn.", ge=0, le=MAX_SEED)
     scheduler: Scheduler = describe("default", "Scheduler", "How each step removes noise.")
     negative_prompt: str = describe(
@@ -28,5 +28,5 @@ class ImageSettings(Settings):
     image: Any = describe(None, "Image", "A picture to start from, in place of pure noise.")
     mask: Any = describe(None, "Mask", "The part of the image to repaint: white, or transparent.")
     strength: float | None = describe(
-        None, "Strength", "How much of the starting picture is replaced by noise.", ge=0, le=1
+        None, "Strength", "How much of the picture turns to noise.", ge=0, le=1
     )

@@ -124,5 +124,5 @@ def test_the_fallback_says_that_it_takes_no_prompt_and_hides_the_box(hub, open_p
         page.get_by_label("Seed").filter(visible=True).fill("4")
         press(page, "Generate")
         shown = data_uris.to_image(page.get_by_alt_text("Result").get_attribute("src"))
-        assert same([shown], engine("ddpm").generate(steps=2, seed=4).images)
+        assert same([shown], engine("ddpm").generate(steps=2, seed=4, scheduler="ddim").images)
         page.close()

@@ -23,7 +23,7 @@ def add_image_endpoint(service: Service) -> None:
     async def image(
         prompt: str = "", model: str | None = None, quantization: str | None = None, *values: Any
     ) -> AsyncIterator[dict[str, Any]]:
-        """Generate pictures, one frame a step, as data URIs. The last frame has the results and the settings."""
+        """Generate pictures, one frame a step, as data URIs. The last frame has the results and settings."""
         try:
             settings = dict(zip(types, values, strict=False))
             settings |= {name: uploaded(settings.get(name), name) for name in PICTURES}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, cast
 
@@ -15,14 +14,17 @@ from playground.image_settings import PICTURES, ImageSettings
 from playground.service import Service
 from playground.settings import GGUF_TYPES, LoadOptions, controls, validate
 from playground.ui.controls import follow_defaults, from_widget, to_widget, widget
-from playground.ui.model_picker import model_dropdown, picked
+from playground.ui.model_picker import model_dropdown, offer_quantizations, picked, quantization_dropdown
 
 if TYPE_CHECKING:
     from playground.engines.images.engine import ImageEngine
+    from playground.engines.images.families import Abilities
 
 _CONTROLS = {name: control for name, control in controls(ImageSettings).items() if name not in PICTURES}
 _IN_SIGHT = ("strength", "steps", "guidance_scale", "width", "height", "n", "seed")
 _SLIDER_TOPS = {"steps": 100, "guidance_scale": 15}
+# Their own scheduler was made for a thousand steps, and leaves grain after a few dozen.
+_UNCONDITIONAL = {"scheduler": "ddim", "steps": 25}
 _BEFORE_A_MODEL = ImageSettings(strength=0.75).model_dump()
 
 Values = Mapping[Any, Any]
@@ -47,8 +49,7 @@ class ImagePanel:
                 add(name)
             # The server's scheme holds for images too, unless it is one of llama.cpp's.
             scheme = "none" if service.options.quantization in GGUF_TYPES else service.options.quantization
-            schemes = replace(controls(LoadOptions)["quantization"], choices=("none", "int8", "int4", "fp8"))
-            self.quantization = widget(schemes, scheme)
+            self.quantization = quantization_dropdown(scheme)
         with gr.Accordion("More settings", open=False):
             for name in _CONTROLS:
                 if name not in _IN_SIGHT:
@@ -80,8 +81,9 @@ class ImagePanel:
             failed = shown["model"] and not loading
             return {self.model: shown["model"], self.quantization: shown["quantization"]} if failed else {}
         abilities, info = engine.abilities, engine.info
+        opening = _UNCONDITIONAL if not abilities.takes_prompt and "ddim" in abilities.schedulers else {}
         try:
-            defaults = _widget_values(engine.resolve(pictures))
+            defaults = _widget_values(engine.resolve({**opening, **pictures}))
         except PlaygroundError:  # it wants a mask, as Generate will say
             defaults = _widget_values(_BEFORE_A_MODEL | abilities.defaults)
         current = follow_defaults(self._current(values), shown["defaults"], defaults) | shown.get("saved", {})
@@ -89,20 +91,12 @@ class ImagePanel:
         updates: dict[Any, Any] = {}
         for name, component in self._widgets.items():
             honoured = name in engine.controls and (name != "strength" or bool(pictures))
-            value, limits = current[name] if honoured else defaults[name], {}
-            if name == "scheduler":
-                limits = {"choices": list(abilities.schedulers)}
-                value = value if value in abilities.schedulers else "default"
-            elif name in ("width", "height") and (sides := abilities.sides):
-                limits = {"minimum": sides[0], "maximum": sides[-1], "step": sides.step}
-                value = min(sides, key=lambda side, wanted=value: abs(side - wanted))
-            elif name in _SLIDER_TOPS:
-                limits = {"maximum": max(_SLIDER_TOPS[name], value)}
+            value, limits = _within_limits(name, current[name] if honoured else defaults[name], abilities)
             # An unchanged value is not sent back, where it could undo what the user is typing.
             changed = {"value": value} if value != values[component] else {}
             updates[component] = gr.update(visible=honoured, **limits, **changed)
         updates[self.model] = gr.update(value=info.name, choices=self._models())
-        updates[self.quantization] = gr.update(choices=list(engine.quantizations))
+        updates[self.quantization] = offer_quantizations(engine)
         updates[self._shown] = {"model": info.name, "quantization": info.quantization, "defaults": defaults}
         return updates
 
@@ -139,6 +133,16 @@ class ImagePanel:
             name: "" if values[w] is None and isinstance(w, gr.Textbox) else values[w]
             for name, w in self._widgets.items()
         }
+
+
+def _within_limits(name: str, value: Any, abilities: Abilities) -> tuple[Any, dict[str, Any]]:
+    """The nearest value that the model takes, and the widget's limits for that model."""
+    if name == "scheduler":
+        return value if value in abilities.schedulers else "default", {"choices": list(abilities.schedulers)}
+    if name in ("width", "height") and (sides := abilities.sides):
+        nearest = min(sides, key=lambda side: abs(side - value))
+        return nearest, {"minimum": sides[0], "maximum": sides[-1], "step": sides.step}
+    return value, {"maximum": max(_SLIDER_TOPS[name], value)} if name in _SLIDER_TOPS else {}
 
 
 def _widget_values(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -105,7 +105,7 @@ class ImageTab:
             yield line
 
     def _receive(self, values: Values, file: Any, restore: bool) -> dict[Any, Any]:
-        """A PNG that was saved here restores its settings, if asked to. Any other picture is one to start from."""
+        """A PNG that was saved here may restore its settings. Any other picture is one to start from."""
         try:
             file = uploaded(file)
             if restore and (saved := saved_settings(file)):

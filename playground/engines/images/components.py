@@ -24,7 +24,7 @@ class Network:
 
     @property
     def is_quantized(self) -> bool:
-        """The autoencoder is small and shows every error, and the safety checker must judge as it was made."""
+        """The autoencoder is small and shows every error, and the safety checker must not drift."""
         return self.name.startswith(("unet", "transformer", "text_encoder"))
 
     @property

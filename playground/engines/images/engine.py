@@ -35,7 +35,7 @@ class ImageEngine(Engine[ImageRun]):
         self.controls = self.abilities.controls
         self.pipeline = pipeline
         self._title, self._family, self._classes = title, family, classes
-        self._previewer, self._placement = previewer, placement
+        self.previewer, self._placement = previewer, placement
         self._meter = requests.PromptMeter(pipeline)
 
     def resolve(self, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,7 +69,7 @@ class ImageEngine(Engine[ImageRun]):
         checked = getattr(self.pipeline, "safety_checker", None) is not None
         trace = Trace(self.info.name, prompt, values, tokens, ())
         run = ImageRun(
-            trace, settings, lambda: self._pipeline_for(settings), self._previewer, checked, provenance
+            trace, settings, lambda: self._pipeline_for(settings), self.previewer, checked, provenance
         )
         run.begin(self._starting_noise(settings), warnings)
         return run
@@ -83,7 +83,7 @@ class ImageEngine(Engine[ImageRun]):
 
     def close(self) -> None:
         self.pipeline = None
-        self._previewer = Previewer(None, None, 1)
+        self.previewer = Previewer(None, None, 1)
         return_freed_memory()
 
     def _starting_noise(self, settings: ImageSettings) -> Any:
@@ -91,10 +91,10 @@ class ImageEngine(Engine[ImageRun]):
             return None
         denoiser, seeds = denoiser_of(self.pipeline), range(settings.seed, settings.seed + settings.n)
         size = settings.width, settings.height
-        return self._previewer.starting_noise(seeds, size, denoiser.dtype, denoiser.config.in_channels)
+        return self.previewer.starting_noise(seeds, size, denoiser.dtype, denoiser.config.in_channels)
 
     def _pipeline_for(self, settings: ImageSettings) -> Any:
-        """A pipeline object keeps the state of its call, so each run has one of its own over the same weights."""
+        """A pipeline object keeps the state of its call, so each run has its own, on shared weights."""
         shared, wanted = self.pipeline, self._classes[requests.task_of(settings)]
         if wanted is type(shared):
             pipeline = copy(shared)

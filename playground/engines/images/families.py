@@ -55,8 +55,9 @@ def recognise(model: str, class_name: Any) -> tuple[Family, dict[Task, Any]]:
         raise PlaygroundError(f"{message} A model's own code is never run.", "model")
     stem = class_name.removesuffix("Pipeline").removesuffix("Img2Img").removesuffix("Inpaint")
     classes = {task: getattr(diffusers, stem + end, None) for task, end in _SUFFIXES.items()}
-    call = parameters(classes["generate"]) if classes["generate"] else {}
-    parts = inspect.signature(classes["generate"].__init__).parameters if call else {}
+    main = classes["generate"]
+    call = parameters(main) if main else {}
+    parts = list(inspect.signature(main).parameters) if main else []
     required = {name for name, default in call.items() if default is inspect.Parameter.empty}
     if (
         not {"generator", "num_inference_steps"} <= call.keys()

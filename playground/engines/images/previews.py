@@ -21,7 +21,7 @@ class Previewer:
     """Turns a step's tensors into pictures. Without an autoencoder, they are pictures already."""
 
     def __init__(self, autoencoder: Any, tiny: Any, scale: int) -> None:
-        self._tiny = autoencoder if isinstance(autoencoder, AutoencoderTiny) else tiny
+        self._tiny: Any = autoencoder if isinstance(autoencoder, AutoencoderTiny) else tiny
         self._scale = scale
         self._projection = _fit_projection(autoencoder, scale) if autoencoder else None
 

@@ -27,7 +27,8 @@ def resolve(model: str, abilities: Abilities, settings: Mapping[str, Any]) -> Im
     """The whole settings, with `image` and `mask` as PIL images of the run's size."""
     checked = validate(ImageSettings, settings)
     given = {name: getattr(checked, name) for name in checked.model_fields_set}
-    values = ImageSettings().model_dump() | abilities.defaults | {"seed": secrets.randbelow(2**31)}
+    values: dict[str, Any] = ImageSettings().model_dump() | abilities.defaults
+    values["seed"] = secrets.randbelow(2**31)
     _check_honoured(model, abilities, given, values)
     _check_task(model, abilities, checked)
     if checked.image is not None:
