@@ -27,6 +27,4 @@ class ImageSettings(Settings):
     )
     image: Any = describe(None, "Image", "A picture to start from, in place of pure noise.")
     mask: Any = describe(None, "Mask", "The part of the image to repaint: white, or transparent.")
-    strength: float | None = describe(
-        None, "Strength", "How much of the picture turns to noise.", ge=0, le=1
-    )
+    strength: float | None = describe(None, "Strength", "How much of the picture turns to noise.", ge=0, le=1)

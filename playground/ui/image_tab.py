@@ -133,10 +133,9 @@ class ImageTab:
             for component in (self._prompt, self._example_row):
                 updates[component] = gr.update(visible=engine.abilities.takes_prompt)
             source, maskable = values[self._source] or {}, "mask" in engine.controls
-            changed = (
-                {"value": source | {"maskable": maskable}} if source.get("maskable", True) != maskable else {}
-            )
-            updates[self._source] = gr.update(visible="image" in engine.controls or "hidden", **changed)
+            updates[self._source] = gr.update(visible="image" in engine.controls or "hidden")
+            if source.get("maskable", True) != maskable:  # sent back unchanged, it could undo a stroke
+                updates[self._source]["value"] = source | {"maskable": maskable}
         return updates or {self._prompt: gr.skip()}
 
     async def _run(self, values: Values) -> AsyncIterator[str]:
