@@ -119,9 +119,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=192)
     parser.add_argument("--steps", type=int, default=4)
-    parser.add_argument("--rounds", type=int, default=3, help="CIFAR gets three times as many.")
+    parser.add_argument("--rounds", type=int, default=3, help="CIFAR gets twice as many.")
     arguments = parser.parse_args()
-    cifar(3 * arguments.rounds)
+    cifar(2 * arguments.rounds)
     stable_diffusion(arguments.rounds, arguments.size, arguments.steps)
 
 

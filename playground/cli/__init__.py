@@ -5,13 +5,14 @@ import sys
 
 import typer
 
+from playground.cli.convert import convert
 from playground.cli.image import image
 from playground.cli.models import models
 from playground.cli.serve import serve
 from playground.cli.text import text
 from playground.errors import PlaygroundError
 
-COMMANDS = (serve, text, image, models)
+COMMANDS = (serve, text, image, convert, models)
 
 
 def main() -> None:
