@@ -1,11 +1,14 @@
-"""Known models, and the default for this hardware."""
+"""Known models, the defaults for this hardware, and loading one by name."""
 
 import logging
 from dataclasses import dataclass
+from os import PathLike, fspath
+from typing import Any
 
 from playground import engines
+from playground.engines.base import Engine
 from playground.errors import ModelUnavailableError
-from playground.settings import LoadOptions
+from playground.settings import LoadOptions, validate
 from playground.status import Progress, ignore_progress
 
 log = logging.getLogger(__name__)
@@ -30,6 +33,8 @@ FALLBACK = KnownModel(
     "continues and fills text rather than chats",
 )
 
+BASELINE = KnownModel("HuggingFaceTB/SmolLM2-135M-Instruct", "autoregressive", 0.135e9, "not diffusion")
+
 KNOWN_MODELS = (
     SMALL_CHAT,
     FALLBACK,
@@ -39,9 +44,15 @@ KNOWN_MODELS = (
     KnownModel("Dream-org/Dream-v0-Instruct-7B", "dream", 7.6e9, "chat"),
     KnownModel("Dream-org/Dream-Coder-v0-Instruct-7B", "dream-coder", 7.6e9, "code"),
     KnownModel("apple/DiffuCoder-7B-cpGRPO", "diffucoder", 7.6e9, "code"),
+    KnownModel("dllm-hub/Qwen3-0.6B-diffusion-bd3lm-v0.1", "bd3lm", 0.6e9, "chat"),
+    KnownModel("JetLM/SDAR-1.7B-Chat", "sdar", 2.0e9, "chat"),
+    KnownModel("inclusionAI/LLaDA2.0-mini", "llada2", 16e9, "chat"),
+    KnownModel("inclusionAI/LLaDA2.1-mini", "llada2.1", 16e9, "chat"),
+    KnownModel("google/diffusiongemma-26B-A4B-it", "diffusion-gemma", 26e9, "chat"),
     KnownModel("dllm-hub/ModernBERT-base-chat-v0.1", "modernbert-chat", 0.15e9, "chat"),
     KnownModel("dllm-hub/ModernBERT-large-chat-v0.1", "modernbert-chat", 0.4e9, "chat"),
     KnownModel("FacebookAI/roberta-base", "masked-lm", 0.12e9, "fill in"),
+    BASELINE,
 )
 
 FAST_IMAGES = KnownModel("stabilityai/sd-turbo", "stable-diffusion", 1.3e9, "images")
@@ -109,3 +120,26 @@ def _fetch_best(candidates: list[KnownModel], options: LoadOptions, progress: Pr
         log.warning(notice)
         return Default(model.name, notice)
     raise ModelUnavailableError(f"No default model could be fetched. {failures[-1]}", "model")
+
+
+def load(
+    model: str | PathLike[str] | None = None,
+    *,
+    device: str = "auto",
+    dtype: str = "auto",
+    quantization: str = "none",
+    family: str | None = None,
+    **more: Any,
+) -> Engine[Any]:
+    """Load a model by hub id, folder or GGUF file. Without one, load the default for this hardware.
+
+    `more` takes max_context, gpu_layers, flash_attention and gemma_runner.
+    """
+    options = validate(
+        LoadOptions,
+        {"device": device, "dtype": dtype, "quantization": quantization, "family": family, **more},
+    )
+    plan = engines.plan(fetch_default(options).name if model is None else fspath(model), options)
+    plan.check_fits(plan.memory_budget)
+    plan.download()
+    return plan.load()

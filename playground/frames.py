@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from playground import data_uris
+from playground.atomic import write_atomically
 from playground.errors import PlaygroundError
 
 if TYPE_CHECKING:
@@ -69,24 +70,31 @@ class Delta:
     pictures: Pictures | None = None
     unblurred: tuple[Pictures, ...] = ()  # replaces the earlier steps' pictures, once the result has passed
     warnings: tuple[str, ...] = ()
+    steered: bool = False  # a fork's edits, which cost no pass; text and reasoning start over with this frame
+
+
+@dataclass
+class _Texts:
+    text: str = ""
+    reasoning: str = ""
 
 
 class _History:
     """The deltas so far, indexed by position. It is only appended to, so other threads may read it."""
 
     def __init__(self) -> None:
-        self.versions: list[list[tuple[int, Cell]]] = []
-        self.text = ""
-        self.reasoning = ""
+        self._versions: list[list[tuple[int, Cell]]] = []
+        self._texts = _Texts()
 
     def record(self, delta: Delta) -> Frame:
         for position, cell in delta.cells:
-            if position == len(self.versions):
-                self.versions.append([])
-            self.versions[position].append((delta.step, cell))
-        self.text += delta.text
-        self.reasoning += delta.reasoning
-        return Frame(delta, self, len(self.versions), len(self.text), len(self.reasoning))
+            if position == len(self._versions):
+                self._versions.append([])
+            self._versions[position].append((delta.step, cell))
+        texts = self._texts = _Texts() if delta.steered else self._texts
+        texts.text += delta.text
+        texts.reasoning += delta.reasoning
+        return Frame(delta, self._versions, texts, len(self._versions), len(texts.text), len(texts.reasoning))
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -94,7 +102,8 @@ class Frame:
     """The state of a run after one step. Step 0 is the start, before any pass."""
 
     delta: Delta
-    _history: _History
+    _versions: list[list[tuple[int, Cell]]]
+    _texts: _Texts
     _cell_count: int
     _text_length: int
     _reasoning_length: int
@@ -114,18 +123,18 @@ class Frame:
 
     @property
     def text(self) -> str:
-        """The committed start of the answer. It only grows."""
-        return self._history.text[: self._text_length]
+        """The committed start of the answer. It only grows, unless a fork edits it."""
+        return self._texts.text[: self._text_length]
 
     @property
     def reasoning(self) -> str:
-        return self._history.reasoning[: self._reasoning_length]
+        return self._texts.reasoning[: self._reasoning_length]
 
     @property
     def cells(self) -> tuple[Cell, ...]:
         return tuple(
             versions[bisect_right(versions, self.step, key=itemgetter(0)) - 1][1]
-            for versions in self._history.versions[: self._cell_count]
+            for versions in self._versions[: self._cell_count]
         )
 
     @property
@@ -187,6 +196,7 @@ class Trace:
         self.model = model
         self.prompt = prompt
         self.settings = Record(settings)
+        self.made_with = Record()  # the model's revision, precision and so on
         self.frames: list[Frame] = []
         self.finish_reason: FinishReason | None = None
         self._prompt_tokens = prompt_tokens
@@ -219,6 +229,16 @@ class Trace:
     def warnings(self) -> list[str]:
         return [warning for frame in self.frames for warning in frame.delta.warnings]
 
+    @property
+    def kind(self) -> Literal["text", "image"]:
+        return "text" if self.frames[0].delta.pictures is None else "image"
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the run as .json, as one .html file that replays offline, or as a .gif."""
+        from playground.lab.export import save_trace
+
+        save_trace(self, path)
+
     def save_images(self, path: str | PathLike[str]) -> list[Path]:
         """Write the results as PNG files that carry their settings. Several get a number each."""
         pictures, target = self.frames[-1].delta.pictures, Path(path)
@@ -229,7 +249,7 @@ class Trace:
         numbered = [target.with_stem(f"{target.stem}-{i + 1}") for i in range(len(pictures.images))]
         paths = numbered if numbered[1:] else [target]
         for file, uri in zip(paths, pictures.images, strict=True):
-            file.write_bytes(data_uris.to_bytes(uri))
+            write_atomically(file, data_uris.to_bytes(uri))
         return paths
 
     @property
@@ -259,4 +279,4 @@ class Trace:
     def __reduce__(self) -> tuple[Any, ...]:
         deltas = [frame.delta for frame in self.frames]
         arguments = (self.model, self.prompt, self.settings, self._prompt_tokens, deltas)
-        return Trace, arguments, {"finish_reason": self.finish_reason}
+        return Trace, arguments, {"finish_reason": self.finish_reason, "made_with": self.made_with}

@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from playground.engines.base import Engine, Run
-from playground.errors import PlaygroundError, presentable
+from playground.errors import OutOfMemoryError, PlaygroundError, presentable
 from playground.jobs import Job
 from playground.status import Status
 
@@ -105,10 +105,11 @@ class Scheduler:
 
     def _step(self, engine: Engine[Any], batch: list[_Entry]) -> None:
         began = perf_counter()
-        try:
-            engine.step([entry.run for entry in batch])
-        except Exception as error:
-            failure = presentable(error, "Generating")
+        failure = _attempt(engine, batch)
+        if isinstance(failure, OutOfMemoryError) and batch[1:]:
+            for entry in batch:  # one by one, so that only the request that is too large fails
+                entry.error = _attempt(engine, [entry])
+        else:
             for entry in batch:
                 entry.error = failure
         self._lanes[engine].spent += perf_counter() - began
@@ -137,3 +138,11 @@ class Scheduler:
             entry.job.status = (
                 Status("queued", f"Waiting in the queue, place {place}") if place > 0 else _RUNNING
             )
+
+
+def _attempt(engine: Engine[Any], batch: list[_Entry]) -> PlaygroundError | None:
+    try:
+        engine.step([entry.run for entry in batch])
+    except Exception as error:
+        return presentable(error, "Generating")
+    return None

@@ -225,7 +225,7 @@ class Service:
                 )
             job.engine = self._labelled(engine)
             if request is not None:
-                run = engine.start(request)
+                run = engine.begin(request)
                 job.trace = run.trace
                 self._scheduler.drive(job, engine, run)
 

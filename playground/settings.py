@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
+from numbers import Integral
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
@@ -190,3 +191,10 @@ def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
         name = str(first["loc"][0]).lower().removeprefix("playground_")  # it may be the variable's name
         message = f"{name} must be {known[name].accepted}; got {first['input']!r:.80}."
         raise PlaygroundError(message, name) from None
+
+
+def whole_number(value: Any, name: str, low: int, high: int) -> int:
+    """For the arguments whose range depends on a run."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise PlaygroundError(f"{name} must be a whole number from {low} to {high}; got {value!r:.80}.")
+    return int(value)

@@ -72,7 +72,7 @@ def open_page(browser):
         page.on("request", lambda request: request.url.startswith(local) or faults.append(request.url))
         page.goto(url)
         if ready:
-            expect(page.locator(".examples button").first).to_be_visible()
+            expect(page.locator(".examples button:not(.recorded)").first).to_be_visible()
         return page
 
     yield open_at

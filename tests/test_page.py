@@ -138,13 +138,17 @@ def test_the_page_is_up_during_the_download_and_tells_of_a_fallback(hub, open_pa
         page = open_page(server.url, ready=False)
         line = page.locator(".model-line").first
         expect(line).to_contain_text(f"Downloading {catalog.FALLBACK.name}")
+        expect(page.locator(".player").first).to_have_attribute("data-source", "recording")
+        expect(status(page)).to_contain_text("Recording of answerdotai/ModernBERT-base")
+        expect(cells(page, "final").first).to_be_visible()
         set_number(page, "Length", 4)
         generate(page, "Early")
         expect(status(page)).to_contain_text("Downloading")
         hub.weights_may_flow.set()
         expect(status(page)).to_contain_text("Finished")
+        expect(page.locator(".player").first).to_have_attribute("data-source", "live")
         expect(line).to_contain_text(f"{catalog.SMALL_CHAT.name} could not be fetched")
-        expect(page.locator(".examples button").first).to_be_visible()
+        expect(page.locator(".examples button").first).to_have_text("Why is the sky blue?")
         page.close()
 
 

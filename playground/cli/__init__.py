@@ -8,11 +8,12 @@ import typer
 from playground.cli.convert import convert
 from playground.cli.image import image
 from playground.cli.models import models
+from playground.cli.replay import replay
 from playground.cli.serve import serve
 from playground.cli.text import text
 from playground.errors import PlaygroundError
 
-COMMANDS = (serve, text, image, convert, models)
+COMMANDS = (serve, text, image, replay, convert, models)
 
 
 def main() -> None:

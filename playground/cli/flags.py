@@ -1,14 +1,33 @@
 """One flag for each setting."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from pydantic import BaseModel
 
+from playground.errors import PlaygroundError
+from playground.lab.export import format_of
 from playground.settings import Control, controls
 
 _ALIASES = {"quantization": ["--quant"]}
 _METAVARS = {"integer": "N", "number": "X"}
+
+
+SaveFlag = Annotated[Path | None, typer.Option(help="Save the run as .json, .html or .gif.", metavar="FILE")]
+
+
+def check_writable(path: Path) -> None:
+    """For saying so before the work, and not after it."""
+    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise PlaygroundError(f"{path} cannot be written. Name a file in a folder that you may write to.")
+
+
+def check_save_flag(path: Path | None) -> None:
+    if path:
+        format_of(path)
+        check_writable(path)
 
 
 def flags(model: type[BaseModel]) -> dict[str, Any]:

@@ -1,5 +1,4 @@
 import json
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +9,7 @@ from rich.text import Text
 
 import playground
 from playground import catalog
-from playground.cli.flags import flags
+from playground.cli.flags import SaveFlag, check_save_flag, check_writable, flags
 from playground.engines.base import Request
 from playground.errors import PlaygroundError
 from playground.image_settings import PICTURES, ImageSettings
@@ -29,6 +28,7 @@ def image(
         typer.Option(help="The PNG file; several are numbered. Else image-SEED.png.", metavar="FILE"),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    save: SaveFlag = None,
     **settings: Any,
 ) -> None:
     """Generate pictures, and print the names of their files. --image and --mask take files."""
@@ -40,11 +40,12 @@ def image(
     settings |= {name: open_picture(Path(settings[name]), name) for name in PICTURES if settings[name]}
     _check_writable(out or Path("image.png"))
 
+    check_save_flag(save)
     name = model or catalog.fetch_image_default(holding).name
     engine = playground.load(name, **holding.model_dump())
     if engine.info.kind != "image":
         raise PlaygroundError(f"{name} is a text model. Name an image model.", "model")
-    run, console = engine.start(Request(prompt, settings, kind="image")), Console(stderr=True)
+    run, console = engine.begin(Request(prompt, settings, kind="image")), Console(stderr=True)
     trace = run.trace
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("Denoising", total=trace.settings.steps * (trace.settings.strength or 1))
@@ -53,6 +54,8 @@ def image(
             for warning in frame.delta.warnings:
                 console.print(Text(f"Warning: {warning}", style="yellow"), soft_wrap=True)
     files = [str(path) for path in trace.save_images(out or _unused_name(trace.settings.seed))]
+    if save:
+        trace.save(save)
     print(json.dumps(trace.summary() | {"files": files}) if as_json else "\n".join(files))
     figures = (
         f"{trace.usage.forward_passes} steps, {trace.frames[-1].elapsed:.1f} s, seed {trace.settings.seed}"
@@ -63,10 +66,7 @@ def image(
 def _check_writable(out: Path) -> None:
     if out.suffix.lower() != ".png":
         raise PlaygroundError(f"--out must name a .png file; got {out}.", "out")
-    if out.is_dir() or not out.parent.is_dir() or not os.access(out.parent, os.W_OK):
-        raise PlaygroundError(
-            f"{out} cannot be written. Name a file in a folder that you may write to.", "out"
-        )
+    check_writable(out)
 
 
 def _unused_name(seed: int) -> Path:

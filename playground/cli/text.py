@@ -5,9 +5,10 @@ from typing import Annotated, Any
 import typer
 
 import playground
-from playground.cli.flags import flags
+from playground.cli.flags import SaveFlag, check_save_flag, flags
 from playground.cli.terminal import animate, print_as_committed
 from playground.engines.base import Request
+from playground.errors import PlaygroundError
 from playground.settings import LoadOptions, TextSettings, validate
 from playground.signatures import with_settings
 
@@ -19,14 +20,18 @@ def text(
     ] = "",
     model: Annotated[str | None, typer.Option(help="A hub id or a folder.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    save: SaveFlag = None,
     **settings: Any,
 ) -> None:
     """Generate text. It animates in a terminal, and prints plain text into a pipe."""
     holding = validate(LoadOptions, {name: settings.pop(name) for name in LoadOptions.model_fields})
     validate(TextSettings, settings)  # before the load, which can take minutes
+    check_save_flag(save)
     request = Request(sys.stdin.read().removesuffix("\n") if prompt == "-" else prompt, settings)
     engine = playground.load(model, **holding.model_dump())
-    run = engine.start(request)
+    if engine.info.kind != "text":
+        raise PlaygroundError(f"{model} makes images. Use the image command.", "model")
+    run = engine.begin(request)
     frames = engine.frames(run)
     if as_json:
         *_, last = frames
@@ -35,3 +40,5 @@ def text(
         animate(frames, run.trace)
     else:
         print_as_committed(frames)
+    if save:
+        run.trace.save(save)

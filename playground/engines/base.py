@@ -1,17 +1,19 @@
 """What every engine offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from time import perf_counter
 from types import TracebackType
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from playground.errors import PlaygroundError
-from playground.frames import Frame, Trace
+from playground.frames import Frame, Record, Trace
+from playground.inspection import Inspection
 from playground.status import format_bytes
 
 Kind = Literal["text", "image"]
+Pins = Mapping[int, str | int]
 Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
 
 
@@ -21,6 +23,29 @@ class Request:
     settings: Mapping[str, Any] = field(default_factory=dict)
     raw: bool = False  # a text prompt is continued as it is, without the chat template
     kind: Kind = "text"
+
+    def start_on(self, engine: "Engine[RunT]") -> "RunT":
+        return engine.start(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForkRequest(Request):
+    parent: Trace
+    step: int
+    pin: Pins | None = None
+    remask: Iterable[int] | None = None
+
+    def start_on(self, engine: "Engine[RunT]") -> "RunT":
+        return engine.start_fork(self.parent, self.step, self.pin, self.remask)
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectionRequest(Request):
+    trace: Trace
+    inspection: Inspection
+
+    def start_on(self, engine: "Engine[RunT]") -> "RunT":
+        return engine.start_inspection(self.trace, self.inspection)
 
 
 @dataclass(frozen=True)
@@ -43,6 +68,7 @@ class Run:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self._began: float | None = None
+        self._spent_before = 0.0
 
     @property
     def finished(self) -> bool:
@@ -52,7 +78,10 @@ class Run:
         """Seconds since the first call, which an engine makes as the run's first step begins."""
         now = perf_counter()
         self._began = self._began or now
-        return now - self._began
+        return self._spent_before + now - self._began
+
+    def resume_clock(self, elapsed: float) -> None:
+        self._began, self._spent_before = None, elapsed
 
 
 RunT = TypeVar("RunT", bound=Run)
@@ -66,6 +95,7 @@ class Engine(ABC, Generic[RunT]):
     quantizations: tuple[str, ...] = ("none",)  # those that this model can be loaded with here
     opening_preset = "exact"  # the one that the page starts on
     max_batch = 1
+    can_replay = False  # whether its runs can be forked and inspected
 
     @abstractmethod
     def resolve(self, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -79,6 +109,18 @@ class Engine(ABC, Generic[RunT]):
     def step(self, runs: Sequence[RunT]) -> list[Frame]:
         """Advance each unfinished run by one frame, which is also appended to its trace."""
 
+    def start_fork(self, trace: Trace, step: int, pin: Pins | None, remask: Iterable[int] | None) -> RunT:
+        raise PlaygroundError(f"Runs of {self.info.name} cannot be forked: its library owns the loop.")
+
+    def start_inspection(self, trace: Trace, inspection: Inspection) -> RunT:
+        raise PlaygroundError(f"Runs of {self.info.name} cannot be inspected: its library owns the loop.")
+
+    def begin(self, request: Request) -> RunT:
+        """Start a request of any sort, and note on its trace what it runs on."""
+        run = request.start_on(self)
+        run.trace.made_with = Record(asdict(self.info), controls=sorted(self.controls))
+        return run
+
     def release(self, run: RunT) -> None:
         """Free what the run holds. A run that has not finished counts as cancelled."""
         run.trace.finish_reason = run.trace.finish_reason or "cancelled"
@@ -89,10 +131,25 @@ class Engine(ABC, Generic[RunT]):
 
     def stream(self, prompt: Prompt = "", **settings: Any) -> Generator[Frame, None, None]:
         """Frames as they are computed. Closing the generator ends the run."""
-        return self.frames(self.start(Request(prompt, settings)))
+        return self.frames(self.begin(Request(prompt, settings)))
 
     def generate(self, prompt: Prompt = "", **settings: Any) -> Trace:
-        run = self.start(Request(prompt, settings))
+        return self._complete(Request(prompt, settings))
+
+    def fork(
+        self, trace: Trace, step: int, pin: Pins | None = None, remask: Iterable[int] | None = None
+    ) -> Trace:
+        """Go on from a frame of the trace, with some positions pinned to other tokens or masked again."""
+        return self._complete(ForkRequest(parent=trace, step=step, pin=pin, remask=remask))
+
+    def inspect(self, trace: Trace, position: int, top: int = 5) -> Inspection:
+        """The likeliest tokens for a position, at each step in which the model looked at it."""
+        inspection = Inspection.of(trace, position, top)
+        self._complete(InspectionRequest(trace=trace, inspection=inspection))
+        return inspection
+
+    def _complete(self, request: Request) -> Trace:
+        run = self.begin(request)
         for _ in self.frames(run):
             pass
         return run.trace

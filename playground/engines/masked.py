@@ -1,80 +1,34 @@
 """The engine for masked diffusion: any family's sampler over any denoiser."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import ceil
 from typing import Any
 
 import torch
 
 from playground.engines.answer import Answer
-from playground.engines.base import ModelInfo, Request, Run
+from playground.engines.base import ModelInfo, Pins, Request
 from playground.engines.families import Family
+from playground.engines.masked_replay import ForkedRun, InspectionRun
+from playground.engines.masked_run import MaskedRun
 from playground.engines.prompts import encode_prompt, parse_canvas
+from playground.engines.steering import read_edits
 from playground.engines.text import TextEngine, nothing_to_generate_from
 from playground.engines.transcript import Transcript
 from playground.engines.vocabulary import Vocabulary
 from playground.errors import OutOfMemoryError, PlaygroundError
-from playground.frames import Cell, Delta, FinishReason, Frame, Trace
+from playground.frames import Cell, Frame, Trace
+from playground.inspection import Inspection
 from playground.sampling.denoiser import Denoiser
-from playground.sampling.loop import Denoising, Layout, Outcome, denoise
+from playground.sampling.loop import Denoising, Layout, denoise
 from playground.sampling.sampler import SpecialIds
-from playground.settings import TextSettings, validate
-
-
-class MaskedRun(Run):
-    def __init__(self, trace: Trace, canvas: Denoising, transcript: Transcript) -> None:
-        super().__init__(trace)
-        self.canvas = canvas
-        self._transcript = transcript
-        self._publish(canvas.block.index, canvas.block.span, elapsed=0.0)
-
-    def record(self, outcome: Outcome) -> Frame:
-        tokens, confidences, guesses, guess_confidences = (row.tolist() for row in outcome.proposals[:4])
-        transcript, length, drafts = self._transcript, self.canvas.settings.length, self.canvas.edits
-        for index, position in enumerate(outcome.positions):
-            if position >= length:
-                break
-            if index in outcome.chosen:
-                transcript.commit(
-                    position, int(tokens[index]), confidences[index], outcome.chosen[index], drafts
-                )
-            elif self.canvas.noise[position]:
-                transcript.guess(position, int(guesses[index]), guess_confidences[index])
-        if outcome.block_finished:
-            transcript.settle(self._on_canvas(outcome.span))
-        return self._publish(outcome.block, outcome.span, self.elapsed())
-
-    def _on_canvas(self, span: range) -> range:
-        return range(max(span.start, 0), min(span.stop, self.canvas.settings.length))
-
-    def _publish(self, block: int, span: range, elapsed: float) -> Frame:
-        cells, text, reasoning = self._transcript.take_changes()
-        span = self._on_canvas(span)
-        delta = Delta(
-            step=self.canvas.steps_taken,
-            block=block,
-            elapsed=elapsed,
-            cells=cells,
-            text=text,
-            reasoning=reasoning,
-            span=(span.start, span.stop),
-            end=self._transcript.end,
-            forward_passes=self.canvas.forward_passes,
-            completion_tokens=self._transcript.completion_tokens,
-            finish_reason=self._finish_reason(),
-        )
-        return self.trace.append(delta)
-
-    def _finish_reason(self) -> FinishReason | None:
-        transcript = self._transcript
-        if self.canvas.complete:
-            return "stop" if transcript.stopped or transcript.ends_in_given_text else "length"
-        return "stop" if transcript.stopped and self.canvas.settings.early_stop else None
+from playground.settings import TextSettings, validate, whole_number
 
 
 class MaskedEngine(TextEngine[MaskedRun]):
     max_batch = 16
+    can_replay = True
 
     def __init__(
         self,
@@ -137,12 +91,26 @@ class MaskedEngine(TextEngine[MaskedRun]):
         canvas = Denoising(layout, settings, self._family.sampler, self._ids)
         self.check_context(prompt_tokens, settings.length, canvas.positions_beyond)
 
-        answer = Answer(settings.stop, self._family.stop_strings, prompt.text)
-        return MaskedRun(
-            Trace(self.info.name, prompt.source, settings.model_dump(), prompt_tokens, ()),
-            canvas,
-            Transcript(cells, self._vocabulary, self._ids.stops, answer, prompt.drops_leading_space),
-        )
+        def transcribe(cells: Sequence[Cell]) -> Transcript:
+            answer = Answer(settings.stop, self._family.stop_strings, prompt.text)
+            return Transcript(cells, self._vocabulary, self._ids.stops, answer, prompt.drops_leading_space)
+
+        trace = Trace(self.info.name, prompt.source, settings.model_dump(), prompt_tokens, ())
+        return MaskedRun(trace, canvas, cells, transcribe)
+
+    def start_fork(
+        self, trace: Trace, step: int, pin: Pins | None, remask: Iterable[int] | None
+    ) -> MaskedRun:
+        fresh = self.start(Request(trace.prompt, trace.settings))
+        step = whole_number(step, "step", 0, len(trace.frames) - 1)
+        edits = read_edits(pin, remask, trace.settings.length, self._vocabulary, self._vocabulary_size)
+        if self._ids.mask in edits.pins.values():
+            raise PlaygroundError("The mask cannot be pinned. Use remask.", "pin")
+        return ForkedRun(fresh, trace, step, edits, self._vocabulary_size)
+
+    def start_inspection(self, trace: Trace, inspection: Inspection) -> MaskedRun:
+        fresh = self.start(Request(trace.prompt, trace.settings))
+        return InspectionRun(fresh, trace, inspection, self._vocabulary.spell, self._vocabulary_size)
 
     def step(self, runs: Sequence[MaskedRun]) -> list[Frame]:
         for run in runs:

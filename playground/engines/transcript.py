@@ -1,7 +1,7 @@
 """Reads a canvas of tokens as cells and text, and keeps track of what has changed."""
 
 import codecs
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from playground.engines.answer import Answer
 from playground.engines.vocabulary import Vocabulary
@@ -120,3 +120,6 @@ class Transcript:
 
     def _end_at(self, position: int) -> None:
         self.end = position if self.end is None else min(self.end, position)
+
+
+Transcribe = Callable[[Sequence[Cell]], Transcript]

@@ -74,6 +74,10 @@ class Vocabulary:
             self._bytes[token_id] = self._look_up_bytes(token_id)
         return self._bytes[token_id]
 
+    def spell(self, token_id: int) -> str:
+        """The token on its own, for showing: a marker by its name, and part of a character by its bytes."""
+        return self.markers.get(token_id) or self.token_bytes(token_id).decode(errors="backslashreplace")
+
     def _look_up_bytes(self, token_id: int) -> bytes:
         if token_id in self.markers:
             return b""

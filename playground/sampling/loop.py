@@ -1,7 +1,7 @@
 """The one denoising step of every masked family: predict, propose, choose, commit."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from playground.frames import Rule
 from playground.sampling.blocks import Block, block_spans, plan_block
 from playground.sampling.choose import choose
 from playground.sampling.denoiser import Cache, Denoiser, Query
-from playground.sampling.propose import Floats, Proposals, propose
+from playground.sampling.propose import Floats, Proposals, likeliest, propose
 from playground.sampling.sampler import Sampler, SpecialIds
 from playground.settings import TextSettings
 
@@ -38,6 +38,7 @@ class Outcome:
     proposals: Proposals
     chosen: dict[int, Rule]
     block_finished: bool
+    candidates: list[tuple[int, float]]  # the likeliest tokens at the watched position
 
 
 class Denoising:
@@ -54,6 +55,10 @@ class Denoising:
         self.steps_taken = 0
         self.forward_passes = 0
         self.complete = False
+        self.scripted: Mapping[int, int] | None = None  # what the next step must write on the canvas
+        self.watched: tuple[int, int] | None = None  # a position, and how many candidates to list for it
+        self._candidates: list[tuple[int, float]] = []
+        self._fixed = [token is not None for token in self._given]  # not open to editing
         self._uses: Counter[int] = Counter()
         self._caches: list[Cache] = [{} for _ in range(2 if settings.cfg_scale > 0 else 1)]
         self._exactly_cached = 0  # how much of the sequence a block-causal model need not compute again
@@ -69,7 +74,7 @@ class Denoising:
     def positions(self) -> list[int]:
         """What the next step may write: the block's masks and, with editing, all that it has generated."""
         span = range(max(self.block.span.start, 0), self.block.span.stop)
-        return [p for p in span if self.noise[p] or (self.edits and self._given[p] is None)]
+        return [p for p in span if self.noise[p] or (self.edits and not self._fixed[p])]
 
     def release(self) -> None:
         for cache in self._caches:
@@ -95,18 +100,19 @@ class Denoising:
             for tokens, cache in zip(sequences, self._caches, strict=True)
         ]
 
-    def steer(self, predictions: list[Tensor]) -> Tensor:
-        """The logits after guidance and penalties."""
+    def propose(self, predictions: list[Tensor]) -> Tensor:
         logits = predictions[0]
         if self.settings.cfg_scale > 0:
             logits = predictions[1] + (self.settings.cfg_scale + 1) * (logits - predictions[1])
         if penalties := self._penalties():
             penalised = torch.tensor(list(penalties), device=logits.device)
             logits[:, penalised] -= logits.new_tensor(list(penalties.values()))
-        return logits
-
-    def propose(self, logits: Tensor) -> Tensor:
         barred = torch.tensor(self.ids.barred, device=logits.device)
+        self._candidates = []
+        if self.watched and self.watched[0] in self.positions:
+            self._candidates = likeliest(
+                logits[self.positions.index(self.watched[0])], barred, self.watched[1]
+            )
         draws = torch.from_numpy(self._draws(stream=0)).to(logits.device)
         return propose(logits, barred, draws, self.settings, self.sampler)
 
@@ -117,9 +123,30 @@ class Denoising:
         else:
             current = [None if self.noise[position] else self.tokens[position] for position in positions]
             chosen = choose(proposals, current, block.quota, self._draws(stream=1), self.settings)
-        self.advance({positions[index]: int(proposals.token[index]) for index in chosen})
+        written = {positions[index]: int(proposals.token[index]) for index in chosen}
+        if self.scripted is not None:
+            written = {p: token for p, token in written.items() if p >= self.settings.length} | dict(
+                self.scripted
+            )
+            self.scripted = None
+        self._exactly_cached = self._offset + block.span.start
+        self.advance(written)
         finished = self.complete or self.block is not block
-        return Outcome(block.index, block.span, positions, proposals, chosen, finished)
+        return Outcome(block.index, block.span, positions, proposals, chosen, finished, self._candidates)
+
+    def steer(self, pins: Mapping[int, int], remask: Iterable[int]) -> None:
+        """Take a step by hand, and go on from the first block that has masks. What stands is now final."""
+        for position in remask:
+            self.tokens[position], self.noise[position], self._given[position] = self.ids.mask, True, None
+        for position, token in pins.items():
+            self.tokens[position], self.noise[position], self._given[position] = token, False, None
+        self._fixed = [not noise for noise in self.noise]
+        generated = (p for p, given in enumerate(self._given) if given is None and not self.noise[p])
+        self._uses = Counter(self.tokens[position] for position in generated)
+        self.steps_taken += 1
+        self.complete, self._exactly_cached = False, 0
+        self.release()
+        self._enter_block_from(0)
 
     def advance(self, written: Mapping[int, int]) -> None:
         """Take the step that writes these tokens."""
@@ -129,7 +156,6 @@ class Denoising:
             self._write(position, token)
         self.steps_taken += 1
         self.forward_passes += len(self._caches)
-        self._exactly_cached = self._offset + block.span.start
         block.steps_taken += 1
         block.edit_passes += began_full
 
@@ -206,7 +232,7 @@ def denoise(denoiser: Denoiser, canvases: Sequence[Denoising]) -> list[Outcome]:
     queries = [canvas.queries() for canvas in canvases]
     predictions = iter(denoiser.predict([query for own in queries for query in own]))
     proposed = [
-        canvas.propose(canvas.steer([next(predictions) for _ in own]))
+        canvas.propose([next(predictions) for _ in own])
         for canvas, own in zip(canvases, queries, strict=True)
     ]
     on_host = torch.cat(proposed, dim=1).cpu()

@@ -50,6 +50,12 @@ def propose(
     return torch.cat(columns, dim=1).T
 
 
+def likeliest(logits: Tensor, barred: Tensor, count: int) -> list[tuple[int, float]]:
+    """The top candidates of one position, with their probabilities."""
+    probabilities, tokens = logits.softmax(-1).index_fill_(0, barred, -1).topk(count)
+    return list(zip(tokens.tolist(), probabilities.tolist(), strict=True))
+
+
 def _best_allowed(logits: Tensor, barred: Tensor) -> Tensor:
     # Barring in place and restoring spares a copy of the whole matrix.
     saved = logits.index_select(1, barred)

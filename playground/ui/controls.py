@@ -1,11 +1,15 @@
 """Widgets built from the settings' descriptions, and how they follow a model's defaults."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from html import escape
 from typing import Any
 
 import gradio as gr
 
 from playground.settings import Control
+
+# For every event of the page: no gradio_client endpoint, no spinner, and a second press is not dropped.
+PRIVATE: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden", "trigger_mode": "multiple"}
 
 
 def widget(control: Control, default: Any, slider_top: float | None = None) -> Any:
@@ -50,3 +54,7 @@ def follow_defaults(
 ) -> dict[str, Any]:
     """What the user has moved stays; the rest takes the new defaults."""
     return {name: new[name] if value == old[name] else value for name, value in values.items()}
+
+
+def tell(toast: Callable[[str], None], message: str) -> None:
+    toast(escape(message))  # Gradio shows it as HTML

@@ -1,14 +1,16 @@
 """The endpoints for gradio_client."""
 
-from collections.abc import AsyncIterator, Mapping
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 from typing import Any
 
 import gradio as gr
 from pydantic import BaseModel
 
-from playground.engines.base import Request
+from playground.engines.base import ForkRequest, Request
 from playground.errors import PlaygroundError
+from playground.lab.trace_files import parse_trace, to_json
 from playground.service import Service, ShuttingDownError
 from playground.settings import TextSettings, controls, validate
 from playground.signatures import with_settings
@@ -26,31 +28,45 @@ def keywords(model: type[BaseModel]) -> dict[str, Any]:
 
 
 def add_endpoints(service: Service) -> None:
-    settings = keywords(TextSettings)
+    settings = keywords(TextSettings) | {"with_trace": bool | None}
 
     async def stream(
-        prompt: Any, model: str | None, quantization: str | None, values: Mapping[str, Any]
-    ) -> AsyncIterator[dict[str, Any]]:
+        request: Callable[[], Request], model: str | None, quantization: str | None, with_trace: bool | None
+    ) -> AsyncGenerator[dict[str, Any], None]:
         try:
-            validate(TextSettings, values)  # at once, and not after a download
-            job = service.submit(Request(prompt, values), model, quantization)
+            job = service.submit(request(), model, quantization)
             async with aclosing(job.updates()) as updates:
                 async for frames in updates:
                     for frame in frames:
                         result = job.trace.summary() if job.trace and frame.delta.finish_reason else {}
+                        if job.trace and result and with_trace:
+                            result["trace"] = json.loads(to_json(job.trace))
                         yield frame.to_dict() | result
             if not job.trace or job.trace.finish_reason == "cancelled":
                 raise ShuttingDownError
         except PlaygroundError as error:
             raise gr.Error(str(error), print_exception=False) from None
 
+    def text(
+        prompt: Any, model: str | None, quantization: str | None, values: Sequence[Any]
+    ) -> aclosing[AsyncGenerator[dict[str, Any], None]]:
+        given = dict(zip(settings, values, strict=False))
+        with_trace = given.pop("with_trace", None)
+
+        def request() -> Request:
+            validate(TextSettings, given)  # at once, and not after a download
+            return Request(prompt, given)
+
+        return aclosing(stream(request, model, quantization, with_trace))
+
     @with_settings(settings)
     async def generate(
         prompt: str | list[Any], model: str | None = None, quantization: str | None = None, *values: Any
     ) -> AsyncIterator[dict[str, Any]]:
         """Generate text, one frame a step. The last frame also has settings, usage and finish_reason."""
-        async for frame in stream(prompt, model, quantization, dict(zip(settings, values, strict=False))):
-            yield frame
+        async with text(prompt, model, quantization, values) as frames:
+            async for frame in frames:
+                yield frame
 
     @with_settings(settings)
     async def chat(
@@ -60,12 +76,28 @@ def add_endpoints(service: Service) -> None:
         *values: Any,
     ) -> AsyncIterator[dict[str, Any]]:
         """Answer a conversation of role and content messages, with the same frames as /generate."""
-        async for frame in stream(messages, model, quantization, dict(zip(settings, values, strict=False))):
-            yield frame
+        async with text(messages, model, quantization, values) as frames:
+            async for frame in frames:
+                yield frame
+
+    async def fork(
+        trace: dict[str, Any], step: int, pin: dict[str, Any] | None = None, remask: list[int] | None = None
+    ) -> AsyncIterator[dict[str, Any]]:
+        """Go on from a frame of a trace, as /generate gives it with_trace or as a saved JSON file holds it."""
+        try:
+            parent = parse_trace(json.dumps(trace).encode())
+        except PlaygroundError as error:
+            raise gr.Error(str(error), print_exception=False) from None
+        request = ForkRequest(parent=parent, step=step, pin=pin, remask=remask)
+        async with aclosing(
+            stream(lambda: request, parent.model, parent.made_with.get("quantization"), True)
+        ) as frames:
+            async for frame in frames:
+                yield frame
 
     async def models() -> list[dict[str, Any]]:
         """The models, and which of them are loaded."""
         return service.models() + service.models("image")
 
-    for endpoint in (generate, chat, models):
+    for endpoint in (generate, chat, fork, models):
         gr.api(endpoint, api_name=endpoint.__name__)

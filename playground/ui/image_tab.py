@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from html import escape
 from typing import Any
 
 import gradio as gr
@@ -15,12 +14,13 @@ from playground.image_files import saved_settings
 from playground.image_settings import PICTURES
 from playground.jobs import Job
 from playground.service import Service
+from playground.ui.controls import PRIVATE, tell
 from playground.ui.image_panel import ImagePanel
-from playground.ui.image_source import drop_target, source_editor, source_value, uploaded
+from playground.ui.image_source import source_editor, source_value, uploaded
 from playground.ui.model_picker import model_line, picked, show_loading
-from playground.ui.player import Feed, player
+from playground.ui.player import player
 from playground.ui.session import Latest
-from playground.ui.text_tab import PRIVATE
+from playground.ui.stage import Stage, save_shown
 
 _EXAMPLES = (
     "A lighthouse at dusk, oil painting",
@@ -33,7 +33,7 @@ Values = Mapping[Any, Any]
 
 @dataclass
 class Session:
-    run: Latest = field(default_factory=Latest)
+    stage: Stage = field(default_factory=Stage)
     load: Latest = field(default_factory=Latest)
 
 
@@ -46,20 +46,29 @@ class ImageTab:
             with gr.Column(scale=1, min_width=320, elem_classes="bench-main"):
                 self._lay_out_prompt()
                 self._source = source_editor()
-                self._player = player("image")
+                self._player = player("image", ["files"])
             with gr.Column(scale=0, min_width=320, elem_classes="bench-side"):
                 self._panel = ImagePanel(service)
         self._inputs = {self._session, self._prompt, self._source, *self._panel.inputs}
         self._adapted = [self._prompt, self._example_row, self._source, *self._panel.inputs]
+        self.restore_inputs, self.restore_outputs = self._inputs, [self._player, *self._adapted]
         self._wire(tab)
 
-    def take_drops(self, tabs: gr.Tabs) -> None:
-        """Call it outside the tabs: what is in one does not exist until it has been opened."""
-
+    def take_pictures(self, target: gr.HTML, tabs: gr.Tabs) -> None:
         def receive(values: Values, event: gr.EventData) -> dict[Any, Any]:
             return self._receive(values, event.file, restore=True) | {tabs: gr.update(selected="image")}
 
-        self._then_load(drop_target().dropped(receive, self._inputs, [tabs, *self._adapted], **PRIVATE).then)
+        self._then_load(target.dropped(receive, self._inputs, [tabs, *self._adapted], **PRIVATE).then)
+
+    async def restore(self, values: Values, trace: Trace) -> dict[Any, Any]:
+        """Play a saved run and take up its settings."""
+        saved = {**trace.settings, "strength": trace.settings.get("strength")}
+        updates, _ = self._panel.restore(
+            values, saved | {"model": trace.model, "quantization": trace.made_with.get("quantization")}
+        )
+        source = {name: trace.settings.get(name) for name in PICTURES} if trace.settings.get("image") else {}
+        feed = await values[self._session].stage.replay(trace, to_repeat=True)
+        return updates | {self._prompt: str(trace.prompt), self._source: source, self._player: feed}
 
     def _lay_out_prompt(self) -> None:
         with gr.Row(elem_classes="prompt-row"):
@@ -93,6 +102,7 @@ class ImageTab:
             example.click(lambda text: text, example, self._prompt, **PRIVATE).then(
                 self._run, inputs, self._player, **PRIVATE
             )
+        self._player.save(save_shown, self._session, self._player, **PRIVATE)
         self._stop.click(_stop, self._session, **PRIVATE)
 
     def _then_load(self, listen: Any) -> None:
@@ -110,14 +120,14 @@ class ImageTab:
             file = uploaded(file)
             if restore and (saved := saved_settings(file)):
                 updates, note = self._panel.restore(values, saved)
-                _tell(gr.Info, note)
+                tell(gr.Info, note)
                 return updates | {self._prompt: str(saved.get("prompt", "")), self._source: {}}
             value, engine = source_value(file), self._panel.engine(values)
             if engine and "image" not in engine.controls:
                 raise PlaygroundError(f"{engine.info.name} cannot start from a picture. Pick another model.")
             return {self._source: value}
         except PlaygroundError as error:
-            _tell(gr.Warning, str(error))
+            tell(gr.Warning, str(error))
             return {self._source: gr.skip()}
 
     def _pictures(self, values: Values) -> dict[str, Any]:
@@ -142,25 +152,14 @@ class ImageTab:
         panel, engine = self._panel, self._panel.engine(values)
         prompt = values[self._prompt] or "" if engine is None or engine.abilities.takes_prompt else ""
 
-        def heading(trace: Trace) -> dict[str, Any]:
-            return {"fromPicture": trace.settings.image is not None}
-
         def start() -> Job:
             request = Request(prompt, panel.settings(values, self._pictures(values)), kind="image")
             return self._service.submit(request, picked(values[panel.model]), values[panel.quantization])
 
-        feed, session = Feed(), values[self._session]
-        try:
-            async with session.run.replace(start) as job, aclosing(feed.follow(job, heading)) as texts:
-                async for text in texts:
-                    yield text
-        except PlaygroundError as error:
-            yield feed.add("error", message=str(error)).text
-
-
-def _tell(toast: Any, message: str) -> None:
-    toast(escape(message))  # Gradio shows it as HTML
+        async with aclosing(values[self._session].stage.play(start)) as texts:
+            async for text in texts:
+                yield text
 
 
 async def _stop(session: Session) -> None:
-    session.run.cancel()
+    session.stage.run.cancel()

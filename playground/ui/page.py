@@ -4,12 +4,15 @@ from typing import Any
 
 import gradio as gr
 
+from playground.lab.feed import asset, player_style
 from playground.service import Service
+from playground.ui.compare_tab import CompareTab
 from playground.ui.endpoints import add_endpoints
 from playground.ui.image_endpoint import add_image_endpoint
+from playground.ui.image_source import drop_target
 from playground.ui.image_tab import ImageTab
-from playground.ui.player import asset
 from playground.ui.text_tab import TextTab
+from playground.ui.trace_drops import take_traces
 
 
 def build_page(service: Service) -> gr.Blocks:
@@ -18,10 +21,15 @@ def build_page(service: Service) -> gr.Blocks:
         gr.HTML(html_template=asset("masthead.html"), js_on_load=None, apply_default_css=False)
         with gr.Tabs(elem_classes="views") as tabs:
             with gr.Tab("Text", id="text"):
-                TextTab(service, page)
+                text = TextTab(service, page)
             with gr.Tab("Image", id="image") as tab:
                 images = ImageTab(service, tab)
-        images.take_drops(tabs)
+            with gr.Tab("Compare", id="compare"):
+                CompareTab(service)
+        # Outside the tabs, since what is in one does not exist until it has been opened.
+        target = drop_target()
+        images.take_pictures(target, tabs)
+        take_traces(target, tabs, {"text": text, "image": images})
         add_endpoints(service)
         add_image_endpoint(service)
     # The service has the queue that matters, so Gradio's lets everything through.
@@ -46,5 +54,5 @@ def launch_options() -> dict[str, Any]:
         button_primary_background_fill_hover="*primary_700",
         input_border_width="1px",
     )
-    style = "".join(map(asset, ("page.css", "source.css", "player/player.css", "player/image-view.css")))
+    style = asset("page.css") + asset("source.css") + player_style()
     return {"theme": theme, "head": f"<style>{style}</style>", "footer_links": ["api", "settings"]}

@@ -6,6 +6,7 @@ from typing import Any
 import gradio as gr
 
 from playground.engines.base import Engine
+from playground.frames import Trace
 from playground.service import Service
 from playground.settings import TextSettings, controls, validate
 from playground.ui.controls import follow_defaults, from_widget, to_widget, widget
@@ -74,46 +75,76 @@ class TextPanel:
         engine, shown, preset = self.engine(values), values[self._shown], values[self.preset]
         if engine is None:
             # After a failed load, the picker goes back to the model that worked.
-            failed = shown["model"] and not loading
+            failed = shown["model"] and not loading and not shown.get("restored")
             return {self.model: shown["model"], self.quantization: shown["quantization"]} if failed else {}
+        info, preset_picked = engine.info, shown["preset"] not in (None, preset)
         # Until the user picks a preset, it follows the model like any other control.
-        preset_picked = shown["preset"] not in (None, preset)
-        if (
-            (shown["model"] != engine.info.name
-            and preset == shown["opening_preset"])
-            or "preset" not in engine.controls
-        ):
+        follows = shown["model"] != info.name and preset == shown["opening_preset"]
+        if follows or "preset" not in engine.controls:
             preset = engine.opening_preset
         mode = {"canvas": "", "length": _LONG_CANVAS} if filling and "canvas" in engine.controls else {}
         defaults = _widget_values(engine.resolve({"preset": preset, **mode}))
         if filling:
             defaults["length"] = shown["defaults"]["length"]
-        current = follow_defaults(self._current(values), shown["defaults"], defaults)
+        current = self._current(values)
+        if not shown.get("restored"):
+            current = follow_defaults(current, shown["defaults"], defaults)
         if preset_picked:
             current |= {name: value for name, value in defaults.items() if value != shown["defaults"][name]}
 
-        updates: dict[Any, Any] = {}
+        updates = self._set(
+            values, {n: v if n in engine.controls else defaults[n] for n, v in current.items()}
+        )
         for name, component in self._widgets.items():
-            honoured = name in engine.controls
-            value = current[name] if honoured else defaults[name]
-            # An unchanged value is not sent back, where it could undo what the user is typing.
-            changed = {"value": value} if value != values[component] else {}
-            updates[component] = gr.update(visible=honoured and not (filling and name == "length"), **changed)
-        info = engine.info
-        updates[self.preset] = gr.update(value=preset, visible="preset" in engine.controls)
-        updates[self.quantization] = offer_quantizations(engine)
-        updates[self.model] = gr.update(value=info.name, choices=[m["name"] for m in self._service.models()])
-        updates[self._shown] = {
-            "model": info.name,
-            "quantization": info.quantization,
-            "preset": preset,
-            "opening_preset": engine.opening_preset,
-            "defaults": defaults,
+            updates[component]["visible"] = name in engine.controls and not (filling and name == "length")
+        return updates | {
+            self.preset: gr.update(value=preset, visible="preset" in engine.controls),
+            self.quantization: offer_quantizations(engine),
+            self.model: gr.update(
+                value=info.name, choices=[model["name"] for model in self._service.models()]
+            ),
+            self._shown: {
+                "model": info.name,
+                "quantization": info.quantization,
+                "preset": preset,
+                "opening_preset": engine.opening_preset,
+                "defaults": defaults,
+            },
         }
-        return updates
 
     def restore_defaults(self, values: Values) -> dict[Any, Any]:
-        return {component: values[self._shown]["defaults"][name] for name, component in self._widgets.items()}
+        return self._set(values, values[self._shown]["defaults"])
+
+    def apply(self, values: Values, settings: Mapping[str, Any]) -> dict[Any, Any]:
+        return self._set(
+            values, {name: to_widget(_CONTROLS[name], value) for name, value in settings.items()}
+        )
+
+    def restore(self, values: Values, trace: Trace, instruction: str) -> dict[Any, Any]:
+        """Take up a trace's model and settings. The model is named, and not loaded."""
+        settings = validate(TextSettings, trace.settings).model_dump()
+        scheme = str(trace.made_with.get("quantization") or "none")
+        shown = {"model": trace.model, "quantization": scheme, "preset": settings["preset"], "restored": True}
+        return self.apply(values, {name: settings[name] for name in _CONTROLS}) | {
+            self.model: trace.model,
+            self.preset: settings["preset"],
+            self.quantization: gr.update(value=scheme, choices=list(dict.fromkeys(["none", scheme]))),
+            self.instruction: instruction,
+            self._shown: values[self._shown] | shown,
+        }
+
+    def awaits_model(self, values: Values) -> bool:
+        return bool(values[self._shown].get("restored"))
+
+    def _set(self, values: Values, wanted: Mapping[str, Any]) -> dict[Any, Any]:
+        updates: dict[Any, Any] = {}
+        for name, value in wanted.items():
+            component = self._widgets[name]
+            # An unchanged value is not sent back, where it could undo what the user is typing.
+            updates[component] = gr.update(value=value) if value != values[component] else gr.update()
+            if name in _SLIDER_TOPS and (value or 0) > _SLIDER_TOPS[name]:
+                updates[component]["maximum"] = value
+        return updates
 
     def _current(self, values: Values) -> dict[str, Any]:
         return {

@@ -3,7 +3,7 @@ const SCALES = {
   confidence: {
     ends: ["unsure", "sure"],
     stops: [[235, 128, 10], [190, 170, 150], [30, 130, 230]],
-    measure: (cell) => cell.confidence,
+    measure: (cell) => cell.confidence ?? 0.5,
   },
   order: {
     ends: ["early", "late"],

@@ -2,6 +2,8 @@ const CRISP_UP_TO = 128; // pixels on the longer side; larger pictures are scale
 
 /** The noisy samples beside the model's guesses, which in the last frame are the results. */
 class ImageView {
+  rateUnit = "steps/s";
+
   constructor(container, recording, redraw) {
     const { n, width, height, seed } = recording.heading.settings;
     Object.assign(this, { recording, redraw, decoded: new Map() });
@@ -32,11 +34,11 @@ class ImageView {
   }
 
   rate(frame) {
-    return (frame.passes / frame.elapsed).toPrecision(3);
+    return (frame.forward_passes / frame.elapsed).toPrecision(3);
   }
 
   show(step) {
-    const { pictures, result } = this.recording.frames[step];
+    const { pictures, finish_reason: result } = this.recording.frames[step];
     const start = this.recording.heading.fromPicture ? "Starting picture" : "Pure noise";
     const note = pictures.blurred && !result ? ", blurred by the safety check" : "";
     this.fill(this.samples, pictures.samples, step ? "Noisy sample" : start, pictures.blurred);
@@ -61,7 +63,7 @@ class ImageView {
   }
 
   /** A strip of the first picture's guesses, each taken from the step that lies under it. */
-  drawMap(canvas, step) {
+  drawMap(canvas, step, scale, ink) {
     const { frames, heading } = this.recording;
     const { width, height } = canvas;
     const context = canvas.getContext("2d");
@@ -79,7 +81,7 @@ class ImageView {
       if (image.complete) context.drawImage(image, ((slot + 0.5) / slots) * width - tile / 2, 0, tile, height);
     }
     this.decoded = decoded;
-    context.fillStyle = getComputedStyle(canvas).color;
+    context.fillStyle = ink;
     context.fillRect(((step + 0.5) / frames.length) * width - devicePixelRatio, 0, 2 * devicePixelRatio, height);
   }
 }

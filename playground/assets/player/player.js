@@ -1,20 +1,27 @@
-const ENDINGS = { stop: "Finished", length: "Finished: the canvas is full", cancelled: "Stopped" };
-
 /** Reads a feed of JSON lines and shows any step of it. While it plays a live run, it shows the newest frame. */
 class Player {
-  constructor(root, onStart = () => {}) {
+  constructor(root, send = () => {}) {
     this.root = root;
-    this.onStart = onStart;
+    this.send = send; // tells the server, where there is one
     this.View = root.dataset.kind === "image" ? ImageView : TextView;
     for (const part of root.querySelectorAll(`[data-only]:not([data-only="${root.dataset.kind}"])`)) part.remove();
     this.opening = null;
     this.read = 0;
+    this.inspector = new Inspector(this);
     this.clear();
     this.listen();
   }
 
   find(name) {
     return this.root.querySelector(`.${name}`);
+  }
+
+  can(tool) {
+    return this.root.dataset.tools.split(" ").includes(tool);
+  }
+
+  get views() {
+    return this.view?.views ?? (this.view ? [this.view] : []);
   }
 
   get scale() {
@@ -34,33 +41,69 @@ class Player {
   }
 
   handle(event) {
-    if (event.type === "clear") this.clear();
-    else if (event.type === "start") this.start(event);
-    else if (event.type === "frames") event.frames.forEach((frame) => this.recording.add(frame));
-    else if (event.type === "status") this.say(event.stage, event.message, event.fraction);
-    else if (event.type === "done" || event.type === "error") this.finish(event);
+    const actions = {
+      open: () => Object.assign(this, { source: event.source, pairing: false }),
+      clear: () => this.clear(),
+      pair: () => this.pair(event),
+      start: () => this.start(event),
+      frames: () => this.recording.add(event.frames),
+      status: () => this.say(event.stage, event.message, event.fraction),
+      play: () => this.play(event.message),
+      advice: () => this.advise(event),
+      done: () => this.finish("done", event.message),
+      error: () => this.finish("error", event.message),
+    };
+    actions[event.type]();
+    this.redraw();
+  }
+
+  show(recording, view) {
+    Object.assign(this, { recording, view, step: 0, mode: recording ? "live" : "paused", tracking: true });
+    this.root.dataset.source = this.source ?? "live";
+    this.root.classList.toggle("paired", recording instanceof PairRecording);
+    this.find("advice").hidden = true;
+    this.inspector.close();
   }
 
   clear() {
-    Object.assign(this, { recording: null, view: null, step: 0, mode: "paused" });
+    this.show(null, null);
     this.find("view").replaceChildren();
     this.say("idle", "");
     this.redraw();
   }
 
-  start(heading) {
-    this.recording = new Recording(heading);
-    this.view = new this.View(this.find("view"), this.recording, () => this.redraw());
-    Object.assign(this, { step: 0, mode: "live", tracking: true });
-    this.onStart();
+  pair(event) {
+    const pair = new PairRecording(event);
+    pair.align(this.find("alignment").value === "time");
+    this.show(pair, new PairView(this.find("view"), pair));
+    this.pairing = true;
   }
 
-  finish({ type, reason, message }) {
+  start(heading) {
+    const recording = new Recording(heading);
+    const view = new this.View(this.pairing ? this.view.nextContainer : this.find("view"), recording, () => this.redraw());
+    if (this.pairing) {
+      this.recording.finished = true;
+      this.recording.lanes.push(recording);
+      this.view.views.push(view);
+    } else this.show(recording, view);
+    if (this.source === "live") this.send("begun");
+  }
+
+  play(label) {
+    this.finish("recording", label);
+    Object.assign(this, { step: 0, mode: "replay", shownAt: performance.now() });
+  }
+
+  advise({ message, action }) {
+    const advice = this.find("advice");
+    [advice.firstElementChild.textContent, advice.lastElementChild.textContent] = [message, action];
+    advice.hidden = false;
+  }
+
+  finish(status, message) {
     if (this.recording) this.recording.finished = true;
-    if (type === "error") return this.say("error", message);
-    const { turns, filling } = this.recording?.heading ?? {};
-    const again = turns && !filling ? ". Send a follow-up, or press Generate to run this turn again." : "";
-    this.say("done", ENDINGS[reason] + again);
+    this.say(status, message);
   }
 
   say(status, message, fraction = null) {
@@ -76,6 +119,11 @@ class Player {
     this.step = Math.min(Math.max(step, 0), this.recording.last);
     Object.assign(this, { mode: "paused", tracking: true });
     this.redraw();
+  }
+
+  seekLane(view, step) {
+    const lane = this.views.indexOf(view);
+    this.seek(this.view === view ? step : this.recording.frames.findLastIndex(({ steps }) => steps[lane] <= step));
   }
 
   toggle() {
@@ -129,8 +177,8 @@ class Player {
     if (scale) this.drawLegend(scale);
     const labels = {
       counter: `${step} / ${last}`,
-      passes: frame?.passes,
-      rate: frame?.elapsed ? this.view.rate(frame) : null,
+      passes: frame?.forward_passes,
+      rate: frame?.elapsed ? this.view.rate?.(frame) : null,
       time: frame?.elapsed.toFixed(2),
       seed: recording?.heading.settings.seed,
     };
@@ -139,8 +187,9 @@ class Player {
     map.width = Math.round(map.clientWidth * devicePixelRatio);
     map.height = Math.round(map.clientHeight * devicePixelRatio);
     if (!frame) return;
-    this.view.drawMap(map, step, scale);
+    this.view.drawMap(map, step, scale, getComputedStyle(map).color);
     this.view.show(step, scale);
+    this.inspector.draw();
     if (this.tracking) this.keepInSight(this.view.focus);
   }
 
@@ -166,6 +215,17 @@ class Player {
     on("speed", "change", () => (this.shownAt = performance.now()));
     on("colouring", "change", () => this.redraw());
     on("guesses", "change", (event) => (this.root.dataset.guesses = event.target.checked));
+    on("alignment", "change", ({ target }) => {
+      this.recording.align(target.value === "time");
+      this.seek(Infinity);
+    });
+    on("apply", "click", () => this.send("advised"));
+    on("saves", "click", ({ target }) => target.value && this.send("save", { format: target.value }));
+    on("open", "click", () => this.find("file").click());
+    on("file", "change", ({ target }) => {
+      document.dispatchEvent(new CustomEvent("playground-file", { detail: target.files[0] }));
+      target.value = "";
+    });
     on("copy", "click", () => this.copyAnswer());
     on("map", "click", ({ offsetX, target }) => this.seek(Math.floor((offsetX / target.clientWidth) * this.recording?.frames.length)));
     for (const type of ["wheel", "touchmove"]) on("scroller", type, () => (this.tracking = false));
@@ -180,8 +240,12 @@ class Player {
       ArrowRight: () => this.seek(this.step + 1),
       Home: () => this.seek(0),
       End: () => this.seek(Infinity),
+      "]": () => this.inspector.move(1),
+      "[": () => this.inspector.move(-1),
+      Escape: () => this.inspector.close(),
     };
-    const ownsKey = event.target.matches(event.key === " " ? "button, select, [type=checkbox]" : "select");
+    const typists = `select, .fork input${event.key === " " ? ", button, [type=checkbox]" : ""}`;
+    const ownsKey = event.key !== "Escape" && event.target.matches(typists);
     if (ownsKey || event.altKey || event.ctrlKey || event.metaKey || !actions[event.key]) return;
     event.preventDefault();
     actions[event.key]();
@@ -194,7 +258,7 @@ class Player {
       button.textContent = "Copied";
     } catch {
       // Browsers offer the clipboard only on https and localhost.
-      getSelection().selectAllChildren(this.view.canvas);
+      getSelection().selectAllChildren(this.views.at(-1).canvas);
       button.textContent = "Selected";
     }
     setTimeout(() => (button.textContent = "Copy answer"), 1500);

@@ -1,3 +1,7 @@
+// Frames come as in a saved trace, which leaves out the fields that are at these values.
+const FRAME_DEFAULTS = { elapsed: 0, text: "", span: [0, 0], end: null, forward_passes: 0, completion_tokens: 0 };
+const namedPictures = ([samples, images, blurred]) => ({ samples, images, blurred });
+
 /** The frames of one run, indexed so that any step can be shown without replaying the others. */
 class Recording {
   constructor(heading) {
@@ -19,15 +23,18 @@ class Recording {
     return Math.max(1, this.last, this.finished ? 0 : Math.min(steps, length));
   }
 
-  add({ cells, warnings = [], unblurred = [], ...frame }) {
-    const step = this.frames.length;
-    for (const [position, state, piece, confidence, guess, rule, marker] of cells) {
-      (this.versions[position] ??= []).push({ step, state, piece, confidence, guess, rule, marker });
+  add(frames) {
+    for (const { cells = [], warnings = [], unblurred = [], pictures, ...rest } of frames) {
+      const frame = { ...FRAME_DEFAULTS, ...rest, pictures: pictures && namedPictures(pictures) };
+      const { step } = frame;
+      for (const [position, [token, state, piece, confidence, guess, rule, marker]] of cells) {
+        (this.versions[position] ??= []).push({ step, token, state, piece, confidence, guess, rule, marker });
+      }
+      unblurred.forEach((clear, earlier) => (this.frames[earlier].pictures = namedPictures(clear)));
+      this.warnings.push(...warnings);
+      this.text = (frame.steered ? "" : this.text) + frame.text;
+      this.frames.push(frame);
     }
-    unblurred.forEach((pictures, earlier) => (this.frames[earlier].pictures = pictures));
-    this.warnings.push(...warnings);
-    this.text += frame.text;
-    this.frames.push(frame);
   }
 
   cellAt(position, step) {

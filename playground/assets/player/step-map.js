@@ -1,5 +1,5 @@
 /** Position against step: each position is a row, which takes its colour from the step that commits it. */
-function drawStepMap(canvas, recording, step, scale) {
+function drawStepMap(canvas, recording, step, scale, ink) {
   const { width, height } = canvas;
   if (!recording.versions.length) return;
   const context = canvas.getContext("2d");
@@ -16,6 +16,6 @@ function drawStepMap(canvas, recording, step, scale) {
       fill(cell.step, versions[index + 1]?.step ?? recording.last + 1, position, position + 1);
     });
   });
-  context.fillStyle = getComputedStyle(canvas).color;
+  context.fillStyle = ink;
   context.fillRect(x(step + 0.5) - devicePixelRatio, 0, 2 * devicePixelRatio, height);
 }

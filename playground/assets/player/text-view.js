@@ -7,6 +7,8 @@ function make(tag, className, text = "") {
 
 /** The conversation and the canvas. Text reaches the page through textContent and attributes only. */
 class TextView {
+  rateUnit = "tokens/s";
+
   constructor(container, recording) {
     const { turns, prompt, chats, filling } = recording.heading;
     this.recording = recording;
@@ -36,11 +38,11 @@ class TextView {
   }
 
   rate(frame) {
-    return (frame.tokens / frame.elapsed).toFixed(1);
+    return (frame.completion_tokens / frame.elapsed).toFixed(1);
   }
 
-  drawMap(canvas, step, scale) {
-    drawStepMap(canvas, this.recording, step, scale);
+  drawMap(canvas, step, scale, ink) {
+    drawStepMap(canvas, this.recording, step, scale, ink);
   }
 
   show(step, scale) {
@@ -56,6 +58,7 @@ class TextView {
       if (flash && cell.state === "final" && cell.step > Math.max(this.step, step - 8)) {
         node.animate([{ backgroundColor: "rgb(129 140 248 / 0.9)", offset: 0 }], { duration: 550, easing: "ease-out" });
       }
+      node.hidden = cell.step > step; // some engines add cells as they go
       node.classList.toggle("past-end", frame.end !== null && position >= frame.end);
       this.shown[position] = cell;
     }
@@ -73,11 +76,12 @@ class TextView {
     node.toggleAttribute("data-marker", cell.marker !== null);
     node.style.setProperty("--tint", coloured ? tint(scale, cell, this.recording) : "");
     node.style.setProperty("--sure", cell.confidence ?? 0);
-    if (coloured) node.title = [cell.marker, `${percent} confident`, `step ${cell.step}`, cell.rule].filter(Boolean).join(" · ");
+    if (coloured) node.title = [cell.marker, cell.confidence !== null && `${percent} confident`, `step ${cell.step}`, cell.rule].filter(Boolean).join(" · ");
     else node.title = cell.guess ? `Guess: ${cell.guess.trim()} (about ${percent})` : "";
   }
 
-  outline([start, stop]) {
+  outline(span) {
+    const [start, stop] = span.map((edge) => Math.min(Math.max(edge, 0), this.nodes.length));
     if (start !== this.span[0] || stop !== this.span[1]) {
       this.block.replaceWith(...this.block.childNodes);
       this.span = [start, stop];

@@ -7,7 +7,7 @@ from typing import Any
 
 from playground.engines.base import ModelInfo, Request
 from playground.engines.library_loop import LibraryLoop
-from playground.engines.transcript import Transcript
+from playground.engines.transcript import Transcribe
 from playground.engines.unmasked.gemma_loop import Pass, authors_settings, generate
 from playground.engines.unmasked.in_process import EMPTY, InProcessEngine, TranscribedRun
 from playground.engines.vocabulary import Vocabulary
@@ -19,9 +19,9 @@ class GemmaRun(TranscribedRun):
     """An accepted token is a draft, since the next pass may drop it. The rest is noise, with a guess."""
 
     def __init__(
-        self, trace: Trace, prompt: list[int], transcript: Transcript, vocabulary: Vocabulary
+        self, trace: Trace, prompt: list[int], transcribe: Transcribe, vocabulary: Vocabulary
     ) -> None:
-        super().__init__(trace, prompt, transcript)
+        super().__init__(trace, prompt, transcribe)
         self.loop: LibraryLoop[Pass | None] | None = None
         self._vocabulary = vocabulary
         self._block = 0

@@ -10,7 +10,7 @@ from playground.engines.answer import Answer
 from playground.engines.base import ModelInfo, Request, Run, RunT
 from playground.engines.hardware import return_freed_memory
 from playground.engines.prompts import encode_prompt
-from playground.engines.transcript import Transcript
+from playground.engines.transcript import Transcribe, Transcript
 from playground.engines.unmasked.engine import NO_TOKEN, UnmaskedEngine, needs_a_prompt
 from playground.engines.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
@@ -23,10 +23,12 @@ EMPTY = Cell(NO_TOKEN, "noise")
 class TranscribedRun(Run):
     """It fills its canvas block by block, at one pass a frame."""
 
-    def __init__(self, trace: Trace, prompt: list[int], transcript: Transcript) -> None:
+    def __init__(self, trace: Trace, prompt: list[int], transcribe: Transcribe) -> None:
         super().__init__(trace)
-        self.prompt, self.transcript = prompt, transcript
+        self.prompt, self.transcribe = prompt, transcribe
         self.settings = TextSettings(**trace.settings)
+        self.transcript = transcribe([EMPTY] * self.settings.length)
+        self.free_frames = 0  # those of a fork's edits
         self.publish(block=0)
 
     def span(self, block: int) -> range:
@@ -34,6 +36,9 @@ class TranscribedRun(Run):
         return range(start, min(start + self.settings.block_length, self.settings.length))
 
     def publish(self, block: int, settled: bool = False, drafts: Sequence[tuple[int, Cell]] = ()) -> Frame:
+        return self.trace.append(self.delta(block, settled, drafts))
+
+    def delta(self, block: int, settled: bool, drafts: Sequence[tuple[int, Cell]] = ()) -> Delta:
         transcript, span, step = self.transcript, self.span(block), len(self.trace.frames)
         cells, text, reasoning = transcript.take_changes()
         reason: FinishReason | None = None
@@ -41,7 +46,7 @@ class TranscribedRun(Run):
             transcript.stopped and self.settings.early_stop
         ):
             reason = "stop" if transcript.stopped else "length"
-        delta = Delta(
+        return Delta(
             step=step,
             block=block,
             elapsed=self.elapsed() if step else 0.0,
@@ -50,11 +55,10 @@ class TranscribedRun(Run):
             reasoning=reasoning,
             span=(span.start, span.stop),
             end=transcript.end,
-            forward_passes=step,
+            forward_passes=step - self.free_frames,
             completion_tokens=transcript.completion_tokens,
             finish_reason=reason,
         )
-        return self.trace.append(delta)
 
 
 class InProcessEngine(UnmaskedEngine[RunT]):
@@ -83,7 +87,7 @@ class InProcessEngine(UnmaskedEngine[RunT]):
     @abstractmethod
     def _advance(self, run: RunT) -> Frame: ...
 
-    def _prepare(self, request: Request) -> tuple[Trace, list[int], Transcript]:
+    def _prepare(self, request: Request) -> tuple[Trace, list[int], Transcribe]:
         settings = self.resolve(request.settings)
         prompt = encode_prompt(request.prompt, self._vocabulary, self._vocabulary_size, request.raw)
         if not prompt.tokens:
@@ -91,11 +95,9 @@ class InProcessEngine(UnmaskedEngine[RunT]):
         tokens, length = [*prompt.opening, *prompt.tokens], settings["length"]
         # The last block is computed whole, also where the length cuts it.
         self.check_context(len(tokens), length, -length % settings["block_length"])
-        answer = Answer(settings["stop"], (), prompt.text)
-        return (
-            Trace(self.info.name, prompt.source, settings, len(tokens), ()),
-            tokens,
-            Transcript(
-                [EMPTY] * length, self._vocabulary, self._stop_ids, answer, prompt.drops_leading_space
-            ),
-        )
+
+        def transcribe(cells: Sequence[Cell]) -> Transcript:
+            answer = Answer(settings["stop"], (), prompt.text)
+            return Transcript(cells, self._vocabulary, self._stop_ids, answer, prompt.drops_leading_space)
+
+        return Trace(self.info.name, prompt.source, settings, len(tokens), ()), tokens, transcribe

@@ -1,0 +1,1 @@
+"""Finding out how the samplers behave: comparing, sweeping, advising, saving."""

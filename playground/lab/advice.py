@@ -1,0 +1,71 @@
+"""What is worth saying about a finished run, with the settings that would mend it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from playground.frames import Trace
+from playground.settings import MAX_LENGTH
+
+_SURE = 0.9
+_LOOP_SPAN = 4  # tokens
+
+
+@dataclass(frozen=True)
+class Advice:
+    message: str
+    action: str
+    fix: dict[str, Any]
+
+
+def advise(trace: Trace) -> list[Advice]:
+    """The most useful first. Only settings that the model honours are suggested."""
+    if trace.kind != "text" or trace.finish_reason not in ("stop", "length"):
+        return []
+    honoured = set(trace.made_with.get("controls") or ())
+    found = [*_empty(trace), *_loops(trace), *_too_careful(trace), *_cut(trace)]
+    return [advice for advice in found if advice.fix.keys() <= honoured]
+
+
+def _empty(trace: Trace) -> Iterator[Advice]:
+    last = trace.frames[-1]
+    on_a_stop_token = last.delta.end is not None and any(
+        cell.marker for cell in last.cells[last.delta.end :][:1]
+    )
+    if on_a_stop_token and not trace.text.strip() and not trace.reasoning:
+        penalty = min(max(2 * trace.settings.eos_penalty, 5), 100)
+        message = "The answer is empty: a stop token came before any text."
+        yield Advice(message, f"Set the end penalty to {penalty:g}", {"eos_penalty": penalty})
+
+
+def _loops(trace: Trace) -> Iterator[Advice]:
+    last = trace.frames[-1]
+    tokens = [cell.token_id for cell in last.cells[: last.delta.end] if cell.state == "final"]
+    spans = [tuple(tokens[start : start + _LOOP_SPAN]) for start in range(len(tokens) - _LOOP_SPAN + 1)]
+    if len(spans) >= 8 and len(set(spans)) <= 0.6 * len(spans):
+        penalty = min(trace.settings.frequency_penalty + 1, 10)
+        yield Advice(
+            "The text loops.", f"Set the frequency penalty to {penalty:g}", {"frequency_penalty": penalty}
+        )
+
+
+def _too_careful(trace: Trace) -> Iterator[Advice]:
+    steps = [[cell for _, cell in frame.delta.cells if cell.state != "noise"] for frame in trace.frames[1:]]
+    singles = [cells[0] for cells in steps if len(cells) == 1]
+    sure = sum(cell.rule == "quota" and (cell.confidence or 0) >= _SURE for cell in singles)
+    threshold = trace.settings.threshold
+    if len(steps) >= 4 and sure > len(steps) / 2 and (threshold == "off" or threshold > _SURE):
+        message = f"{sure} of {len(steps)} passes committed a single token that the model was sure of."
+        yield Advice(message, f"Set the threshold to {_SURE}", {"threshold": _SURE})
+
+
+def _cut(trace: Trace) -> Iterator[Advice]:
+    settings = trace.settings
+    room = int(trace.made_with.get("context") or MAX_LENGTH) - trace.usage.prompt_tokens
+    room -= 0 if settings.lookahead == "off" else settings.lookahead
+    length = min(2 * settings.length, room, MAX_LENGTH)
+    if trace.finish_reason == "length" and not settings.canvas and length > settings.length:
+        fix = {"length": length}
+        if "steps" in (trace.made_with.get("controls") or ()):
+            fix["steps"] = min(round(settings.steps * length / settings.length), 2 * MAX_LENGTH)
+        yield Advice(f"The answer was cut at {settings.length} tokens.", f"Set the length to {length}", fix)
