@@ -84,12 +84,8 @@ def ten_times_the_length() -> None:
             memory[factor] = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
     short, long = median(seconds[1]), median(seconds[10])
-    print(
-        f"Ten times the length and steps, time outside the model: {short:.2f} s to {long:.2f} s: {long / short:.1f}"
-    )
-    print(
-        f"Peak Python memory: {memory[1] / 1e3:.0f} kB to {memory[10] / 1e3:.0f} kB: {memory[10] / memory[1]:.1f}"
-    )
+    print(f"Ten times the length, time outside the model: {short:.2f} s to {long:.2f} s: {long / short:.1f}")
+    print(f"Peak Python memory: {memory[1]:,} to {memory[10]:,} bytes: {memory[10] / memory[1]:.1f}")
 
 
 if __name__ == "__main__":

@@ -199,7 +199,7 @@ class Trace:
         self.made_with = Record()  # the model's revision, precision and so on
         self.frames: list[Frame] = []
         self.finish_reason: FinishReason | None = None
-        self._prompt_tokens = prompt_tokens
+        self.prompt_tokens = prompt_tokens
         self._history = _History()
         for delta in deltas:
             self.append(delta)
@@ -256,7 +256,7 @@ class Trace:
     def usage(self) -> Record:
         last = self.frames[-1].delta
         return Record(
-            prompt_tokens=self._prompt_tokens,
+            prompt_tokens=self.prompt_tokens,
             completion_tokens=last.completion_tokens,
             forward_passes=last.forward_passes,
         )
@@ -278,5 +278,5 @@ class Trace:
 
     def __reduce__(self) -> tuple[Any, ...]:
         deltas = [frame.delta for frame in self.frames]
-        arguments = (self.model, self.prompt, self.settings, self._prompt_tokens, deltas)
+        arguments = (self.model, self.prompt, self.settings, self.prompt_tokens, deltas)
         return Trace, arguments, {"finish_reason": self.finish_reason, "made_with": self.made_with}

@@ -16,7 +16,7 @@ from tests.oracle import tiny
         ("Hi", {"order": "best"}, "order must be one of confidence, margin"),
         ("Hi", {"stop": [""]}, "stop must be at most 16 strings of 1 to 256 characters"),
         ([1] * 500, {"length": 13}, "context of 512 tokens. Use a length of at most 12"),
-        ([1] * 500, {"length": 8, "lookahead": 8}, "with 8 masks after them, exceed"),
+        ([1] * 500, {"length": 8, "lookahead": 8}, "with 8 positions after them, exceed"),
         ("word " * 600, {}, "Shorten the prompt"),
         ("", {}, "nothing to generate from"),
         (" \n", {}, "nothing to generate from"),

@@ -31,7 +31,7 @@ def test_masks_fall_live_and_can_be_scrubbed_and_stopped(trained_server, open_pa
         press(page, "Stop")
         until(lambda: job.cancelled)
     expect(status(page)).to_contain_text("Stopped")
-    assert gate.batches == [1] * 6
+    assert job.wait().usage.forward_passes == 6
     timeline.press("Home")
     expect(cells(page, "noise")).to_have_count(32)
     timeline.press("ArrowRight")
@@ -125,6 +125,9 @@ def test_controls_follow_the_model_unless_the_user_moved_them(tiny_server, open_
     set_number(page, "Length", 20)
     page.get_by_label("Model", exact=True).filter(visible=True).click()
     page.get_by_role("option", name=str(ORACLE / "dream")).click()
+    expect(page.locator(".model-line").first).to_contain_text(f"{ORACLE / 'dream'} · CPU")
+    expect(page.get_by_role("radio", name="fast")).to_be_checked()
+    page.get_by_text("exact", exact=True).click()
     expect(page.get_by_label("number input for Temperature", exact=True)).to_have_value("0.2")
     expect(page.get_by_label("number input for Length")).to_have_value("20")
     press(page, "Reset to the model's defaults")

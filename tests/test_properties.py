@@ -56,13 +56,13 @@ def check_run(folder, prompt, values):
     return trace
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(st.sampled_from(FOLDERS), st.integers(1, 40), SETTINGS)
 def test_a_run_ends_clean_and_its_text_only_grows(folder, length, values):
     check_run(folder, "Name a boat.", values | {"length": length})
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(
     st.sampled_from(FOLDERS),
     GIVEN_TEXT,

@@ -5,6 +5,7 @@ import weakref
 from contextlib import closing
 
 import pytest
+import torch
 
 from playground import PlaygroundError
 from playground.engines.base import Request
@@ -143,3 +144,22 @@ def test_a_download_stalls_no_run_and_a_model_that_cannot_fit_is_never_downloade
         assert service.submit(request()).wait().usage.forward_passes == 16
         hub.weights_may_flow.set()
         loading.wait()
+
+
+def test_running_out_of_memory_fails_only_the_request_that_is_too_large(monkeypatch):
+    with started() as service, Gate(service.engine()) as gate:
+        predict = service.engine()._denoiser.predict
+
+        def within_limits(queries):
+            if sum(len(query.tokens) for query in queries) > 200:
+                raise torch.OutOfMemoryError
+            return predict(queries)
+
+        monkeypatch.setattr(service.engine()._denoiser, "predict", within_limits)
+        small, large = service.submit(request()), service.submit(request(300))
+        until(lambda: small.status.stage == large.status.stage == "running")
+        gate.open()
+        with pytest.raises(PlaygroundError, match="ran out of memory"):
+            large.wait()
+        assert 2 in gate.batches
+        assert small.wait().text == tiny("llada").generate("Hi", **request().settings).text

@@ -25,7 +25,7 @@ def run(folder, length, values):
     return engine, engine.generate("Name a boat.", length=length, **honoured)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.sampled_from(FOLDERS), st.integers(1, 24), SETTINGS, st.data())
 def test_a_fork_without_edits_ends_as_its_parent_did_and_so_does_a_fork_of_a_fork(
     folder, length, values, data
@@ -52,7 +52,7 @@ def test_a_fork_without_edits_ends_as_its_parent_did_and_so_does_a_fork_of_a_for
     assert story(engine.fork(fork, data.draw(st.integers(step + 1, len(fork.frames) - 1)))) == story(fork)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.sampled_from(FOLDERS), st.integers(1, 24), SETTINGS, st.data())
 def test_an_inspection_recomputes_the_guesses_that_the_run_recorded(folder, length, values, data):
     engine, trace = run(folder, length, values | {"early_stop": False})

@@ -13,7 +13,7 @@ from playground.inspection import Inspection
 from playground.status import format_bytes
 
 Kind = Literal["text", "image"]
-Pins = Mapping[int, str | int]
+Pins = Mapping[Any, str | int]  # by position
 Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
 
 

@@ -1,33 +1,29 @@
 """From a transformers checkpoint of a masked family to an engine."""
 
 import re
-import sys
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
-from transformers import PreTrainedModel
+from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedModel
 
-from playground.engines import families, quantization, weights
-from playground.engines.base import ModelInfo, Plan
-from playground.engines.hardware import BUILDING, device_map, memory_budget, pick_device, pick_dtype
+from playground.engines import families, weights
+from playground.engines.attention import attention_for
+from playground.engines.gguf.offer import gguf_types_for
 from playground.engines.masked import MaskedEngine
 from playground.engines.repository import Repository
-from playground.engines.tokenizer_files import download_tokenizer, load_tokenizer, stop_ids
+from playground.engines.tokenizer_files import load_tokenizer, stop_ids
 from playground.engines.torch_denoiser import TorchDenoiser
+from playground.engines.transformers_plan import TransformersPlan
 from playground.engines.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.sampling.sampler import SpecialIds
 from playground.settings import LoadOptions
 
 
-class CheckpointPlan(Plan):
+class CheckpointPlan(TransformersPlan):
     def __init__(self, repository: Repository, options: LoadOptions) -> None:
-        self._repository, self._options = repository, options
-        self._device = pick_device(options.device)
-        self._dtype = pick_dtype(options.dtype, self._device)
-        quantization.check_offered(options.quantization, self._device)
-        self._raw = repository.read_json("config.json")
+        super().__init__(repository, options)
         title = repository.folder.resolve().name if repository.is_local else PurePath(repository.name).name
         self._family = (
             families.named(options.family)
@@ -35,22 +31,11 @@ class CheckpointPlan(Plan):
             else families.detect(self._raw, repository.name, title)
         )
         try:
-            self._config = self._family.stock_config(self._raw)
+            config = self._family.stock_config(self._raw)
         except KeyError as error:
             message = f"{repository.name} is not a {self._family.name} model: its config.json lacks {error}."
             raise PlaygroundError(message, "model") from None
-        self.name = repository.name
-        self.memory_budget = memory_budget(self._device)
-        self.quantizations = quantization.offered(self._device)
-        self._skeleton = weights.skeleton(self._family, self._config)
-        self.bytes_needed = self.bytes_as(options.quantization)
-
-    def bytes_as(self, scheme: str) -> int:
-        return quantization.bytes_needed(self._skeleton, scheme, self._dtype, self._device)
-
-    def download(self) -> None:
-        download_tokenizer(self._repository)
-        weights.download_weights(self._repository)
+        self._measure(AutoModelForMaskedLM if self._family.head == "masked" else AutoModelForCausalLM, config)
 
     def load(self) -> MaskedEngine:
         tokenizer = load_tokenizer(self._repository, self._config, self._family.tokenizer_class)
@@ -72,24 +57,15 @@ class CheckpointPlan(Plan):
                 mask_id, (), barred=tuple(i for i in vocabulary.markers if i < self._config.vocab_size)
             )
 
-        with BUILDING:
-            placement = device_map(self._device, self.bytes_needed)
-            model = weights.load_model(
-                self._repository, family, self._config, placement, self._dtype, self._options.quantization
-            )
-        info = ModelInfo(
-            name=self._repository.name,
-            family=family.name,
-            device=str(self._device),
-            dtype=str(self._dtype).removeprefix("torch."),
-            quantization=self._options.quantization,
-            bytes_held=quantization.bytes_held(model),
-            revision=self._repository.revision,
-            context=min(_context(model, tokenizer), self._options.max_context or sys.maxsize),
-            chats=vocabulary.chats,
+        split = family.split_tensors
+        model = self._load_model(
+            state_dict=split(weights.mapped_tensors(self._repository), self._config) if split else None,
+            key_mapping=dict(family.tensor_names) or None,
+            attn_implementation=attention_for(self._config),
         )
+        info = self._info(model, family.name, _context(model, tokenizer), vocabulary.chats)
         engine = MaskedEngine(info, family, TorchDenoiser(model), vocabulary, ids, self._config.vocab_size)
-        engine.quantizations = self.quantizations
+        engine.quantizations = self.quantizations + gguf_types_for(family.name, self._config.model_type)
         return engine
 
     def _trained_block_length(self) -> int | None:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from torch import Tensor
 from transformers import PreTrainedConfig
 
-from playground.engines import configs
+from playground.engines import configs, unmasked
 from playground.errors import PlaygroundError
 from playground.sampling.quotas import even_split, rounded_split, timestep_split
 from playground.sampling.sampler import Sampler
@@ -144,9 +144,12 @@ FAMILIES = {
 }
 
 
+_ACCEPTED = ", ".join([*FAMILIES, *unmasked.FAMILIES])
+
+
 def named(name: str) -> Family:
     if name not in FAMILIES:
-        raise PlaygroundError(f"family must be one of {', '.join(FAMILIES)}; got {name!r}.", "family")
+        raise PlaygroundError(f"family must be one of {_ACCEPTED}; got {name!r}.", "family")
     return FAMILIES[name]
 
 
@@ -171,7 +174,7 @@ def detect(raw: configs.RawConfig, model: str, title: str) -> Family:
         return FAMILIES["masked-lm"]
     what = (raw.get("architectures") or [kind or "unnamed architecture"])[0]
     raise PlaygroundError(
-        f"{model} ({what}) is not a diffusion model that runs here. Accepted: {', '.join(FAMILIES)}.",
+        f"{model} ({what}) is not a diffusion model that runs here. Accepted: {_ACCEPTED}.",
         "model",
     )
 

@@ -40,7 +40,7 @@ def encode_prompt(
         message = f"The prompt must be text, a list of messages or a list of token ids; got {prompt!r:.80}."
         raise PlaygroundError(message, "prompt")
     if prompt and isinstance(prompt[0], Mapping):
-        messages = [_message(message) for message in prompt]
+        messages = [checked_message(message) for message in prompt]
         checked_text("".join(message["content"] for message in messages), "messages")
         if not any(message["content"].strip() for message in messages):
             return _continuation(messages, "", vocabulary)
@@ -93,7 +93,7 @@ def checked_text(text: str, name: str) -> str:
     return text
 
 
-def _message(message: Any) -> dict[str, str]:
+def checked_message(message: Any) -> dict[str, str]:
     if (
         isinstance(message, Mapping)
         and message.get("role") in _ROLES

@@ -27,7 +27,7 @@ class TextEngine(Engine[RunT]):
         room = self.info.context - prompt_tokens - beyond
         if length > room:
             parts = f"The prompt ({prompt_tokens:,} tokens) and length ({length:,})"
-            parts += f", with {beyond:,} masks after them," if beyond else ""
+            parts += f", with {beyond:,} positions after them," if beyond else ""
             cure = "Shorten the prompt or start a new chat"
             cure = f"Use a length of at most {room:,}, or a shorter prompt" if room > 0 else cure
             message = f"{parts} exceed the model's context of {self.info.context:,} tokens. {cure}."

@@ -1,8 +1,7 @@
 """A checkpoint's tensors, checked and loaded onto a stock class."""
 
 import re
-from collections.abc import Iterable, Mapping
-from copy import deepcopy
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +9,12 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from transformers import (
-    MODEL_FOR_CAUSAL_LM_MAPPING,
-    MODEL_FOR_MASKED_LM_MAPPING,
-    AutoModelForCausalLM,
-    AutoModelForMaskedLM,
     PreTrainedConfig,
     PreTrainedModel,
 )
 from transformers.utils import logging as transformers_logging
 
-from playground.engines import quantization
-from playground.engines.attention import attention_for
-from playground.engines.families import Family
-from playground.engines.hardware import BUILDING, return_freed_memory
+from playground.engines.hardware import return_freed_memory
 from playground.engines.repository import WEIGHT_FILES, Repository
 from playground.errors import PlaygroundError
 
@@ -46,45 +38,28 @@ def download_weights(repository: Repository) -> list[Path]:
     return [repository.folder / shard for shard in shards]
 
 
-def skeleton(family: Family, config: PreTrainedConfig) -> PreTrainedModel:
-    """The model without weights, for its sizes."""
-    auto_class: Any = AutoModelForMaskedLM if family.head == "masked" else AutoModelForCausalLM
-    with BUILDING, torch.device("meta"):
-        model: PreTrainedModel = auto_class.from_config(deepcopy(config))
-    return model
+def mapped_tensors(repository: Repository) -> dict[str, torch.Tensor]:
+    """Views of the files, which take no memory of their own."""
+    return {name: tensor for path in download_weights(repository) for name, tensor in load_file(path).items()}
 
 
 def load_model(
     repository: Repository,
-    family: Family,
+    stock_class: Any,
     config: PreTrainedConfig,
-    placement: Mapping[str, Any],
-    dtype: torch.dtype,
-    scheme: str,
+    allows_spares: bool = False,
+    **options: Any,
 ) -> PreTrainedModel:
+    """transformers would fill a missing tensor with random values, so here that is an error."""
     transformers_logging.disable_progress_bar()
     transformers_logging.set_verbosity_error()  # its load report is turned into an error below
-    tensors = None
-    if family.split_tensors:
-        # These are views of the mapped files, so they take no memory of their own.
-        stored = {
-            name: tensor for path in download_weights(repository) for name, tensor in load_file(path).items()
-        }
-        tensors = family.split_tensors(stored, config)
-    mapping = MODEL_FOR_MASKED_LM_MAPPING if family.head == "masked" else MODEL_FOR_CAUSAL_LM_MAPPING
-    stock_class: Any = mapping[type(config)]
     try:
         model, report = stock_class.from_pretrained(
-            None if tensors else repository.folder,
-            state_dict=tensors,
+            None if options.get("state_dict") else repository.folder,
             config=config,
-            dtype=dtype,
-            key_mapping=dict(family.tensor_names) or None,
-            attn_implementation=attention_for(config),
             ignore_mismatched_sizes=True,
             output_loading_info=True,
-            **placement,
-            **quantization.while_loading(scheme),
+            **options,
         )
     except torch.OutOfMemoryError:
         message = f"The device ran out of memory for {repository.name}. Free some, or use quantization."
@@ -93,11 +68,13 @@ def load_model(
         raise repository.damaged("A weight file", str(error).partition(".")[0]) from error
     faults = {
         "lacks": report["missing_keys"],
-        "has the unexpected": [key for key in report["unexpected_keys"] if not _OTHER_HEADS.search(key)],
+        "has the unexpected": [
+            key for key in report["unexpected_keys"] if not (allows_spares or _OTHER_HEADS.search(key))
+        ],
         "has the wrong shape for": [key for key, *_ in report["mismatched_keys"]],
     }
     if found := [f"{fault} {_some(keys)}" for fault, keys in faults.items() if keys]:
-        message = f"{repository.name} is not a whole {family.name} checkpoint: it {' and '.join(found)}."
+        message = f"{repository.name} is not a whole checkpoint: it {' and '.join(found)}."
         raise PlaygroundError(message, "model")
     loaded: PreTrainedModel = model.eval().requires_grad_(False)
     return_freed_memory()

@@ -28,7 +28,7 @@ def export(trace: Trace, file_format: str) -> bytes:
         return to_gif(trace)
     content = (_to_html(trace) if file_format == "html" else to_json(trace)).encode(errors="backslashreplace")
     if len(content) > MAX_BYTES:
-        sizes = f"would take {len(content) / 1e6:.0f} MB, and only those up to {MAX_BYTES / 1e6:.0f} MB can be opened"
+        sizes = f"would take {len(content) // 10**6} MB, and the limit is {MAX_BYTES // 10**6} MB"
         raise PlaygroundError(f"This trace {sizes}. Save a GIF, or use fewer steps or images.")
     return content
 

@@ -82,7 +82,7 @@ def parse_trace(content: bytes) -> Trace:
         raise _malformed("it has no format version")
     if raw["version"] > VERSION:
         raise PlaygroundError(
-            f"This trace has format version {raw['version']}, and this release reads up to {VERSION}. Upgrade to open it."
+            f"This trace is from a newer version (format {raw['version']}, not {VERSION}). Upgrade."
         )
     try:
         document = _Document.model_validate(raw)

@@ -13,6 +13,7 @@ import gradio as gr
 from playground import catalog
 from playground.engines.base import Kind, Request
 from playground.errors import PlaygroundError
+from playground.frames import Trace
 from playground.image_settings import ImageSettings
 from playground.lab.comparison import Comparison, sides
 from playground.lab.feed import Feed
@@ -117,7 +118,8 @@ class CompareTab:
         }
 
     async def _compare(self, values: Values) -> AsyncIterator[dict[Any, str]]:
-        kind, feed, traces = _KINDS[values[self._kind]], Feed(), []
+        kind, feed = _KINDS[values[self._kind]], Feed()
+        traces: list[Trace] = []
         shown, models = self._players[kind], [picked(values[side.model]) for side in self._sides]
         typed = [(values[side.settings] or "").strip() for side in self._sides]
         labels = [" · ".join(filter(None, parts)) or "Defaults" for parts in zip(models, typed, strict=True)]

@@ -83,7 +83,7 @@ def add_endpoints(service: Service) -> None:
     async def fork(
         trace: dict[str, Any], step: int, pin: dict[str, Any] | None = None, remask: list[int] | None = None
     ) -> AsyncIterator[dict[str, Any]]:
-        """Go on from a frame of a trace, as /generate gives it with_trace or as a saved JSON file holds it."""
+        """Go on from a frame of a trace: what /generate gives with_trace, or a saved JSON file's content."""
         try:
             parent = parse_trace(json.dumps(trace).encode())
         except PlaygroundError as error:

@@ -74,5 +74,6 @@ async def show_loading(
 
 
 def _describe(info: ModelInfo) -> str:
+    family = ["autoregressive baseline, not diffusion"] if info.family == "autoregressive" else []
     precision = info.dtype if info.quantization == "none" else info.quantization
-    return " · ".join([info.name, info.device.upper(), precision, format_bytes(info.bytes_held)])
+    return " · ".join([info.name, *family, info.device.upper(), precision, format_bytes(info.bytes_held)])

@@ -14,7 +14,7 @@ from playground.engines.answer import Answer
 from playground.engines.base import ModelInfo, Plan, Request, Run
 from playground.engines.gguf.header import read_header
 from playground.engines.gguf.location import local_file
-from playground.engines.prompts import _message, checked_text
+from playground.engines.prompts import checked_message, checked_text
 from playground.engines.unmasked import GEMMA
 from playground.engines.unmasked.engine import UnmaskedEngine, needs_a_prompt
 from playground.engines.unmasked.runner_canvas import RunnerCanvas, Splitter
@@ -58,7 +58,7 @@ class RunnerRun(Run):
     def _finish(self, done: Done) -> Frame:
         canvas, settings = self._canvas, self.trace.settings
         # The runner alone can tokenize the prompt, and it tells the count last.
-        self.trace._prompt_tokens = int(done.statistics.get("prompt_n", 0))
+        self.trace.prompt_tokens = int(done.statistics.get("prompt_n", 0))
         written = int(done.statistics.get("predicted_n", canvas.tokens))
         filled = canvas.overflowed or written >= settings.length
         if canvas.stopped:
@@ -154,7 +154,7 @@ class RunnerEngine(UnmaskedEngine[RunnerRun]):
         if not (isinstance(prompt, list | tuple) and isinstance(prompt[0], Mapping)):
             message = f"{self.info.name} always applies its chat template. Give text or messages, as a chat."
             raise PlaygroundError(message, "prompt")
-        messages = [_message(message) for message in prompt]
+        messages = [checked_message(message) for message in prompt]
         if not checked_text("".join(message["content"] for message in messages), "prompt").strip():
             raise needs_a_prompt()
         return messages
