@@ -1,6 +1,5 @@
 """The lab in Chromium, and through gradio_client."""
 
-
 import pytest
 from gradio_client import Client
 from gradio_client.exceptions import AppError

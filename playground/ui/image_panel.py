@@ -44,7 +44,7 @@ class ImagePanel:
             self._widgets[name].visible = name in ("steps", "n", "seed")  # every model honours these
 
         with gr.Group():
-            self.model = model_dropdown(self._models(), service.image_default)
+            self.model = model_dropdown(self._models(), service.image_default, service.served.any_allowed)
             for name in _IN_SIGHT:
                 add(name)
             # The server's scheme holds for images too, unless it is one of llama.cpp's.

@@ -10,7 +10,7 @@ from playground.engines.base import Engine, Kind, ModelInfo
 from playground.errors import PlaygroundError
 from playground.lab.feed import asset
 from playground.service import DefaultModel, Service
-from playground.settings import LoadOptions, controls
+from playground.settings import GGUF_TYPES, LoadOptions, controls
 from playground.status import format_bytes
 from playground.ui.session import Latest
 
@@ -25,12 +25,12 @@ def model_line() -> gr.HTML:
     )
 
 
-def model_dropdown(names: list[str], default: DefaultModel) -> gr.Dropdown:
+def model_dropdown(names: list[str], default: DefaultModel, any_allowed: bool) -> gr.Dropdown:
     return gr.Dropdown(
         names,
         value=default.chosen.name if default.chosen else AUTOMATIC,
         label="Model",
-        info="Pick one, or type a hub id or a folder.",
+        info="Pick one, or type a hub id or a path." if any_allowed else "The models that are served here.",
         allow_custom_value=True,
         interactive=True,
     )
@@ -45,8 +45,9 @@ def quantization_dropdown(value: str) -> gr.Dropdown:
     )
 
 
-def offer_quantizations(engine: Engine[Any]) -> dict[str, Any]:
-    return gr.update(choices=list(dict.fromkeys([*engine.quantizations, engine.info.quantization])))
+def offer_quantizations(service: Service, engine: Engine[Any]) -> dict[str, Any]:
+    schemes = [s for s in engine.quantizations if service.served.any_allowed or s not in GGUF_TYPES]
+    return gr.update(choices=list(dict.fromkeys([*schemes, engine.info.quantization])))
 
 
 def picked(value: str | None) -> str | None:

@@ -35,7 +35,9 @@ class TextPanel:
             )
 
         with gr.Group():
-            self.model = model_dropdown([model["name"] for model in service.models()], service.default)
+            self.model = model_dropdown(
+                [model["name"] for model in service.models()], service.default, service.served.any_allowed
+            )
             self.preset = widget(controls(TextSettings)["preset"], TextSettings().preset)
             for name in _IN_SIGHT:
                 add(name)
@@ -99,7 +101,7 @@ class TextPanel:
             updates[component]["visible"] = name in engine.controls and not (filling and name == "length")
         return updates | {
             self.preset: gr.update(value=preset, visible="preset" in engine.controls),
-            self.quantization: offer_quantizations(engine),
+            self.quantization: offer_quantizations(self._service, engine),
             self.model: gr.update(
                 value=info.name, choices=[model["name"] for model in self._service.models()]
             ),
