@@ -96,7 +96,7 @@ class ImagePanel:
             changed = {"value": value} if value != values[component] else {}
             updates[component] = gr.update(visible=honoured, **limits, **changed)
         updates[self.model] = gr.update(value=info.name, choices=self._models())
-        updates[self.quantization] = offer_quantizations(engine)
+        updates[self.quantization] = offer_quantizations(self._service, engine)
         updates[self._shown] = {"model": info.name, "quantization": info.quantization, "defaults": defaults}
         return updates
 
