@@ -11,7 +11,7 @@ gguf: .venv/.app
 	.ci/install-gguf $(BIN)/python
 
 test: .venv/.dev .venv/.gguf
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/.dev .venv/.gguf
 	$(BIN)/ruff check .
