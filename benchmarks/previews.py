@@ -117,8 +117,8 @@ def stable_diffusion(rounds: int, size: int, steps: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=192)
-    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--size", type=int, default=128)
+    parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--rounds", type=int, default=3, help="CIFAR gets twice as many.")
     arguments = parser.parse_args()
     cifar(2 * arguments.rounds)

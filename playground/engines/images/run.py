@@ -10,6 +10,7 @@ from playground.engines.base import Run
 from playground.engines.images import schedulers
 from playground.engines.images.families import parameters
 from playground.engines.images.previews import Previewer, blur, encode, shrunk
+from playground.engines.images.workers import dismiss_workers
 from playground.engines.library_loop import LibraryLoop
 from playground.errors import PlaygroundError
 from playground.frames import Delta, Frame, Pictures, Trace
@@ -43,10 +44,12 @@ class ImageRun(Run):
         if self._settings.image is not None:
             samples = [shrunk(self._settings.image)] * self._settings.n
         self.trace.append(Delta(0, pictures=self._show(samples, []), warnings=tuple(warnings)))
+        dismiss_workers()
 
     def advance(self) -> Frame:
         assert self._loop
         self.elapsed()
+        dismiss_workers()
         return self.trace.append(self._loop.advance())
 
     def close(self) -> None:
