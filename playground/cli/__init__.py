@@ -10,10 +10,11 @@ from playground.cli.image import image
 from playground.cli.models import models
 from playground.cli.replay import replay
 from playground.cli.serve import serve
+from playground.cli.sweep import sweep
 from playground.cli.text import text
 from playground.errors import PlaygroundError
 
-COMMANDS = (serve, text, image, replay, convert, models)
+COMMANDS = (serve, text, image, sweep, replay, convert, models)
 
 
 def main() -> None:

@@ -11,6 +11,8 @@ from playground.ui.endpoints import add_endpoints
 from playground.ui.image_endpoint import add_image_endpoint
 from playground.ui.image_source import drop_target
 from playground.ui.image_tab import ImageTab
+from playground.ui.sweep_endpoint import add_sweep_endpoint
+from playground.ui.sweep_tab import SweepTab
 from playground.ui.text_tab import TextTab
 from playground.ui.trace_drops import take_traces
 
@@ -26,12 +28,15 @@ def build_page(service: Service) -> gr.Blocks:
                 images = ImageTab(service, tab)
             with gr.Tab("Compare", id="compare"):
                 CompareTab(service)
+            with gr.Tab("Sweep", id="sweep") as tab:
+                SweepTab(service, tab)
         # Outside the tabs, since what is in one does not exist until it has been opened.
         target = drop_target()
         images.take_pictures(target, tabs)
         take_traces(target, tabs, {"text": text, "image": images})
         add_endpoints(service)
         add_image_endpoint(service)
+        add_sweep_endpoint(service)
     # The service has the queue that matters, so Gradio's lets everything through.
     page.queue(max_size=None, default_concurrency_limit=None)
     return page
@@ -54,5 +59,5 @@ def launch_options() -> dict[str, Any]:
         button_primary_background_fill_hover="*primary_700",
         input_border_width="1px",
     )
-    style = asset("page.css") + asset("source.css") + player_style()
+    style = asset("page.css") + asset("source.css") + asset("sweep/view.css") + player_style()
     return {"theme": theme, "head": f"<style>{style}</style>", "footer_links": ["api", "settings"]}
