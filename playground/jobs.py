@@ -26,6 +26,10 @@ class TimedOutError(PlaygroundError):
     """The request has had all the time that the server allows."""
 
 
+class NoGpuError(PlaygroundError):
+    """The platform lends the request no GPU: none is free, or the visitor's quota is spent."""
+
+
 class Job:
     """Frames are read from the run's own trace, so a slow reader holds up nobody and needs no buffer."""
 

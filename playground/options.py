@@ -6,8 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import AliasChoices, Field, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from playground import space
 from playground.errors import PlaygroundError
-from playground.settings import LoadOptions, describe, validate
+from playground.settings import MAX_LENGTH, LoadOptions, describe, validate
 
 
 class ServeOptions(BaseSettings, LoadOptions):
@@ -35,6 +36,15 @@ class ServeOptions(BaseSettings, LoadOptions):
         le=65535,
     )
     max_queue: int = describe(64, "Queue", "The most requests that may be waiting or running.", ge=1, le=4096)
+    max_length: int | None = describe(
+        None, "Length cap", "The most tokens on the canvas of one run.", ge=1, le=MAX_LENGTH
+    )
+    max_steps: int | None = describe(
+        None, "Step cap", "The most steps in one run, of text or images.", ge=1, le=2 * MAX_LENGTH
+    )
+    max_memory: float | None = describe(
+        None, "Memory", "Gigabytes for the weights of all loaded models.", ge=0.001, le=100_000
+    )
     timeout: float | None = describe(
         None, "Timeout", "Seconds after which a request is ended, waiting included.", ge=0.01, le=86_400
     )
@@ -53,6 +63,11 @@ class ServeOptions(BaseSettings, LoadOptions):
     allow_any_model: bool = describe(
         False, "Allow any model", "Let every caller name any hub id or path, and so start downloads."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suit_a_space(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return space.default_options() | given
 
     @field_validator("model", "served_model_name", "cors_origin", mode="before")
     @classmethod
@@ -76,6 +91,10 @@ class ServeOptions(BaseSettings, LoadOptions):
             return ip_address(self.host.strip("[]")).is_loopback
         except ValueError:
             return self.host.lower() == "localhost"
+
+    @property
+    def memory_budget(self) -> int | None:
+        return int(self.max_memory * 1e9) if self.max_memory else None
 
     def load_options(self, model: str | None = None, quantization: str | None = None) -> LoadOptions:
         # A family override speaks of the models named with it, not of those picked later.

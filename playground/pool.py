@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from playground import engines
-from playground.engines.base import Engine, Plan
+from playground.engines.base import Engine, ModelInfo, Plan
 from playground.errors import PlaygroundError, presentable
 from playground.settings import LoadOptions
 from playground.status import Progress, Status, format_bytes
@@ -123,8 +123,7 @@ class Pool:
                 for key in evicted:
                     self._slot(key)
             raise
-        info = engine.info
-        log.info("Loaded %s on %s in %s (%s)", name, info.device, info.dtype, format_bytes(info.bytes_held))
+        log_loaded(engine.info)
         return engine
 
     def _make_room(self, plan: Plan, budget: int, progress: Progress) -> list[Key]:
@@ -143,3 +142,7 @@ class Pool:
             evicted.append(victim.key)
             log.info("Unloaded %s to make room", victim.key[0])
         return evicted
+
+
+def log_loaded(info: ModelInfo) -> None:
+    log.info("Loaded %s on %s in %s (%s)", info.name, info.device, info.dtype, format_bytes(info.bytes_held))

@@ -30,6 +30,7 @@ class ServedModels:
     def __init__(self, options: ServeOptions, default: Callable[[Kind], str | None]) -> None:
         self._options, self._default = options, default
         self.any_allowed = options.on_loopback or options.allow_any_model
+        self.fixed = False
         self._named: dict[Kind, list[str]] = {
             "text": options.model,
             "image": [options.image_model] if options.image_model else [],
@@ -39,6 +40,10 @@ class ServedModels:
         self._ids: dict[str, str] = {}
         for source, name in zip_longest(sources, options.served_model_name[: len(options.model)]):
             self._ids.setdefault(source, name or self._free_id(source, sources))
+
+    def fix(self) -> None:
+        """From now on nothing is loaded, not even a served model with another quantization."""
+        self.any_allowed, self.fixed = False, True
 
     def ids(self, kind: Kind) -> dict[str, str]:
         """Each id with its source, the default first. Empty until a default that was not named is chosen."""
@@ -63,17 +68,20 @@ class ServedModels:
         ids = self.ids(kind)
         if self.source(name) not in ids.values():
             choice = f"Choose {' or '.join(ids)}" if ids else "Leave model out for the default"
-            raise UnknownModelError(
-                f"The {kind} model {name!r:.200} is not served here. "
-                f"{choice}; --allow-any-model permits others.",
-                "model",
-            )
+            message = f"The {kind} model {name!r:.200} is not served here. {choice}{self._others}."
+            raise UnknownModelError(message, "model")
+
+    def other_quantization(self, held: str) -> PlaygroundError:
+        message = f"quantization is {held} on this server. Leave it out{self._others}."
+        return PlaygroundError(message, "quantization")
 
     def check_allowed(self, source: str, quantization: str, kind: Kind) -> None:
         """Quantizing in memory stays within the pool's budget, so anyone may. A conversion fills the disk."""
         if self.any_allowed:
             return
         self.check_served(source, kind)
+        if self.fixed and quantization != self._options.quantization:
+            raise self.other_quantization(self._options.quantization)
         if quantization in GGUF_TYPES and quantization != self._options.quantization:
             raise PlaygroundError(
                 f"quantization {quantization} would convert the model on the server's disk. "
@@ -88,6 +96,10 @@ class ServedModels:
                 if len(Path(spelling).parts) > 1:
                     message = message.replace(spelling, self._ids[path])
         return _FOLDERS_OF_A_PATH.sub("", message)
+
+    @property
+    def _others(self) -> str:
+        return "" if self.fixed else "; --allow-any-model permits others"
 
     def _free_id(self, source: str, sources: list[str]) -> str:
         if source not in self._paths:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Event
 
+from playground import space
 from playground.api.app import front_door
 from playground.errors import PlaygroundError
 from playground.options import ServeOptions
@@ -47,12 +48,12 @@ def running(service: Service) -> Iterator[str]:
 
 
 def serve(options: ServeOptions) -> None:
-    service, stopping = Service(options), Event()
+    service, stopping = _service_for(options), Event()
     with running(service) as url:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stopping.set())
         log.info("The playground is at %s", url)
-        if not (options.on_loopback or options.api_key):
+        if not (options.on_loopback or options.api_key or space.on_a_space()):
             log.warning("Whoever can reach this port can use it. --api-key closes it.")
         warm_up = service.start()
         while not warm_up.done and not stopping.wait(0.2):
@@ -61,6 +62,15 @@ def serve(options: ServeOptions) -> None:
             log.error("%s", warm_up.error)
         while not stopping.wait(0.5):  # with a timeout, since Windows delivers no signal to an endless wait
             pass
+
+
+def _service_for(options: ServeOptions) -> Service:
+    if not space.on_zero_gpu():
+        return Service(options)
+
+    from playground.zerogpu import ZeroGpuService
+
+    return ZeroGpuService(options)
 
 
 def _check_address(host: str, port: int) -> None:

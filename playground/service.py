@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import asdict, replace
 from threading import Lock, Thread
 from typing import Any
 
 from playground import catalog, engines
-from playground.engines.base import Engine, Kind, Request
+from playground.caps import Caps
+from playground.engines.base import Engine, Kind, Request, Run
 from playground.errors import PlaygroundError, QueueFullError, presentable
 from playground.jobs import CancelledError, Job
 from playground.options import ServeOptions
@@ -53,7 +55,8 @@ class Service:
 
     def __init__(self, options: ServeOptions, pool: Pool | None = None) -> None:
         self.options = options
-        self.pool = pool or Pool()
+        self.pool = pool or Pool(options.memory_budget)
+        self.caps = Caps(options.max_length, options.max_steps)
         self.served = ServedModels(options, self._default_name)
         self.default = DefaultModel(
             self.served.shown(options.model[0]) if options.model else None,
@@ -180,9 +183,9 @@ class Service:
                 log.error("%s", presentable(error, f"Fetching {source}"))
 
     def _launch(self, job: Job, request: Request | None, model: str | None, quantization: str | None) -> Job:
-        Thread(
-            target=self._see_through, args=(job, request, model, quantization), name="job", daemon=True
-        ).start()
+        # The caller's context goes along, since on ZeroGPU it says whose quota to use.
+        arguments = (self._see_through, job, request, model, quantization)
+        Thread(target=copy_context().run, args=arguments, name="job", daemon=True).start()
         return job
 
     def _see_through(
@@ -225,9 +228,19 @@ class Service:
                 )
             job.engine = self._labelled(engine)
             if request is not None:
-                run = engine.begin(request)
-                job.trace = run.trace
-                self._scheduler.drive(job, engine, run)
+                self._run(job, engine, request)
+
+    def _run(self, job: Job, engine: Engine[Any], request: Request) -> None:
+        _, run = self._begin(engine, request)
+        job.trace = run.trace
+        self._scheduler.drive(job, engine, run)
+
+    def _begin(self, engine: Engine[Any], request: Request) -> tuple[Request, Run]:
+        """The request within the caps, and its run."""
+        request = self.caps.admit(engine, request)
+        run = engine.begin(request)
+        self.caps.check(engine, run.trace.settings)
+        return request, run
 
     def _sayable(self, message: str) -> str:
         return message if self.options.on_loopback else self.served.redact(message)

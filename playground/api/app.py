@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from threading import Event
+from typing import Any
 
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
@@ -34,18 +35,19 @@ def build_api(service: Service) -> FastAPI:
     return api
 
 
-def front_door(service: Service, launched: Event) -> Callable[[FastAPI], AbstractAsyncContextManager[None]]:
+def front_door(service: Service, launched: Event) -> Callable[[Any], AbstractAsyncContextManager[None]]:
     """A lifespan for Gradio's app, which runs before the port opens.
 
     Middleware passed to `launch` would sit inside Gradio's own CORS layer, which admits every origin
     on a public address. So the finished stack is wrapped instead.
     """
+    from playground.api.visitor import as_visitor  # it loads Gradio
+
     api, options = build_api(service), service.options
 
     @asynccontextmanager
-    async def lifespan(page: FastAPI) -> AsyncIterator[None]:
-        assert page.middleware_stack
-        app: ASGIApp = _dispatch(api, _without_cors(page.middleware_stack))
+    async def lifespan(page: Any) -> AsyncIterator[None]:
+        app = _dispatch(api, as_visitor(api, page.get_blocks()), _without_cors(page.middleware_stack))
         if options.api_key:
             app = KeyGate(app, options.api_key, options.port, launched)
         app = BodyLimit(app)
@@ -58,13 +60,13 @@ def front_door(service: Service, launched: Event) -> Callable[[FastAPI], Abstrac
     return lifespan
 
 
-def _dispatch(api: FastAPI, page: ASGIApp) -> ASGIApp:
+def _dispatch(api: FastAPI, routes: ASGIApp, page: ASGIApp) -> ASGIApp:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         ours = scope["type"] == "http" and (
             scope["path"].startswith("/v1/")
             or any(route.matches(dict(scope))[0] is not Match.NONE for route in api.routes)
         )
-        await (api if ours else page)(scope, receive, send)
+        await (routes if ours else page)(scope, receive, send)
 
     return app
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from playground.errors import InternalError, PlaygroundError, QueueFullError, presentable
-from playground.jobs import TimedOutError
+from playground.jobs import NoGpuError, TimedOutError
 from playground.served import UnknownModelError
 from playground.service import ShuttingDownError
 
@@ -28,6 +28,7 @@ _STATUSES: dict[type[PlaygroundError], tuple[int, str]] = {
     BadKeyError: (401, "invalid_api_key"),
     UnknownModelError: (404, "model_not_found"),
     QueueFullError: (429, "queue_full"),
+    NoGpuError: (429, "no_gpu"),
     InternalError: (500, "internal_error"),
     NotReadyError: (503, "model_not_ready"),
     ShuttingDownError: (503, "shutting_down"),

@@ -8,7 +8,6 @@ from fastapi import APIRouter
 
 from playground.api.errors import NotReadyError
 from playground.engines.base import Kind
-from playground.errors import PlaygroundError
 from playground.served import UnknownModelError
 from playground.service import Service
 
@@ -38,10 +37,7 @@ def choose_model(
         engine = service.engine(name, kind=kind)
         held = engine.info.quantization if engine else options.quantization  # a GGUF file has its own
         if quantization not in (None, held, options.quantization):
-            message = (
-                f"quantization is {held} on this server. Leave it out; --allow-any-model permits others."
-            )
-            raise PlaygroundError(message, "quantization")
+            raise served.other_quantization(held)
         quantization = None
     return Choice(name or None, quantization, kind, not name or served.source(name) in sources)
 
