@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run gguf test lint
+.PHONY: run gguf test lint installs
 
 run: .venv/.app
 	$(BIN)/python app.py $(ARGS)
@@ -17,6 +17,10 @@ lint: .venv/.dev .venv/.gguf
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+installs: | $(BIN)/pip
+	$(BIN)/python .ci/installs.py $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
