@@ -174,3 +174,19 @@ def test_a_missing_tensor_is_refused(folder, tmp_path):
     )
     with pytest.raises(PlaygroundError, match=r"model\.norm\.weight is missing"):
         playground.load(file.parent, device="cpu")
+
+
+def test_a_run_is_forked_and_inspected(tiny):
+    parent = tiny.generate("Hi", length=8, temperature=1, early_stop=False)
+    before = parent.frames[-1].token_ids
+    assert tiny.fork(parent, 3).frames[-1].token_ids == before
+
+    fork = tiny.fork(parent, 6, pin={1: 70}, remask=[3])
+    after = fork.frames[-1].token_ids
+    assert after[:3] + after[4:6] == [before[0], 70, before[2], *before[4:6]]
+    assert fork.usage.forward_passes == 6 + 3
+    assert tiny.fork(fork, 8).frames[-1].token_ids == after
+
+    greedy = tiny.generate("Hi", length=4, early_stop=False)
+    [(step, candidates)] = tiny.inspect(greedy, 2).looks
+    assert (step, candidates[0].token_id) == (3, greedy.frames[-1].token_ids[2])

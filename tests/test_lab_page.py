@@ -1,5 +1,9 @@
 """The lab in Chromium, and through gradio_client."""
 
+from PIL import Image
+from tests import pipelines
+from tests.oracle import ORACLE
+from tests.servers import served
 import pytest
 from gradio_client import Client
 from gradio_client.exceptions import AppError
@@ -149,3 +153,26 @@ def test_fork_is_an_endpoint(tiny_server):
         client.predict(parent["trace"], 9, api_name="/fork")
     with pytest.raises(AppError, match="not a trace"):
         client.predict({}, 0, api_name="/fork")
+
+
+def test_pictures_are_compared_saved_and_dropped(open_page, tmp_path):
+    with served(model=[str(ORACLE / "llada")], image_model=str(pipelines.folder("sd"))) as server:
+        page = open_page(server.url)
+        trace = pipelines.engine("sd").generate("a boat", steps=3)
+        trace.save(tmp_path / "run.html")
+        open_file(page, tmp_path / "run.html")
+        expect(status(page)).to_contain_text("Recording of")
+        expect(page.get_by_alt_text("Result")).to_have_attribute("src", trace.frames[-1].delta.pictures.images[0])
+        assert not server.service.engine(kind="image")
+        press(page, "Generate")
+        expect(status(page)).to_contain_text("Every step matches the recording")
+        with page.expect_download() as download:
+            press(page, "GIF")
+        assert Image.open(download.value.path()).n_frames == 4
+
+        page.get_by_role("tab", name="Compare").click()
+        page.get_by_text("Image models").click()
+        expect(page.get_by_label("Right settings")).to_have_value("steps=5")
+        press(page, "Compare")
+        expect(page.locator(".lane").get_by_alt_text("Result")).to_have_count(2)
+        page.close()

@@ -79,6 +79,7 @@ def heading(trace: Trace) -> dict[str, Any]:
         "turns": turns[:-1],
         "prompt": turns[-1][0] if turns else "",
         "chats": bool(trace.made_with.get("chats")),
+        "baseline": trace.made_with.get("family") == "autoregressive",
         "filling": bool(trace.settings.get("canvas")),
         "fromPicture": bool(trace.settings.get("image")),
     }

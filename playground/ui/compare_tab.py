@@ -71,7 +71,8 @@ class CompareTab:
             pairings = [gr.Button(title, size="sm", scale=0, min_width=0) for title in _PAIRINGS]
         with gr.Row():
             self._sides = [self._side("Left", "preset=exact"), self._side("Right", "preset=fast")]
-        self._players = {kind: player(kind) for kind in _KINDS.values()}
+        with gr.Column(elem_classes="under-forms"):
+            self._players = {kind: player(kind) for kind in _KINDS.values()}
         self._players["image"].visible = "hidden"
 
         fields = [field for side in self._sides for field in (side.model, side.settings)]
@@ -85,7 +86,7 @@ class CompareTab:
         stop.click(Latest.cancel, self._run, **PRIVATE)
 
     def _side(self, name: str, settings: str) -> _Side:
-        with gr.Group(), gr.Row():
+        with gr.Column(min_width=300), gr.Row():
             return _Side(
                 gr.Dropdown(
                     self._models("text"),
@@ -122,7 +123,7 @@ class CompareTab:
         traces: list[Trace] = []
         shown, models = self._players[kind], [picked(values[side.model]) for side in self._sides]
         typed = [(values[side.settings] or "").strip() for side in self._sides]
-        labels = [" · ".join(filter(None, parts)) or "Defaults" for parts in zip(models, typed, strict=True)]
+        labels = [text or "Defaults" for text in typed]
         try:
             both = sides(_read_settings(typed[0]), _read_settings(typed[1]), {})
             schemes = [settings.pop("quantization", None) for settings in both]

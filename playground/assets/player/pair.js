@@ -67,8 +67,11 @@ class PairView {
     container.replaceChildren(both);
   }
 
-  get nextContainer() {
-    return this.lanes[this.views.length].body;
+  /** The container for the next run. */
+  claim({ model, baseline }) {
+    const { node, body } = this.lanes[this.views.length];
+    node.firstChild.append(make("span", "lane-model", ` · ${model}${baseline ? ", autoregressive" : ""}`));
+    return body;
   }
 
   show(tick, scale) {

@@ -81,7 +81,7 @@ class Player {
 
   start(heading) {
     const recording = new Recording(heading);
-    const view = new this.View(this.pairing ? this.view.nextContainer : this.find("view"), recording, () => this.redraw());
+    const view = new this.View(this.pairing ? this.view.claim(heading) : this.find("view"), recording, () => this.redraw());
     if (this.pairing) {
       this.recording.finished = true;
       this.recording.lanes.push(recording);
@@ -176,7 +176,7 @@ class Player {
     this.find("warnings").hidden = !warnings;
     if (scale) this.drawLegend(scale);
     const labels = {
-      counter: `${step} / ${last}`,
+      counter: frame && recording.byTime ? `${frame.elapsed.toFixed(2)} s` : `${step} / ${last}`,
       passes: frame?.forward_passes,
       rate: frame?.elapsed ? this.view.rate?.(frame) : null,
       time: frame?.elapsed.toFixed(2),

@@ -55,7 +55,7 @@ class TextView {
       const node = (this.nodes[position] ??= this.canvas.appendChild(make("span", "cell")));
       const cell = recording.cellAt(position, step);
       if (cell !== this.shown[position] || repaint) this.paint(node, cell, scale);
-      if (flash && cell.state === "final" && cell.step > Math.max(this.step, step - 8)) {
+      if (flash && (cell.state === "final" || cell.rule === "edit") && cell.step > Math.max(this.step, step - 8)) {
         node.animate([{ backgroundColor: "rgb(129 140 248 / 0.9)", offset: 0 }], { duration: 550, easing: "ease-out" });
       }
       node.hidden = cell.step > step; // some engines add cells as they go
@@ -71,6 +71,7 @@ class TextView {
     const coloured = cell.state === "final" || cell.state === "draft";
     const percent = `${Math.round(cell.confidence * 100)}%`;
     node.dataset.state = cell.state;
+    node.dataset.rule = cell.rule ?? "";
     node.textContent = cell.piece;
     node.dataset.guess = (cell.guess ?? "").replaceAll("\n", "↵").trim();
     node.toggleAttribute("data-marker", cell.marker !== null);
