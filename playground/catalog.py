@@ -85,7 +85,9 @@ def preferred_models(options: LoadOptions) -> list[KnownModel]:
     device = hardware.pick_device(options.device)
     weight_size = hardware.pick_dtype(options.dtype, device).itemsize
     # An eighth of LLaDA's weights are its embeddings and output layer, which a card holds unquantized.
-    llada_bytes = LLADA.parameters * (weight_size + 7 * BYTES_PER_WEIGHT.get(options.quantization, weight_size)) / 8
+    llada_bytes = (
+        LLADA.parameters * (weight_size + 7 * BYTES_PER_WEIGHT.get(options.quantization, weight_size)) / 8
+    )
     holds_llada = device.type == "cuda" and llada_bytes <= hardware.memory_budget(device)
     return [LLADA, SMALL_CHAT, FALLBACK] if holds_llada else [SMALL_CHAT, FALLBACK]
 

@@ -18,7 +18,9 @@ from tests.test_gemma_runner import StandIn, script
 TEXT = {"length": 12, "seed": 7}
 
 
-@pytest.fixture(scope="module", params=[*FOLDERS, "gguf", "gemma", "gemma runner", "autoregressive", "images"])
+@pytest.fixture(
+    scope="module", params=[*FOLDERS, "gguf", "gemma", "gemma runner", "autoregressive", "images"]
+)
 def subject(request, tmp_path_factory):
     """An engine, a prompt and settings."""
     name, folder = request.param, tmp_path_factory.mktemp("contract")

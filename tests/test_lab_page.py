@@ -1,18 +1,16 @@
 """The lab in Chromium, and through gradio_client."""
 
-from PIL import Image
-from tests import pipelines
-from tests.oracle import ORACLE
-from tests.servers import served
 import pytest
 from gradio_client import Client
 from gradio_client.exceptions import AppError
+from PIL import Image
 from playwright.sync_api import expect
 
 from playground import open_trace
-from tests.oracle import tiny
+from tests import pipelines
+from tests.oracle import ORACLE, tiny
 from tests.pages import cells, fill_mode, generate, press, set_number, status
-from tests.servers import Gate, until
+from tests.servers import Gate, served, until
 from tests.test_traces import VERSION_1
 
 MARKUP = '<img src=x onerror="window.hacked=1"></script>${7*7} $style'
@@ -162,7 +160,9 @@ def test_pictures_are_compared_saved_and_dropped(open_page, tmp_path):
         trace.save(tmp_path / "run.html")
         open_file(page, tmp_path / "run.html")
         expect(status(page)).to_contain_text("Recording of")
-        expect(page.get_by_alt_text("Result")).to_have_attribute("src", trace.frames[-1].delta.pictures.images[0])
+        expect(page.get_by_alt_text("Result")).to_have_attribute(
+            "src", trace.frames[-1].delta.pictures.images[0]
+        )
         assert not server.service.engine(kind="image")
         press(page, "Generate")
         expect(status(page)).to_contain_text("Every step matches the recording")

@@ -1,10 +1,10 @@
 """The page in Chromium."""
 
-import playground
 import json
 
 from playwright.sync_api import expect
 
+import playground
 from playground import catalog
 from tests.oracle import ORACLE
 from tests.pages import cells, fill_mode, generate, press, set_number, status, without_early_stop
@@ -176,8 +176,15 @@ def test_the_player_takes_1024_tokens_over_512_steps(tiny_server, open_page, cop
 
 def test_edits_show_as_edits(tiny_server, open_page, copy_of):
     page, folder = open_page(tiny_server.url), copy_of("llada2-moe", "LLaDA2.1-tiny")
-    trace = playground.load(folder, device="cpu").generate("Find two wet star?", length=16, edit_threshold=0.3)
-    step, position = next((f.step, p) for f in trace.frames[:-1] for p, c in f.delta.cells if c.rule == "edit" and c.state == "draft")
+    trace = playground.load(folder, device="cpu").generate(
+        "Find two wet star?", length=16, edit_threshold=0.3
+    )
+    step, position = next(
+        (f.step, p)
+        for f in trace.frames[:-1]
+        for p, c in f.delta.cells
+        if c.rule == "edit" and c.state == "draft"
+    )
     trace.save(folder / "run.json")
     page.locator(".file").first.set_input_files(folder / "run.json")
     expect(status(page)).to_contain_text("Recording")
