@@ -162,7 +162,7 @@ def test_family_overrides_the_detection(folder):
 @pytest.mark.parametrize("kind", ["openai-gpt", "mamba"])
 def test_quantization_is_refused_where_it_would_not_take_effect(tmp_path, kind):
     write_tiny(tmp_path, kind)
-    with pytest.raises(PlaygroundError, match="cannot be held as int8"):
+    with pytest.raises(PlaygroundError, match="cannot be quantized"):
         playground.load(tmp_path, device="cpu", quantization="int8")
 
 
@@ -172,7 +172,7 @@ def test_a_missing_tensor_is_refused(folder, tmp_path):
         {name: tensor.clone() for name, tensor in load_file(file).items() if name != "model.norm.weight"},
         file,
     )
-    with pytest.raises(PlaygroundError, match=r"model\.norm\.weight is missing"):
+    with pytest.raises(PlaygroundError, match=r"lacks model\.norm\.weight"):
         playground.load(file.parent, device="cpu")
 
 

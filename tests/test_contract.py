@@ -34,7 +34,7 @@ def subject(request, tmp_path_factory):
         yield playground.load(write_tiny_gemma(folder), device="cpu"), "Hi", TEXT | {"steps": 6}
     elif name == "gemma runner":
         with StandIn(folder).load() as engine:
-            yield engine, script(["The", "The sky"]), TEXT
+            yield engine, script("The sky", "is blue"), TEXT
     elif name == "autoregressive":
         write_tiny(folder, "llama")
         yield playground.load(folder, device="cpu"), "Hi", TEXT | {"temperature": 1}

@@ -136,7 +136,7 @@ def test_a_dropped_trace_plays_without_its_model_and_a_rerun_is_checked(tiny_ser
         set_number(page, "Steps", trace.settings.steps if name == "same.json" else 3)
         press(page, "Generate")
         expect(status(page)).to_contain_text(verdict)
-        expect(page.locator(".model-line").first).to_contain_text(trace.model)
+        expect(page.locator(".model-line").first).to_contain_text(f"{trace.model} · CPU")
 
 
 def test_fork_is_an_endpoint(tiny_server):

@@ -1,11 +1,14 @@
 """Steps a loop that a library owns, such as a diffusers pipeline, without rewriting it."""
 
+import ctypes
+import sys
 from collections.abc import Callable
 from queue import SimpleQueue
 from threading import Thread
 from typing import Generic, TypeVar
 
 Step = TypeVar("Step")
+_SOFT_PAUSE = 1
 
 
 class _Abandoned(BaseException):
@@ -25,6 +28,7 @@ class LibraryLoop(Generic[Step]):
         self._thread = Thread(target=self._run, args=(work,), name="library loop", daemon=True)
 
     def advance(self) -> Step:
+        dismiss_workers()
         if self._thread.ident is None:
             self._thread.start()
         else:
@@ -54,3 +58,13 @@ class LibraryLoop(Generic[Step]):
         self._results.put(step)
         if not self._go_on.get():
             raise _Abandoned
+
+
+def dismiss_workers() -> None:
+    """End the calling thread's OpenMP workers. They come back at its next parallel operation.
+
+    Each thread that computes keeps a team of its own. Once they outnumber the cores, GNU OpenMP has them
+    sleep between operations and not spin, and waking them thousands of times slows a step by a third.
+    """
+    if sys.platform == "linux" and (pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)):
+        pause(_SOFT_PAUSE)

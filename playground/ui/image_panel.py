@@ -65,7 +65,7 @@ class ImagePanel:
 
     def settings(self, values: Values, pictures: Mapping[str, Any]) -> dict[str, Any]:
         current, shown = self._current(values), values[self._shown]
-        if shown["model"] is None or shown["model"] != picked(values[self.model]):
+        if not shown.get("restored") and (shown["model"] is None or shown["model"] != picked(values[self.model])):
             # The model is still loading, so the untouched widgets do not show its defaults yet.
             current = {name: value for name, value in current.items() if value != shown["defaults"][name]}
         settings = {name: from_widget(_CONTROLS[name], value) for name, value in current.items()}
@@ -86,7 +86,9 @@ class ImagePanel:
             defaults = _widget_values(engine.resolve({**opening, **pictures}))
         except PlaygroundError:  # it wants a mask, as Generate will say
             defaults = _widget_values(_BEFORE_A_MODEL | abilities.defaults)
-        current = follow_defaults(self._current(values), shown["defaults"], defaults) | shown.get("saved", {})
+        current = self._current(values)
+        if not shown.get("restored"):
+            current = follow_defaults(current, shown["defaults"], defaults)
 
         updates: dict[Any, Any] = {}
         for name, component in self._widgets.items():
@@ -101,10 +103,16 @@ class ImagePanel:
         return updates
 
     def restore(self, values: Values, saved: Mapping[str, Any]) -> tuple[dict[Any, Any], str]:
-        """Take up the settings of a saved PNG, and say how that went. `adapt` shows them."""
+        """Take up the settings of a saved PNG or trace, and say how that went. `adapt` fits them to the model."""
         settings = validate(ImageSettings, {name: saved.get(name) for name in _CONTROLS}).model_dump()
         wanted = _widget_values(settings) | {"seed": str(settings["seed"])}
-        updates: dict[Any, Any] = {self._shown: values[self._shown] | {"saved": wanted}}
+        updates: dict[Any, Any] = {self._shown: values[self._shown] | {"restored": True}}
+        for name, component in self._widgets.items():
+            limits: dict[str, Any] = {}
+            if isinstance(component, gr.Slider):
+                limits = {"minimum": _CONTROLS[name].low, "maximum": max(component.maximum, wanted[name])}
+            updates[component] = gr.update(value=wanted[name], **limits)
+        updates[self._widgets["scheduler"]]["choices"] = list(_CONTROLS["scheduler"].choices)
         note = "Restored the picture's settings."
         note += " It began from another picture, which it does not hold." if saved.get("strength") else ""
         # A file from elsewhere must not start the download of any model that it likes.
@@ -119,6 +127,9 @@ class ImagePanel:
             self.model: model,
             self.quantization: gr.update(value=scheme, choices=choices),
         }, note
+
+    def awaits_model(self, values: Values) -> bool:
+        return bool(values[self._shown].get("restored"))
 
     def restore_defaults(self, values: Values) -> dict[Any, Any]:
         return {component: values[self._shown]["defaults"][name] for name, component in self._widgets.items()}

@@ -17,7 +17,7 @@ from playground.service import Service
 from playground.ui.controls import PRIVATE, tell
 from playground.ui.image_panel import ImagePanel
 from playground.ui.image_source import source_editor, source_value, uploaded
-from playground.ui.model_picker import model_line, picked, show_loading
+from playground.ui.model_picker import model_line, not_yet_loaded, picked, show_loading
 from playground.ui.player import player
 from playground.ui.session import Latest
 from playground.ui.stage import Stage, save_shown
@@ -51,7 +51,7 @@ class ImageTab:
                 self._panel = ImagePanel(service)
         self._inputs = {self._session, self._prompt, self._source, *self._panel.inputs}
         self._adapted = [self._prompt, self._example_row, self._source, *self._panel.inputs]
-        self.restore_inputs, self.restore_outputs = self._inputs, [self._player, *self._adapted]
+        self.restore_inputs, self.restore_outputs = self._inputs, [self._line, self._player, *self._adapted]
         self._wire(tab)
 
     def take_pictures(self, target: gr.HTML, tabs: gr.Tabs) -> None:
@@ -62,13 +62,12 @@ class ImageTab:
 
     async def restore(self, values: Values, trace: Trace) -> dict[Any, Any]:
         """Play a saved run and take up its settings."""
-        saved = {**trace.settings, "strength": trace.settings.get("strength")}
         updates, _ = self._panel.restore(
-            values, saved | {"model": trace.model, "quantization": trace.made_with.get("quantization")}
+            values, trace.settings | {"model": trace.model, "quantization": trace.made_with.get("quantization")}
         )
         source = {name: trace.settings.get(name) for name in PICTURES} if trace.settings.get("image") else {}
         feed = await values[self._session].stage.replay(trace, to_repeat=True)
-        return updates | {self._prompt: str(trace.prompt), self._source: source, self._player: feed}
+        return updates | {self._prompt: str(trace.prompt), self._source: source, self._player: feed, self._line: not_yet_loaded(trace.model)}
 
     def _lay_out_prompt(self) -> None:
         with gr.Row(elem_classes="prompt-row"):
@@ -102,6 +101,7 @@ class ImageTab:
             example.click(lambda text: text, example, self._prompt, **PRIVATE).then(
                 self._run, inputs, self._player, **PRIVATE
             )
+        self._player.begun(self._meet_restored_model, inputs, [self._line, *adapted], **PRIVATE)
         self._player.save(save_shown, self._session, self._player, **PRIVATE)
         self._stop.click(_stop, self._session, **PRIVATE)
 
@@ -113,6 +113,13 @@ class ImageTab:
     async def _load(self, session: Session, model: str, quantization: str) -> AsyncIterator[dict[str, Any]]:
         async for line in show_loading(self._service, "image", session.load, picked(model), quantization):
             yield line
+
+    async def _meet_restored_model(self, values: Values) -> dict[Any, Any]:
+        """A dropped trace only names its model, which the first run then loads."""
+        if not self._panel.awaits_model(values):
+            return {self._line: gr.skip()}
+        lines = self._load(values[self._session], values[self._panel.model], values[self._panel.quantization])
+        return {self._line: [line async for line in lines][-1]} | self._adapt(values)
 
     def _receive(self, values: Values, file: Any, restore: bool) -> dict[Any, Any]:
         """A PNG that was saved here may restore its settings. Any other picture is one to start from."""

@@ -74,6 +74,11 @@ async def show_loading(
         yield {"tone": "error", "message": str(error)}
 
 
+def not_yet_loaded(model: str) -> dict[str, Any]:
+    """The line after a trace has been opened."""
+    return {"tone": "busy", "message": f"Recorded with {model}. Generate loads it if need be, and repeats the run."}
+
+
 def _describe(info: ModelInfo) -> str:
     family = ["autoregressive baseline, not diffusion"] if info.family == "autoregressive" else []
     precision = info.dtype if info.quantization == "none" else info.quantization

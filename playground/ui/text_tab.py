@@ -15,7 +15,7 @@ from playground.service import Service
 from playground.ui import examples
 from playground.ui.controls import PRIVATE
 from playground.ui.conversation import Conversation, taken_apart, with_instruction
-from playground.ui.model_picker import model_line, picked, show_loading
+from playground.ui.model_picker import model_line, not_yet_loaded, picked, show_loading
 from playground.ui.player import player
 from playground.ui.session import Latest
 from playground.ui.snippets import snippet_box, snippets
@@ -50,7 +50,7 @@ class TextTab:
             with gr.Column(scale=0, min_width=320, elem_classes="bench-side"):
                 self._panel = TextPanel(service)
         self.restore_inputs = {self._session, self._mode, self._prompt, *self._panel.inputs}
-        self.restore_outputs = [self._player, self._snippets, self._mode, self._prompt, *self._panel.inputs]
+        self.restore_outputs = [self._line, self._player, self._snippets, self._mode, self._prompt, *self._panel.inputs]
         self._wire_settings(page)
         self._wire_runs(page)
 
@@ -61,6 +61,7 @@ class TextTab:
         feed = await session.stage.replay(trace, to_repeat=True)
         session.conversation = Conversation([] if canvas else earlier)
         return self._panel.restore(values, trace, prompt if canvas else instruction) | {
+            self._line: not_yet_loaded(trace.model),
             self._player: feed,
             self._snippets: {},
             self._mode: FILL if canvas else CHAT,

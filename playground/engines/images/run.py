@@ -10,7 +10,7 @@ from playground.engines.base import Run
 from playground.engines.images import schedulers
 from playground.engines.images.families import parameters
 from playground.engines.images.previews import Previewer, blur, encode, shrunk
-from playground.engines.images.workers import dismiss_workers
+from playground.engines.library_loop import dismiss_workers
 from playground.engines.library_loop import LibraryLoop
 from playground.errors import PlaygroundError
 from playground.frames import Delta, Frame, Pictures, Trace
@@ -49,7 +49,6 @@ class ImageRun(Run):
     def advance(self) -> Frame:
         assert self._loop
         self.elapsed()
-        dismiss_workers()
         return self.trace.append(self._loop.advance())
 
     def close(self) -> None:
