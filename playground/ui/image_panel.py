@@ -65,7 +65,9 @@ class ImagePanel:
 
     def settings(self, values: Values, pictures: Mapping[str, Any]) -> dict[str, Any]:
         current, shown = self._current(values), values[self._shown]
-        if not shown.get("restored") and (shown["model"] is None or shown["model"] != picked(values[self.model])):
+        if not shown.get("restored") and (
+            shown["model"] is None or shown["model"] != picked(values[self.model])
+        ):
             # The model is still loading, so the untouched widgets do not show its defaults yet.
             current = {name: value for name, value in current.items() if value != shown["defaults"][name]}
         settings = {name: from_widget(_CONTROLS[name], value) for name, value in current.items()}

@@ -63,11 +63,17 @@ class ImageTab:
     async def restore(self, values: Values, trace: Trace) -> dict[Any, Any]:
         """Play a saved run and take up its settings."""
         updates, _ = self._panel.restore(
-            values, trace.settings | {"model": trace.model, "quantization": trace.made_with.get("quantization")}
+            values,
+            trace.settings | {"model": trace.model, "quantization": trace.made_with.get("quantization")},
         )
         source = {name: trace.settings.get(name) for name in PICTURES} if trace.settings.get("image") else {}
         feed = await values[self._session].stage.replay(trace, to_repeat=True)
-        return updates | {self._prompt: str(trace.prompt), self._source: source, self._player: feed, self._line: not_yet_loaded(trace.model)}
+        return updates | {
+            self._prompt: str(trace.prompt),
+            self._source: source,
+            self._player: feed,
+            self._line: not_yet_loaded(trace.model),
+        }
 
     def _lay_out_prompt(self) -> None:
         with gr.Row(elem_classes="prompt-row"):

@@ -76,7 +76,10 @@ async def show_loading(
 
 def not_yet_loaded(model: str) -> dict[str, Any]:
     """The line after a trace has been opened."""
-    return {"tone": "busy", "message": f"Recorded with {model}. Generate loads it if need be, and repeats the run."}
+    return {
+        "tone": "busy",
+        "message": f"Recorded with {model}. Generate loads it if need be, and repeats the run.",
+    }
 
 
 def _describe(info: ModelInfo) -> str:

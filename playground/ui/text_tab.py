@@ -50,7 +50,14 @@ class TextTab:
             with gr.Column(scale=0, min_width=320, elem_classes="bench-side"):
                 self._panel = TextPanel(service)
         self.restore_inputs = {self._session, self._mode, self._prompt, *self._panel.inputs}
-        self.restore_outputs = [self._line, self._player, self._snippets, self._mode, self._prompt, *self._panel.inputs]
+        self.restore_outputs = [
+            self._line,
+            self._player,
+            self._snippets,
+            self._mode,
+            self._prompt,
+            *self._panel.inputs,
+        ]
         self._wire_settings(page)
         self._wire_runs(page)
 

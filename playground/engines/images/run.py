@@ -10,8 +10,7 @@ from playground.engines.base import Run
 from playground.engines.images import schedulers
 from playground.engines.images.families import parameters
 from playground.engines.images.previews import Previewer, blur, encode, shrunk
-from playground.engines.library_loop import dismiss_workers
-from playground.engines.library_loop import LibraryLoop
+from playground.engines.library_loop import LibraryLoop, dismiss_workers
 from playground.errors import PlaygroundError
 from playground.frames import Delta, Frame, Pictures, Trace
 from playground.image_files import png_with_settings
