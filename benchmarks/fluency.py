@@ -54,7 +54,7 @@ def distinct_pairs(text: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--show", action="store_true", help="print the texts too")
     arguments = parser.parse_args()
     engine = playground.load(FALLBACK.name, device="cpu")

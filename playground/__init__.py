@@ -5,6 +5,7 @@ from playground.errors import PlaygroundError
 from playground.frames import Cell, Frame, Trace
 from playground.lab.advice import advise
 from playground.lab.comparison import Comparison, compare
+from playground.lab.sweep import sweep
 from playground.lab.trace_files import open_trace
 
 __all__ = [
@@ -17,4 +18,5 @@ __all__ = [
     "compare",
     "load",
     "open_trace",
+    "sweep",
 ]

@@ -105,7 +105,7 @@ def test_a_mask_is_painted_on_an_upright_upload_and_stop_ends_the_run(server, op
         [job] = server.service.jobs
         press(page, "Stop")
         until(lambda: job.cancelled)
-    expect(status(page)).to_have_text("Stopped")
+    expect(status(page)).to_have_text("Stopped.")
     assert gate.batches == [1]
     mask = data_uris.to_image(job.trace.settings.mask)
     assert (mask.size, mask.getpixel((8, 8)), mask.getpixel((8, 24))) == ((16, 32), 255, 0)

@@ -168,7 +168,7 @@ def test_pictures_are_compared_saved_and_dropped(open_page, tmp_path):
         expect(status(page)).to_contain_text("Every step matches the recording")
         with page.expect_download() as download:
             press(page, "GIF")
-        assert Image.open(download.value.path()).n_frames == 4
+        assert Image.open(download.value.path()).n_frames == len(trace.frames)
 
         page.get_by_role("tab", name="Compare").click()
         page.get_by_text("Image models").click()
