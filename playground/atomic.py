@@ -21,3 +21,9 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def check_writable(path: Path) -> None:
+    """For saying so before the work, and not after it."""
+    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise PlaygroundError(f"{path} cannot be written. Name a file in a folder that you may write to.")

@@ -1,13 +1,12 @@
 """One flag for each setting."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from pydantic import BaseModel
 
-from playground.errors import PlaygroundError
+from playground.atomic import check_writable
 from playground.lab.export import format_of
 from playground.settings import Control, controls
 
@@ -16,12 +15,6 @@ _METAVARS = {"integer": "N", "number": "X"}
 
 
 SaveFlag = Annotated[Path | None, typer.Option(help="Save the run as .json, .html or .gif.", metavar="FILE")]
-
-
-def check_writable(path: Path) -> None:
-    """For saying so before the work, and not after it."""
-    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise PlaygroundError(f"{path} cannot be written. Name a file in a folder that you may write to.")
 
 
 def check_save_flag(path: Path | None) -> None:

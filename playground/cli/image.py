@@ -9,7 +9,8 @@ from rich.text import Text
 
 import playground
 from playground import catalog
-from playground.cli.flags import SaveFlag, check_save_flag, check_writable, flags
+from playground.atomic import check_writable
+from playground.cli.flags import SaveFlag, check_save_flag, flags
 from playground.engines.base import Request
 from playground.errors import PlaygroundError
 from playground.image_settings import PICTURES, ImageSettings

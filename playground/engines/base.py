@@ -134,21 +134,21 @@ class Engine(ABC, Generic[RunT]):
         return self.frames(self.begin(Request(prompt, settings)))
 
     def generate(self, prompt: Prompt = "", **settings: Any) -> Trace:
-        return self._complete(Request(prompt, settings))
+        return self.complete(Request(prompt, settings))
 
     def fork(
         self, trace: Trace, step: int, pin: Pins | None = None, remask: Iterable[int] | None = None
     ) -> Trace:
         """Go on from a frame of the trace, with some positions pinned to other tokens or masked again."""
-        return self._complete(ForkRequest(parent=trace, step=step, pin=pin, remask=remask))
+        return self.complete(ForkRequest(parent=trace, step=step, pin=pin, remask=remask))
 
     def inspect(self, trace: Trace, position: int, top: int = 5) -> Inspection:
         """The likeliest tokens for a position, at each step in which the model looked at it."""
         inspection = Inspection.of(trace, position, top)
-        self._complete(InspectionRequest(trace=trace, inspection=inspection))
+        self.complete(InspectionRequest(trace=trace, inspection=inspection))
         return inspection
 
-    def _complete(self, request: Request) -> Trace:
+    def complete(self, request: Request) -> Trace:
         run = self.begin(request)
         for _ in self.frames(run):
             pass

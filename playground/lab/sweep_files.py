@@ -9,7 +9,7 @@ from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from playground.atomic import write_atomically
+from playground.atomic import check_writable, write_atomically
 from playground.errors import PlaygroundError
 from playground.lab.feed import asset, inert
 from playground.lab.sweep_axes import label
@@ -39,10 +39,7 @@ def check_target(path: str | os.PathLike[str]) -> Path:
     target = Path(path)
     if target.suffix.lower() not in _ENDINGS:
         raise PlaygroundError(f"A sweep is saved as .csv, .svg or .html; got {target.name!r}.", "out")
-    if target.is_dir() or not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
-        raise PlaygroundError(
-            f"{target} cannot be written. Name a file in a folder that you may write to.", "out"
-        )
+    check_writable(target)
     return target
 
 

@@ -1,7 +1,7 @@
 """Runs a sweep in this process, with one model in memory at a time."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,6 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-import playground
 from playground import catalog
 from playground.engines.base import Engine
 from playground.errors import PlaygroundError, presentable
@@ -36,7 +35,7 @@ def run_here(sweep: Sweep, options: LoadOptions, report: Report) -> None:
             report(sweep)
             holding = options.model_dump() | {"quantization": quantization or "none"}
             try:
-                engine = playground.load(model or default_model(), **holding)
+                engine = catalog.load(model or default_model(), **holding)
             except Exception as error:
                 message = str(presentable(error, "Loading the model"))
                 for trial in trials:
@@ -55,14 +54,11 @@ def _run(sweep: Sweep, engine: Engine[Any], trial: Trial) -> None:
     try:
         if (kind := engine.info.kind) != trial.request.kind:
             raise PlaygroundError(f"{engine.info.name} makes {kind}, and this asks for {trial.request.kind}.")
-        run = engine.start(trial.request)
-        with closing(engine.frames(run)) as frames:
-            for _ in frames:
-                pass
+        trace = engine.complete(trial.request)
     except Exception as error:
         trial.error = str(presentable(error, "The run"))
     else:
-        sweep.record(trial, run.trace)
+        sweep.record(trial, trace)
 
 
 def open_pictures(settings: Mapping[str, Any]) -> dict[str, Any]:
