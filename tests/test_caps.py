@@ -1,6 +1,7 @@
 """The caps on length and steps, and the options that a Space starts with."""
 
 import pytest
+from playwright.sync_api import expect
 
 from playground.engines.base import ForkRequest, InspectionRequest, Request
 from playground.errors import PlaygroundError
@@ -9,6 +10,8 @@ from playground.options import ServeOptions
 from playground.service import Service
 from tests import pipelines
 from tests.oracle import ORACLE, tiny
+from tests.pages import generate, status
+from tests.servers import served
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +61,18 @@ def test_pictures_have_the_cap_on_steps(capped):
     assert capped.submit(Request(kind="image"), model).wait().settings.steps == 6
     with pytest.raises(PlaygroundError, match="steps must be at most 6"):
         capped.submit(Request("", {"steps": 7}, kind="image"), model).wait()
+
+
+def test_the_page_opens_within_them(open_page):
+    with served(model=[str(ORACLE / "llada")], max_length=12, max_steps=6) as server:
+        page = open_page(server.url)
+        for label, cap in (("Length", "12"), ("Steps", "6")):
+            box = page.get_by_label(f"number input for {label}", exact=True).first
+            expect(box).to_have_value(cap)
+            expect(box).to_have_attribute("max", cap)
+        generate(page, "Hi")
+        expect(status(page)).to_contain_text("Finished")
+        page.close()
 
 
 def test_a_space_has_its_own_defaults_which_its_variables_override(monkeypatch):

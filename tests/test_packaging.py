@@ -1,7 +1,10 @@
+import re
 import tomllib
 
+from huggingface_hub.utils import filter_repo_objects
 from packaging.requirements import Requirement
 
+from playground.options import ServeOptions
 from tests.servers import ROOT
 
 
@@ -14,3 +17,17 @@ def test_requirements_are_the_projects_dependencies_with_torch_pinned():
     assert pin.version in declared.pop("torch").specifier
     assert listed == declared
     assert all(spec.operator == ">=" for requirement in listed.values() for spec in requirement.specifier)
+
+
+def test_the_manual_lists_every_option_of_the_server():
+    manual = (ROOT / "docs" / "deploying.md").read_text()
+    table = "".join(line for line in manual.splitlines() if line.startswith("| `--"))
+    assert [name for name in ServeOptions.model_fields if f"`--{name.replace('_', '-')}" not in table] == []
+
+
+def test_the_manuals_upload_leaves_out_the_environment_and_secrets():
+    [command] = re.findall(r"^hf upload .*", (ROOT / "docs" / "deploying.md").read_text(), re.MULTILINE)
+    excluded = re.findall(r'--exclude "(.+?)"', command)
+    needed = ["README.md", "app.py", "requirements.txt", ".gitignore", "playground/assets/player/player.js"]
+    private = [".env", ".venv/bin/python", ".venv/lib/torch/version.py", ".mypy_cache/3.11/cache.db"]
+    assert list(filter_repo_objects(needed + private, ignore_patterns=excluded)) == needed

@@ -141,11 +141,14 @@ def test_a_worker_that_is_cut_off_fails_its_request_alone(space):
 
 def test_the_page_generates_and_inspects(space, open_page):
     page = open_page(space.url)
+    expect(page.get_by_label("Quantization").first).to_be_hidden()
     set_number(page, "Length", 4)
     generate(page, "Hi")
     expect(status(page)).to_contain_text("Finished")
     cells(page, "final").first.click()
     expect(page.locator(".candidate").first).to_be_visible()
+    page.get_by_role("tab", name="Compare").click()
+    expect(page.get_by_role("button", name=" against ")).to_have_count(2)  # without int8 and the baseline
 
 
 def test_requests_at_once_each_get_a_new_worker(space):

@@ -1,10 +1,14 @@
 """Engines turn requests into frames. Importing this package loads no torch."""
 
 import logging
+import os
 
 from playground.engines.base import Plan
 from playground.settings import GGUF_TYPES, LoadOptions
 from playground.status import Progress, ignore_progress
+
+# On a GPU, transformers would fetch compiled kernels from the hub and run them, and fail without it.
+os.environ.setdefault("USE_HUB_KERNELS", "NO")
 
 # As they are imported, torchao and bitsandbytes warn of optional kernels that are not used here.
 for _name in ("torchao", "torch.utils._pytree", "bitsandbytes.backends.cpu.ops"):

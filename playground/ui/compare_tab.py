@@ -68,7 +68,8 @@ class CompareTab:
             go = gr.Button("Compare", variant="primary", scale=0, min_width=120)
             stop = gr.Button("Stop", scale=0, min_width=72)
         with gr.Row(elem_classes="examples") as self._pairings:
-            pairings = [gr.Button(title, size="sm", scale=0, min_width=0) for title in _PAIRINGS]
+            titles = [title for title, pairing in _PAIRINGS.items() if _is_allowed(service, pairing)]
+            pairings = [gr.Button(title, size="sm", scale=0, min_width=0) for title in titles]
         with gr.Row():
             self._sides = [self._side("Left", "preset=exact"), self._side("Right", "preset=fast")]
         with gr.Column(elem_classes="under-forms"):
@@ -145,6 +146,17 @@ class CompareTab:
             yield {shown: feed.add("done", message=_verdict(Comparison(*traces))).text}
         except PlaygroundError as error:
             yield {shown: feed.add("error", message=str(error)).text}
+
+
+def _is_allowed(service: Service, pairing: tuple[str, ...]) -> bool:
+    served = service.served
+    for model, typed in zip(pairing[::2], pairing[1::2], strict=True):
+        settings = _read_settings(typed)
+        is_served = model == AUTOMATIC or served.any_allowed or model in served.ids("text").values()
+        is_capped = any(service.caps.top(n, int(v)) < int(v) for n, v in settings.items() if v.isdecimal())
+        if not is_served or is_capped or (served.fixed and "quantization" in settings):
+            return False
+    return True
 
 
 def _read_settings(text: str) -> dict[str, Any]:

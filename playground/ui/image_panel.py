@@ -82,10 +82,10 @@ class ImagePanel:
             # After a failed load, the picker goes back to the model that worked.
             failed = shown["model"] and not loading
             return {self.model: shown["model"], self.quantization: shown["quantization"]} if failed else {}
-        abilities, info = engine.abilities, engine.info
+        abilities, info, caps = engine.abilities, engine.info, self._service.caps
         opening = _UNCONDITIONAL if not abilities.takes_prompt and "ddim" in abilities.schedulers else {}
         try:
-            defaults = _widget_values(engine.resolve({**opening, **pictures}))
+            defaults = _widget_values(engine.resolve(caps.fit(engine, {**opening, **pictures})))
         except PlaygroundError:  # it wants a mask, as Generate will say
             defaults = _widget_values(_BEFORE_A_MODEL | abilities.defaults)
         current = self._current(values)
@@ -96,6 +96,8 @@ class ImagePanel:
         for name, component in self._widgets.items():
             honoured = name in engine.controls and (name != "strength" or bool(pictures))
             value, limits = _within_limits(name, current[name] if honoured else defaults[name], abilities)
+            if name == "steps":
+                value, limits = caps.top(name, value), {"maximum": caps.top(name, limits["maximum"])}
             # An unchanged value is not sent back, where it could undo what the user is typing.
             changed = {"value": value} if value != values[component] else {}
             updates[component] = gr.update(visible=honoured, **limits, **changed)

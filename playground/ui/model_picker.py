@@ -47,7 +47,8 @@ def quantization_dropdown(value: str) -> gr.Dropdown:
 
 def offer_quantizations(service: Service, engine: Engine[Any]) -> dict[str, Any]:
     schemes = [s for s in engine.quantizations if service.served.any_allowed or s not in GGUF_TYPES]
-    return gr.update(choices=list(dict.fromkeys([*schemes, engine.info.quantization])))
+    choices = list(dict.fromkeys([*schemes, engine.info.quantization]))
+    return gr.update(choices=choices, visible=len(choices) > 1 or not service.served.fixed)
 
 
 def picked(value: str | None) -> str | None:

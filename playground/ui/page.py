@@ -1,5 +1,6 @@
 """The whole page."""
 
+import sys
 from typing import Any
 
 import gradio as gr
@@ -16,9 +17,11 @@ from playground.ui.sweep_tab import SweepTab
 from playground.ui.text_tab import TextTab
 from playground.ui.trace_drops import take_traces
 
+_UPLOADS_KEPT = (600, 3600)  # seconds: how often they are looked at, and the age at which they go
+
 
 def build_page(service: Service) -> gr.Blocks:
-    page = gr.Blocks(title="Diffusion Playground", analytics_enabled=False, fill_width=True)
+    page = gr.Blocks(title="Diffusion Playground", analytics_enabled=False, fill_width=True, delete_cache=_UPLOADS_KEPT)
     with page:
         gr.HTML(html_template=asset("masthead.html"), js_on_load=None, apply_default_css=False)
         with gr.Tabs(elem_classes="views") as tabs:
@@ -37,8 +40,8 @@ def build_page(service: Service) -> gr.Blocks:
         add_endpoints(service)
         add_image_endpoint(service)
         add_sweep_endpoint(service)
-    # The service has the queue that matters, so Gradio's lets everything through.
-    page.queue(max_size=None, default_concurrency_limit=None)
+    # The service has the queue that matters, so Gradio's lets everything through. On ZeroGPU None means 1.
+    page.queue(max_size=sys.maxsize, default_concurrency_limit=None)
     return page
 
 

@@ -97,11 +97,14 @@ class SweepPanel:
 
     def _axis(self, label: str, values_label: str, name: str) -> tuple[gr.Dropdown, gr.Textbox]:
         info = "The setting that runs down." if name == _NOTHING else "The setting that runs across."
-        choices = [_NOTHING] * (name == _NOTHING) + sweepable("text")
+        choices = [_NOTHING] * (name == _NOTHING) + self._names("text")
         return (
             gr.Dropdown(choices, value=name, label=label, info=info, interactive=True),
             gr.Textbox(label=values_label, interactive=True, **self._suggestion("text", name)),
         )
+
+    def _names(self, kind: Kind) -> list[str]:
+        return [name for name in sweepable(kind) if name != "quantization" or not self._service.served.fixed]
 
     def _models(self, kind: Kind) -> list[str]:
         return [model["name"] for model in self._service.models(kind)]
@@ -124,7 +127,7 @@ class SweepPanel:
 
     def _adapt(self, results: str) -> dict[Any, Any]:
         kind = _KINDS[results]
-        default, names = self._service.default_for(kind).chosen, sweepable(kind)
+        default, names = self._service.default_for(kind).chosen, self._names(kind)
         (first, first_values), (second, second_values) = self._axes
         return {
             self._model: gr.update(choices=self._models(kind), value=default.name if default else AUTOMATIC),

@@ -26,12 +26,14 @@ Values = Mapping[Any, Any]
 class TextPanel:
     def __init__(self, service: Service) -> None:
         self._service = service
-        defaults = _widget_values(TextSettings().model_dump())
+        caps = service.caps
+        self._tops = {name: caps.top(name, top) for name, top in _SLIDER_TOPS.items()}
+        defaults = _widget_values({name: caps.top(name, value) for name, value in TextSettings()})
         self._widgets: dict[str, Any] = {}
 
         def add(name: str) -> None:
             self._widgets[name] = widget(
-                _CONTROLS[name], from_widget(_CONTROLS[name], defaults[name]), _SLIDER_TOPS.get(name)
+                _CONTROLS[name], from_widget(_CONTROLS[name], defaults[name]), self._tops.get(name)
             )
 
         with gr.Group():
@@ -85,7 +87,7 @@ class TextPanel:
         if follows or "preset" not in engine.controls:
             preset = engine.opening_preset
         mode = {"canvas": "", "length": _LONG_CANVAS} if filling and "canvas" in engine.controls else {}
-        defaults = _widget_values(engine.resolve({"preset": preset, **mode}))
+        defaults = _widget_values(engine.resolve(self._service.caps.fit(engine, {"preset": preset, **mode})))
         if filling:
             defaults["length"] = shown["defaults"]["length"]
         current = self._current(values)
@@ -144,7 +146,7 @@ class TextPanel:
             component = self._widgets[name]
             # An unchanged value is not sent back, where it could undo what the user is typing.
             updates[component] = gr.update(value=value) if value != values[component] else gr.update()
-            if name in _SLIDER_TOPS and (value or 0) > _SLIDER_TOPS[name]:
+            if name in self._tops and (value or 0) > self._tops[name]:
                 updates[component]["maximum"] = value
         return updates
 
