@@ -156,3 +156,9 @@ def test_one_odd_field_in_a_good_request_is_honoured_or_refused(tiny_server, nam
     """Most of schemathesis's bodies are refused at the door. These get as far as the model."""
     reply = post(tiny_server, "v1/completions", **{"prompt": "Hi", "length": 2, name: value})
     assert reply.status_code in (200, 400, 404)
+
+
+def test_the_openapi_page_lists_the_routes_without_another_host(tiny_server, open_page):
+    page = open_page(tiny_server.url, ready=False)
+    page.goto(tiny_server.url + "docs")
+    expect(page.get_by_text("/v1/chat/completions")).to_be_visible()

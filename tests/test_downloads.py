@@ -1,5 +1,10 @@
 """Fetching, the cache, and the choice of the default."""
 
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +16,7 @@ from playground import PlaygroundError, catalog, engines
 from playground.engines import hardware, repository
 from playground.settings import LoadOptions
 from tests.oracle import ORACLE
+from tests.servers import ROOT, until
 
 CPU = LoadOptions(device="cpu")
 
@@ -29,6 +35,44 @@ def test_only_the_needed_files_are_fetched_with_progress_and_then_none(hub, copy
     hub.requests.clear()
     assert playground.load("test/llada").generate("Hi", length=2).finish_reason
     assert hub.requests == []
+
+
+_DOWNLOAD_AS_THE_SERVER_DOES = """
+import time
+from playground.engines.repository import Repository
+from playground.pool import Task
+Task("Downloading", lambda _: Repository("test/llada").download(["model.safetensors"]))
+time.sleep(120)
+"""
+
+
+@contextmanager
+def stalled_download(hub, cache):
+    """Another process, which has begun a file and is waiting for the rest."""
+    hub.folders["test/llada"] = ORACLE / "llada"
+    hub.weights_may_flow.clear()
+    env = os.environ | {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(cache)}
+    command = [sys.executable, "-c", _DOWNLOAD_AS_THE_SERVER_DOES]
+    with subprocess.Popen(command, env=env, cwd=ROOT, stderr=subprocess.DEVNULL) as process:
+        try:
+            until(lambda: "model.safetensors" in hub.downloads)
+            yield process
+        finally:
+            process.kill()
+    hub.weights_may_flow.set()
+
+
+@pytest.mark.parametrize(("ending", "left"), [(signal.SIGINT, 0), (signal.SIGKILL, 1)])
+def test_an_interrupted_download_starts_again_and_leaves_nothing(hub, tmp_path, ending, left):
+    cache = tmp_path / "cache"
+    with stalled_download(hub, cache) as process:
+        repository.Repository("test/llada").download(["config.json"])
+        assert len(list(cache.rglob("*.incomplete"))) == 1, "a download in progress was removed"
+        process.send_signal(ending)
+        process.wait()
+    assert len(list(cache.rglob("*.incomplete"))) == left
+    assert playground.load("test/llada").generate("Hi", length=2).finish_reason
+    assert list(cache.rglob("*.incomplete")) == []
 
 
 def test_xet_downloads_report_progress_too():

@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -19,7 +20,7 @@ from playground.service import Service
 
 
 def build_api(service: Service) -> FastAPI:
-    api = FastAPI(
+    api = FastAPIOffline(  # its OpenAPI page asks no other host for anything
         title="Diffusion Playground",
         summary="OpenAI's routes for diffusion models, with each step's frame one flag away.",
         version="1",

@@ -19,6 +19,7 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils import validate_repo_id
 from tqdm import tqdm
 
+from playground.engines import partial_downloads
 from playground.errors import ModelUnavailableError, PlaygroundError
 from playground.status import Progress, Status, format_bytes, ignore_progress
 
@@ -97,6 +98,8 @@ class Repository:
                 raise PlaygroundError(f"{self.name} is incomplete: {filename} is missing.", "model")
             label = f"Downloading {self.name}" + (f", file {number} of {len(missing)}" if missing[1:] else "")
             self._progress(Status("downloading", label))
+            partial_downloads.remove_abandoned(self.name)
+            partial_downloads.remove_own_at_exit()
             with self._explained():
                 bar = _reporting_bar(label, self._progress)
                 path = hf_hub_download(self.name, filename, revision=self.revision, tqdm_class=bar)

@@ -22,6 +22,7 @@ from playground.settings import TextSettings, validate
 from playground.ui.controls import PRIVATE
 from playground.ui.model_picker import AUTOMATIC, picked
 from playground.ui.player import follow, player
+from playground.ui.prompt_row import prompt_box, start_and_stop
 from playground.ui.session import Latest
 
 _KINDS: dict[str, Kind] = {"Text models": "text", "Image models": "image"}
@@ -57,16 +58,8 @@ class CompareTab:
             list(_KINDS), value="Text models", label="Kind", container=False, elem_classes="segmented"
         )
         with gr.Row(elem_classes="prompt-row"):
-            self._prompt = gr.Textbox(
-                "Scientists have discovered that",
-                label="Prompt for both",
-                container=False,
-                max_lines=8,
-                min_width=240,
-                elem_classes="prompt-box",
-            )
-            go = gr.Button("Compare", variant="primary", scale=0, min_width=120)
-            stop = gr.Button("Stop", scale=0, min_width=72)
+            self._prompt = prompt_box("Prompt for both", value="Scientists have discovered that")
+            go, stop = start_and_stop("Compare")
         with gr.Row(elem_classes="examples") as self._pairings:
             titles = [title for title, pairing in _PAIRINGS.items() if _is_allowed(service, pairing)]
             pairings = [gr.Button(title, size="sm", scale=0, min_width=0) for title in titles]

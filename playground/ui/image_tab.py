@@ -19,6 +19,7 @@ from playground.ui.image_panel import ImagePanel
 from playground.ui.image_source import source_editor, source_value, uploaded
 from playground.ui.model_picker import model_line, not_yet_loaded, picked, show_loading
 from playground.ui.player import player
+from playground.ui.prompt_row import prompt_box, start_and_stop
 from playground.ui.session import Latest
 from playground.ui.stage import Stage, save_shown
 
@@ -77,16 +78,8 @@ class ImageTab:
 
     def _lay_out_prompt(self) -> None:
         with gr.Row(elem_classes="prompt-row"):
-            self._prompt = gr.Textbox(
-                label="Prompt",
-                placeholder="Describe a picture",
-                container=False,
-                max_lines=8,
-                min_width=240,
-                elem_classes="prompt-box",
-            )
-            self._generate = gr.Button("Generate", variant="primary", scale=0, min_width=120)
-            self._stop = gr.Button("Stop", scale=0, min_width=72)
+            self._prompt = prompt_box(placeholder="Describe a picture")
+            self._generate, self._stop = start_and_stop()
         with gr.Row(elem_classes="examples", visible=False) as self._example_row:
             self._examples = [gr.Button(text, size="sm", scale=0, min_width=0) for text in _EXAMPLES]
 

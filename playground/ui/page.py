@@ -21,7 +21,9 @@ _UPLOADS_KEPT = (600, 3600)  # seconds: how often they are looked at, and the ag
 
 
 def build_page(service: Service) -> gr.Blocks:
-    page = gr.Blocks(title="Diffusion Playground", analytics_enabled=False, fill_width=True, delete_cache=_UPLOADS_KEPT)
+    page = gr.Blocks(
+        title="Diffusion Playground", analytics_enabled=False, fill_width=True, delete_cache=_UPLOADS_KEPT
+    )
     with page:
         gr.HTML(html_template=asset("masthead.html"), js_on_load=None, apply_default_css=False)
         with gr.Tabs(elem_classes="views") as tabs:

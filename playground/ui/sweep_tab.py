@@ -16,6 +16,7 @@ from playground.lab.sweep_served import ServedSweep
 from playground.service import Service
 from playground.ui.controls import PRIVATE
 from playground.ui.player import player
+from playground.ui.prompt_row import prompt_box, start_and_stop
 from playground.ui.sweep_endpoint import begin_sweep, states
 from playground.ui.sweep_panel import SweepPanel
 
@@ -48,24 +49,9 @@ class SweepTab:
 
     def _lay_out_prompt(self) -> None:
         with gr.Row(elem_classes="prompt-row"):
-            self._prompt = gr.Textbox(
-                label="Prompt",
-                placeholder="Type a prompt, or choose a file of them",
-                container=False,
-                max_lines=8,
-                min_width=240,
-                elem_classes="prompt-box",
-            )
-            self._source = gr.Textbox(
-                label="Source",
-                container=False,
-                interactive=False,
-                visible=False,
-                min_width=240,
-                elem_classes="prompt-box",
-            )
-            self._start = gr.Button("Run sweep", variant="primary", scale=0, min_width=140)
-            self._stop = gr.Button("Stop", scale=0, min_width=72)
+            self._prompt = prompt_box(placeholder="Type a prompt, or choose a file of them")
+            self._source = prompt_box("Source", interactive=False, visible=False)
+            self._start, self._stop = start_and_stop("Run sweep")
 
     def _wire(self) -> None:
         inputs = {self._session, self._prompt, *self._panel.inputs}

@@ -17,6 +17,7 @@ from playground.ui.controls import PRIVATE
 from playground.ui.conversation import Conversation, taken_apart, with_instruction
 from playground.ui.model_picker import model_line, not_yet_loaded, picked, show_loading
 from playground.ui.player import player
+from playground.ui.prompt_row import prompt_box, start_and_stop
 from playground.ui.session import Latest
 from playground.ui.snippets import snippet_box, snippets
 from playground.ui.stage import Stage, save_shown
@@ -82,17 +83,8 @@ class TextTab:
             )
             self._new_chat = gr.Button("New chat", size="sm", scale=0, min_width=0, elem_classes="quiet")
         with gr.Row(elem_classes="prompt-row"):
-            self._prompt = gr.Textbox(
-                label="Prompt",
-                placeholder="Type a prompt",
-                container=False,
-                max_lines=8,
-                autofocus=True,
-                min_width=240,
-                elem_classes="prompt-box",
-            )
-            self._generate = gr.Button("Generate", variant="primary", scale=0, min_width=120)
-            self._stop = gr.Button("Stop", scale=0, min_width=72)
+            self._prompt = prompt_box(placeholder="Type a prompt", autofocus=True)
+            self._generate, self._stop = start_and_stop()
         chip: dict[str, Any] = {"size": "sm", "scale": 0, "min_width": 0, "visible": False}
         with gr.Row(elem_classes="examples"):
             self._examples = [gr.Button(**chip) for _ in range(examples.COUNT)]
