@@ -28,8 +28,8 @@ class TextEngine(Engine[RunT]):
         if length > room:
             parts = f"The prompt ({prompt_tokens:,} tokens) and length ({length:,})"
             parts += f", with {beyond:,} positions after them," if beyond else ""
-            cure = "Shorten the prompt or start a new chat"
-            cure = f"Use a length of at most {room:,}, or a shorter prompt" if room > 0 else cure
+            cure = f"Use a length of at most {room:,}, shorten" if room > 0 else "Shorten"
+            cure += " the prompt or start a new chat"
             message = f"{parts} exceed the model's context of {self.info.context:,} tokens. {cure}."
             raise PlaygroundError(message, "length")
 

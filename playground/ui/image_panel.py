@@ -107,7 +107,7 @@ class ImagePanel:
         return updates
 
     def restore(self, values: Values, saved: Mapping[str, Any]) -> tuple[dict[Any, Any], str]:
-        """Take up a saved PNG's or trace's settings, and say how that went. `adapt` fits them to the model."""
+        """Take up saved settings, and say how that went. `adapt` fits them to the model."""
         settings = validate(ImageSettings, {name: saved.get(name) for name in _CONTROLS}).model_dump()
         wanted = _widget_values(settings) | {"seed": str(settings["seed"])}
         updates: dict[Any, Any] = {self._shown: values[self._shown] | {"restored": True}}
