@@ -78,20 +78,16 @@ def test_the_forms_that_a_card_uses_multiply_correctly(scheme, tolerance, dtype)
 @pytest.mark.parametrize(("scheme", "tolerance"), [("none", 1e-4), ("int8", 0.15)])
 def test_a_cpu_without_the_kernels_falls_back(monkeypatch, scheme, tolerance):
     monkeypatch.setattr(onednn, "packing_works", lambda: False)
-    monkeypatch.setattr(onednn, "int8_input_levels", lambda: None)
+    monkeypatch.setattr(onednn, "int8_works", lambda: False)
     engine = playground.load(ORACLE / "llada", device="cpu", quantization=scheme)
     assert error_of(engine, "llada") < tolerance
     assert (engine.info.bytes_held < tiny("llada").info.bytes_held / 2) == (scheme == "int8")
 
 
+@pytest.mark.skipif(not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="needs x86")
 def test_int8_does_not_saturate_on_a_cpu_without_vnni():
-    code = "from playground.engines.quantization.onednn import int8_input_levels as levels; print(levels())"
-    run = subprocess.run(
-        [sys.executable, "-c", code], env={"ONEDNN_MAX_CPU_ISA": "AVX2"}, capture_output=True, text=True
-    )
-    assert run.stdout.strip() == (
-        "63" if torch.backends.cpu.get_cpu_capability().startswith("AVX") else "None"
-    )
+    code = "from playground.engines.quantization.onednn import int8_works; assert int8_works()"
+    subprocess.run([sys.executable, "-c", code], env={"ONEDNN_MAX_CPU_ISA": "AVX2"}, check=True)
 
 
 def test_a_failure_to_quantize_is_an_error(monkeypatch):

@@ -9,8 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from PIL import Image, ImageFilter
 
-import playground
-from playground import PlaygroundError
+from playground import PlaygroundError, catalog
 from playground.lab import quality
 from playground.lab.sweep import sweep
 from playground.lab.sweep_axes import parse_axes
@@ -25,7 +24,7 @@ SHORT = {"length": 8, "early_stop": False, "device": "cpu"}
 @pytest.fixture
 def loads(monkeypatch):
     """Each real load and close, in order."""
-    events, load = [], playground.load
+    events, load = [], catalog.load
 
     def watched(model, **options):
         events.append((model, options["quantization"]))
@@ -34,7 +33,7 @@ def loads(monkeypatch):
         engine.close = lambda: (events.append("closed"), close())
         return engine
 
-    monkeypatch.setattr(playground, "load", watched)
+    monkeypatch.setattr(catalog, "load", watched)
     return events
 
 

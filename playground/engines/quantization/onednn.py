@@ -1,5 +1,6 @@
 """Matrices on oneDNN's CPU kernels. torch does not promise these operators, so each is tried before use."""
 
+from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from playground.engines.quantization.matrices import Matrix
 
 ROTATION_BLOCK = 32
+_ZERO = 128  # the kernel takes its inputs unsigned
 
 
 class PackedMatrix(Matrix):
@@ -30,25 +32,24 @@ class RotatedInt8Matrix(Matrix):
     a Hadamard rotation of both sides, which leaves the product alone, first spreads those values out.
     """
 
-    def __init__(self, weight: Tensor, input_levels: int) -> None:
+    def __init__(self, weight: Tensor) -> None:
         super().__init__()
-        self._input_levels = input_levels
         rotated = _rotate(weight.float())
-        self._scales = rotated.abs().amax(1).clamp_min_(1e-30) / 127
+        # Without VNNI, a CPU adds two neighbours' products in 16 bits, so their sum must fit in int8 too.
+        pairs = rotated[:, 0::2] + rotated[:, 1::2]
+        self._scales = torch.maximum(rotated.abs().amax(1), pairs.abs_().amax(1)).clamp_min_(1e-30) / 127
         codes = rotated.div_(self._scales[:, None]).round_().to(torch.int8)
         self._packed = torch.ops.onednn.qlinear_prepack(codes, None)
         self._zero_points = torch.zeros(1, dtype=torch.long)
-        self._offset = torch.tensor(
-            input_levels + 1.5, dtype=torch.float32
-        )  # the half makes truncation round
+        self._offset = torch.tensor(_ZERO + 0.5, dtype=torch.float32)  # the half makes truncation round
         self.bytes_held = codes.nbytes + self._scales.nbytes
 
     def forward(self, inputs: Tensor) -> Tensor:
         rotated = _rotate(inputs.float())
-        step = rotated.abs().amax(-1, keepdim=True).clamp_min_(1e-30).div_(self._input_levels)
+        step = rotated.abs().amax(-1, keepdim=True).clamp_min_(1e-30).div_(127)
         codes = torch.addcdiv(self._offset, rotated, step).to(torch.uint8)
         product: Tensor = torch.ops.onednn.qlinear_pointwise(
-            codes, 1.0, self._input_levels + 1, self._packed, self._scales, self._zero_points,
+            codes, 1.0, _ZERO, self._packed, self._scales, self._zero_points,
             None, 1.0, 0, torch.float32, "none", [], "",
         )  # fmt: skip
         return product.mul_(step).to(inputs.dtype)
@@ -56,31 +57,23 @@ class RotatedInt8Matrix(Matrix):
 
 @cache
 def packing_works() -> bool:
-    weight, inputs = _probe()
-    try:
-        return torch.allclose(PackedMatrix(weight)(inputs), inputs @ weight.T, atol=1e-3)
-    except (AttributeError, RuntimeError):
-        return False
+    return _multiplies_exactly(PackedMatrix)
 
 
 @cache
-def int8_input_levels() -> int | None:
-    """127 where the CPU sums int8 products exactly, 63 where it would saturate, None without the kernel."""
-    weight, inputs = _probe()
+def int8_works() -> bool:
+    return _multiplies_exactly(RotatedInt8Matrix)
+
+
+def _multiplies_exactly(form: Callable[[Tensor], Matrix]) -> bool:
+    """Once rotated, these operands lose nothing to rounding, and are the worst cases for saturation."""
+    rows = torch.tensor([[64, 63, 63, 64], [127, 0, 127, 0], [127, 0, 0, 127], [127, -127, 127, -127]])
+    rows = torch.cat([rows, -rows]).repeat(4, ROTATION_BLOCK // 2).float() / 127
+    weight, inputs = _rotate(rows), _rotate(rows[:8].sign())
     try:
-        for levels in (127, 63):
-            if torch.allclose(RotatedInt8Matrix(weight, levels)(inputs), inputs @ weight.T, atol=1e-2):
-                return levels
+        return torch.allclose(form(weight)(inputs), inputs @ weight.T, atol=1e-3)
     except (AttributeError, RuntimeError):
-        pass
-    return None
-
-
-def _probe() -> tuple[Tensor, Tensor]:
-    """Operands that are at full scale everywhere once rotated, which is the worst case for saturation."""
-    signs = torch.tensor([[1.0], [-1.0]] * 16, dtype=torch.float32)
-    weight = _rotate(signs.expand(-1, 2 * ROTATION_BLOCK))
-    return weight, weight[:4].clone()
+        return False
 
 
 def _rotate(values: Tensor) -> Tensor:

@@ -42,6 +42,6 @@ def make_matrix(weight: Tensor, scheme: str, device: torch.device) -> Matrix:
     if scheme == "fp8":
         return TorchaoMatrix(weight, "Float8WeightOnlyConfig")
     rotates = device.type == "cpu" and weight.shape[1] % onednn.ROTATION_BLOCK == 0
-    if rotates and (levels := onednn.int8_input_levels()):
-        return onednn.RotatedInt8Matrix(weight, levels)
+    if rotates and onednn.int8_works():
+        return onednn.RotatedInt8Matrix(weight)
     return TorchaoMatrix(weight, "Int8WeightOnlyConfig")
