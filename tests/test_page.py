@@ -167,6 +167,7 @@ def test_the_player_takes_1024_tokens_over_512_steps(tiny_server, open_page, cop
     set_number(page, "Length", 1024)
     set_number(page, "Steps", 512)
     without_early_stop(page)
+    page.get_by_role("textbox", name="Threshold").first.fill("")
     generate(page, "Go on")
     expect(status(page)).to_contain_text("Finished")
     expect(cells(page, "final")).to_have_count(1024)

@@ -32,7 +32,7 @@ def test_a_double_click_makes_one_turn_and_generate_may_follow_stop_at_once(tiny
     expect(page.locator(".asked")).to_have_text(["Twice", "Stopped"])
 
 
-def test_a_run_outlives_a_change_of_model_but_not_a_reload(tiny_server, open_page):
+def test_a_run_outlives_a_change_of_model_but_not_a_reload(tiny_server, open_page, caplog):
     page, service = open_page(tiny_server.url), tiny_server.service
     set_number(page, "Length", 8)
     with Gate(service.engine()):
@@ -49,6 +49,8 @@ def test_a_run_outlives_a_change_of_model_but_not_a_reload(tiny_server, open_pag
         generate(page, "Reloaded")
         expect(cells(page, "noise")).to_have_count(8)
         [job] = service.jobs
+        expect(page.get_by_role("textbox", name="Prompt", exact=True)).to_have_value("")
+        page.evaluate("console.error = () => {}")  # Gradio logs its own abort, in the page that is discarded
         page.reload()
         until(lambda: job.cancelled)
     expect(page.locator(".examples button").first).to_be_visible()
@@ -56,6 +58,7 @@ def test_a_run_outlives_a_change_of_model_but_not_a_reload(tiny_server, open_pag
     generate(page, "Afresh")
     expect(status(page)).to_contain_text("Finished")
     expect(page.locator(".asked")).to_have_text(["Afresh"])
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
 
 
 def test_a_chat_that_fills_the_context_says_so_and_keeps_its_turns(tiny_server, open_page):

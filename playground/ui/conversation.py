@@ -12,6 +12,10 @@ class Conversation:
     asked: Messages = field(default_factory=list)  # all that the last run was given, but for a system message
     answer: Trace | None = None
 
+    @property
+    def last_prompt(self) -> str | None:
+        return self.asked[-1]["content"] if self.answer else None
+
     def next_messages(self, prompt: str) -> Messages:
         """An empty prompt repeats the last turn."""
         if self.answer is None:

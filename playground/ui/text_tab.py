@@ -14,7 +14,7 @@ from playground.lab.recordings import recordings
 from playground.service import Service
 from playground.ui import examples
 from playground.ui.controls import PRIVATE
-from playground.ui.conversation import Conversation, taken_apart, with_instruction
+from playground.ui.conversation import Conversation, Messages, taken_apart, with_instruction
 from playground.ui.model_picker import model_line, not_yet_loaded, picked, show_loading
 from playground.ui.player import player
 from playground.ui.prompt_row import prompt_box, start_and_stop
@@ -25,6 +25,8 @@ from playground.ui.text_panel import TextPanel
 
 CHAT, FILL = "Chat", "Fill in the blanks"
 _AFTER_A_TURN = "Send a follow-up, or press Generate to run this turn again."
+# In the browser, since a reply from the server would wipe out what was typed while it travelled.
+_EMPTY_UNLESS_TYPED_ON = "(typed, accepted) => (typed === accepted.prompt ? '' : typed)"
 
 Values = Mapping[Any, Any]
 
@@ -36,6 +38,12 @@ class Session:
     load: Latest = field(default_factory=Latest)
     accepted: str | None = None  # the chat prompt that has just become a turn
     snippets: dict[str, Any] = field(default_factory=dict)
+
+    def next_messages(self, typed: str) -> Messages:
+        """A double click sends the prompt again before the box has emptied, and means one turn."""
+        just_sent = self.accepted is not None or self.stage.run.busy
+        repeats = just_sent and typed == self.conversation.last_prompt
+        return self.conversation.next_messages("" if repeats else typed)
 
 
 class TextTab:
@@ -118,7 +126,10 @@ class TextTab:
         page.load(self._pass_the_time, session, [shown, *self._recordings], **PRIVATE)
         for button, title in zip(self._recordings, recordings(), strict=True):
             button.click(_play_recording, [session, gr.State(title)], shown, **PRIVATE)
-        shown.begun(_after_start, [session, self._prompt], [self._prompt, self._snippets], **PRIVATE)
+        accepted = gr.JSON(visible=False)
+        shown.begun(_after_start, session, [accepted, self._snippets], **PRIVATE).then(
+            None, [self._prompt, accepted], self._prompt, js=_EMPTY_UNLESS_TYPED_ON, **PRIVATE
+        )
         shown.inspect(self._inspect, session, shown, **PRIVATE)
         shown.fork(self._fork, session, shown, **PRIVATE)
         shown.save(save_shown, session, shown, **PRIVATE)
@@ -170,7 +181,7 @@ class TextTab:
     async def _run(self, values: Values) -> AsyncGenerator[str, None]:
         session: Session = values[self._session]
         panel, typed, filling = self._panel, values[self._prompt] or "", values[self._mode] == FILL
-        instruction, asked = values[panel.instruction] or "", session.conversation.next_messages(typed)
+        instruction, asked = values[panel.instruction] or "", session.next_messages(typed)
 
         def start() -> Job:
             settings = panel.settings(values, canvas=typed if filling else None)
@@ -225,10 +236,9 @@ async def _play_recording(session: Session, title: str) -> str:
     return await session.stage.replay(recordings()[title])
 
 
-async def _after_start(session: Session, typed: str) -> tuple[Any, dict[str, Any]]:
-    """Empty the box for the next turn, unless the user has typed on since."""
+async def _after_start(session: Session) -> tuple[dict[str, str | None], dict[str, Any]]:
     accepted, session.accepted = session.accepted, None
-    return "" if typed and typed == accepted else gr.skip(), session.snippets
+    return {"prompt": accepted}, session.snippets
 
 
 async def _stop(session: Session) -> None:
