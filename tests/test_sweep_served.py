@@ -170,7 +170,7 @@ def test_stop_keeps_the_finished_cells_and_a_closed_tab_ends_the_sweep(tiny_serv
 
 def test_pictures_fill_a_grid_of_two_settings_and_open_in_the_player(tiny_server, open_page):
     page = open_sweeps(open_page, tiny_server)
-    page.get_by_role("radio", name="Pictures").check()
+    page.get_by_text("Pictures", exact=True).filter(visible=True).click()
     expect(page.get_by_role("textbox", name="Expected answer")).to_be_hidden()
     for name, value in (("Model", str(pipelines.folder("ddpm"))), ("And vary", "scheduler")):
         box = page.get_by_label(name, exact=True).filter(visible=True)
