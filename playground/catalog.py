@@ -8,6 +8,7 @@ from typing import Any
 from playground import engines
 from playground.engines.base import Engine
 from playground.errors import ModelUnavailableError
+from playground.heap import share_one_heap
 from playground.settings import LoadOptions, validate
 from playground.status import Progress, ignore_progress
 
@@ -144,6 +145,7 @@ def load(
         LoadOptions,
         {"device": device, "dtype": dtype, "quantization": quantization, "family": family, **more},
     )
+    share_one_heap()
     plan = engines.plan(fetch_default(options).name if model is None else fspath(model), options)
     plan.check_fits(plan.memory_budget)
     plan.download()

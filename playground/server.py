@@ -1,11 +1,9 @@
 """Puts the page and the routes on one port, and keeps them up."""
 
-import ctypes
 import logging
 import os
 import signal
 import socket
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Event
@@ -17,8 +15,6 @@ from playground.options import ServeOptions
 from playground.service import Service
 
 log = logging.getLogger(__name__)
-
-_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 @contextmanager
@@ -52,7 +48,6 @@ def running(service: Service) -> Iterator[str]:
 
 
 def serve(options: ServeOptions) -> None:
-    _share_one_heap()
     service, stopping = _service_for(options), Event()
     with running(service) as url:
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -67,12 +62,6 @@ def serve(options: ServeOptions) -> None:
             log.error("%s", warm_up.error)
         while not stopping.wait(0.5):  # with a timeout, since Windows delivers no signal to an endless wait
             pass
-
-
-def _share_one_heap() -> None:
-    """glibc gives threads heaps of their own and cannot trim those fully, so every load would leave some."""
-    if sys.platform == "linux" and "MALLOC_ARENA_MAX" not in os.environ:
-        getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)(_M_ARENA_MAX, 1)
 
 
 def _service_for(options: ServeOptions) -> Service:

@@ -12,6 +12,7 @@ from playground import catalog, engines
 from playground.caps import Caps
 from playground.engines.base import Engine, Kind, Request, Run
 from playground.errors import PlaygroundError, QueueFullError, presentable
+from playground.heap import share_one_heap
 from playground.jobs import CancelledError, Job
 from playground.options import ServeOptions
 from playground.pool import Pool, Task
@@ -54,6 +55,7 @@ class Service:
     """Callers on other machines get the served models alone, and never see their paths."""
 
     def __init__(self, options: ServeOptions, pool: Pool | None = None) -> None:
+        share_one_heap()
         self.options = options
         self.pool = pool or Pool(options.memory_budget)
         self.caps = Caps(options.max_length, options.max_steps)
