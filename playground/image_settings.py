@@ -1,5 +1,7 @@
 """Every control of an image run, described once."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 from playground.settings import MAX_SEED, Settings, describe
@@ -28,3 +30,13 @@ class ImageSettings(Settings):
     image: Any = describe(None, "Image", "A picture to start from, in place of pure noise.")
     mask: Any = describe(None, "Mask", "The part of the image to repaint: white, or transparent.")
     strength: float | None = describe(None, "Strength", "How much of the picture turns to noise.", ge=0, le=1)
+
+
+def with_picture_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Only for callers in this process, who may name files."""
+    paths = {
+        name: Path(settings[name])
+        for name in PICTURES
+        if isinstance(settings.get(name), str) and not settings[name].startswith("data:")
+    }
+    return {**settings, **paths}

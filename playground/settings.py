@@ -1,5 +1,6 @@
 """Every control, described once: its default, range and help."""
 
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -198,3 +199,7 @@ def whole_number(value: Any, name: str, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise PlaygroundError(f"{name} must be a whole number from {low} to {high}; got {value!r:.80}.")
     return int(value)
+
+
+def draw_seed() -> int:
+    return secrets.randbelow(2**31)

@@ -7,11 +7,9 @@ from typing import Any
 from fastapi import APIRouter
 
 from playground.api.errors import NotReadyError
-from playground.engines.base import Kind
+from playground.engines.base import KINDS, Kind
 from playground.served import UnknownModelError
 from playground.service import Service
-
-_KINDS: tuple[Kind, ...] = ("text", "image")
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ def models_router(service: Service) -> APIRouter:
 
     def described() -> dict[str, dict[str, Any]]:
         models = {}
-        for kind in _KINDS:
+        for kind in KINDS:
             for public_id in service.served.ids(kind):
                 engine = service.engine(public_id, kind=kind)
                 model = {"id": public_id, "object": "model", "created": started, "owned_by": "playground"}

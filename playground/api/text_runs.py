@@ -1,6 +1,5 @@
 """What the text routes share: from a body to its runs."""
 
-import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from playground.api.runs import Runs
 from playground.engines.base import Prompt, Request
 from playground.errors import PlaygroundError
 from playground.service import Service
-from playground.settings import MAX_SEED
+from playground.settings import MAX_SEED, draw_seed
 
 Settings = dict[str, Any]
 
@@ -38,7 +37,7 @@ async def begin_text(
         settings = adjust(fields.settings(engine))
         seeds: list[Settings] = [{}]
         if n > 1:
-            first = settings.get("seed", secrets.randbelow(2**31))
+            first = settings.get("seed", draw_seed())
             seeds = [{"seed": (first + i) % (MAX_SEED + 1)} for i in range(n)]
         requests = [Request(prompt, settings | seed, raw) for prompt in prompts for seed in seeds]
         return await Runs.begin(service, http, choice, requests)

@@ -19,9 +19,13 @@ for _name in ("torchao", "torch.utils._pytree", "bitsandbytes.backends.cpu.ops")
     )
 
 
+def runs_as_gguf(name: str, options: LoadOptions) -> bool:
+    return name.lower().endswith(".gguf") or options.quantization in GGUF_TYPES
+
+
 def plan(name: str, options: LoadOptions, progress: Progress = ignore_progress) -> Plan:
     """Pick the engine for a model from its small files, before any weights are fetched."""
-    if name.lower().endswith(".gguf") or options.quantization in GGUF_TYPES:
+    if runs_as_gguf(name, options):
         from playground.engines.gguf import plan_gguf
 
         return plan_gguf(name, options, progress)

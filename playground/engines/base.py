@@ -13,6 +13,7 @@ from playground.inspection import Inspection
 from playground.status import format_bytes
 
 Kind = Literal["text", "image"]
+KINDS: tuple[Kind, ...] = ("text", "image")
 Pins = Mapping[Any, str | int]  # by position
 Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
 

@@ -1,6 +1,5 @@
 """The engine for masked diffusion: any family's sampler over any denoiser."""
 
-import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from math import ceil
 from typing import Any
@@ -23,7 +22,7 @@ from playground.inspection import Inspection
 from playground.sampling.denoiser import Denoiser
 from playground.sampling.loop import Denoising, Layout, denoise
 from playground.sampling.sampler import SpecialIds
-from playground.settings import TextSettings, validate, whole_number
+from playground.settings import TextSettings, draw_seed, validate, whole_number
 
 
 class MaskedEngine(TextEngine[MaskedRun]):
@@ -72,7 +71,7 @@ class MaskedEngine(TextEngine[MaskedRun]):
         length = values.setdefault("length", TextSettings().length)
         block_length = values.setdefault("block_length", length)
         values.setdefault("steps", ceil(length / block_length) * min(block_length, length))
-        values.setdefault("seed", secrets.randbelow(2**31))
+        values.setdefault("seed", draw_seed())
         return validate(TextSettings, values).model_dump()
 
     def start(self, request: Request) -> MaskedRun:

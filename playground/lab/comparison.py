@@ -1,6 +1,5 @@
 """Two runs of one prompt, computed one after the other so that each time is its own."""
 
-import secrets
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any
 from playground import catalog
 from playground.engines.base import Prompt
 from playground.frames import Frame, Trace
-from playground.settings import LoadOptions
+from playground.settings import LoadOptions, draw_seed
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ def sides(
     left: Mapping[str, Any], right: Mapping[str, Any], shared: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
     """Each side's settings. They share a seed unless one has its own, so that luck is not what differs."""
-    common = {"seed": secrets.randbelow(2**31)} | {name: v for name, v in shared.items() if v is not None}
+    common = {"seed": draw_seed()} | {name: v for name, v in shared.items() if v is not None}
     return [common | dict(side) for side in (left, right)]
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -12,7 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from playground import catalog
 from playground.engines.base import Engine
 from playground.errors import PlaygroundError, presentable
-from playground.image_settings import PICTURES
+from playground.image_settings import PICTURES, with_picture_paths
 from playground.lab.sweep_plan import Trial
 from playground.lab.sweep_results import Sweep
 from playground.settings import LoadOptions
@@ -62,14 +61,13 @@ def _run(sweep: Sweep, engine: Engine[Any], trial: Trial) -> None:
 
 
 def open_pictures(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A caller in this process may name files. They are read once, before the load."""
-    opened = dict(settings)
+    """They are read once, before the load."""
+    opened = with_picture_paths(settings)
     for name in PICTURES:
-        if (source := settings.get(name)) is not None:
+        if opened.get(name) is not None:
             from playground.image_files import open_picture
 
-            is_name = isinstance(source, str) and not source.startswith("data:")
-            opened[name] = open_picture(Path(source) if is_name else source, name)
+            opened[name] = open_picture(opened[name], name)
     return opened
 
 

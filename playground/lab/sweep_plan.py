@@ -1,6 +1,5 @@
 """Which runs a sweep needs, and in what order."""
 
-import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -13,7 +12,7 @@ from playground.frames import Trace
 from playground.image_settings import PICTURES
 from playground.lab.prompt_files import Case, case_from, expected_answers, read_prompts
 from playground.lab.sweep_axes import SETTINGS, Axis, label, parse_axes, setting_name
-from playground.settings import LoadOptions, controls, validate
+from playground.settings import LoadOptions, controls, draw_seed, validate
 
 # Every run's trace is kept, so that its cell can be played.
 MAX_RUNS: dict[Kind, int] = {"text": 1000, "image": 200}
@@ -153,7 +152,7 @@ def plan_sweep(
     for name in fixed.keys() & varied:
         raise PlaygroundError(f"{name} is both varied and fixed. Give it in one place.", name)
     if "seed" not in varied:
-        fixed.setdefault("seed", secrets.randbelow(2**31))
+        fixed.setdefault("seed", draw_seed())
 
     cases = _cases(prompt, prompts, expected, fill, fixed.pop("canvas", None))
     if kind == "image" and any(case.expected or case.canvas for case in cases):

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from playground.engines.base import Kind
+from playground.engines.base import KINDS, Kind
 from playground.errors import PlaygroundError, QueueFullError
 from playground.jobs import Job
 from playground.lab.sweep_plan import SweepPlan, Trial, kind_from_files
@@ -17,8 +17,7 @@ _POLL_SECONDS = 0.2
 def served_kind(service: Service, model: str) -> Kind | None:
     """The files of a model are looked at only if the caller may name it."""
     source = service.served.source(model)
-    kinds: tuple[Kind, ...] = ("text", "image")
-    served = next((kind for kind in kinds if source in service.served.ids(kind).values()), None)
+    served = next((kind for kind in KINDS if source in service.served.ids(kind).values()), None)
     return served or (kind_from_files(source) if service.served.any_allowed else None)
 
 

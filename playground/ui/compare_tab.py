@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +19,7 @@ from playground.lab.comparison import Comparison, sides
 from playground.lab.feed import Feed
 from playground.service import Service
 from playground.settings import TextSettings, validate
-from playground.ui.controls import PRIVATE
+from playground.ui.controls import PRIVATE, Values
 from playground.ui.model_picker import AUTOMATIC, picked
 from playground.ui.player import follow, player
 from playground.ui.prompt_row import prompt_box, start_and_stop
@@ -40,8 +40,6 @@ _PAIRINGS = {
     ),
 }
 _IMAGE_PAIRING = (AUTOMATIC, "steps=20", AUTOMATIC, "steps=5")
-
-Values = Mapping[Any, Any]
 
 
 @dataclass

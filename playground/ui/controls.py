@@ -8,6 +8,8 @@ import gradio as gr
 
 from playground.settings import Control
 
+Values = Mapping[Any, Any]  # an event's inputs, by component
+
 # For every event of the page: no gradio_client endpoint, no spinner, and a second press is not dropped.
 PRIVATE: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden", "trigger_mode": "multiple"}
 

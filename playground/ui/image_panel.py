@@ -13,7 +13,7 @@ from playground.errors import PlaygroundError
 from playground.image_settings import PICTURES, ImageSettings
 from playground.service import Service
 from playground.settings import GGUF_TYPES, LoadOptions, controls, validate
-from playground.ui.controls import follow_defaults, from_widget, to_widget, widget
+from playground.ui.controls import Values, follow_defaults, from_widget, to_widget, widget
 from playground.ui.model_picker import model_dropdown, offer_quantizations, picked, quantization_dropdown
 
 if TYPE_CHECKING:
@@ -26,8 +26,6 @@ _SLIDER_TOPS = {"steps": 100, "guidance_scale": 15}
 # Their own scheduler was made for a thousand steps, and leaves grain after a few dozen.
 _UNCONDITIONAL = {"scheduler": "ddim", "steps": 25}
 _BEFORE_A_MODEL = ImageSettings(strength=0.75).model_dump()
-
-Values = Mapping[Any, Any]
 
 
 class ImagePanel:
@@ -55,7 +53,7 @@ class ImagePanel:
                 if name not in _IN_SIGHT:
                     add(name)
         self.reset = gr.Button("Reset to the model's defaults", size="sm", elem_classes="quiet")
-        # Whose defaults the widgets started from, and the settings of a dropped file that wait for its model.
+        # Whose defaults the widgets started from, and whether they hold a dropped file's settings.
         self._shown = gr.JSON({"model": None, "defaults": defaults}, visible=False)
         self.inputs = [self.model, self.quantization, self._shown, *self._widgets.values()]
 

@@ -1,6 +1,6 @@
 """From noise to a picture."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +14,7 @@ from playground.image_files import saved_settings
 from playground.image_settings import PICTURES
 from playground.jobs import Job
 from playground.service import Service
-from playground.ui.controls import PRIVATE, tell
+from playground.ui.controls import PRIVATE, Values, tell
 from playground.ui.image_panel import ImagePanel
 from playground.ui.image_source import source_editor, source_value, uploaded
 from playground.ui.model_picker import model_line, not_yet_loaded, picked, show_loading
@@ -28,8 +28,6 @@ _EXAMPLES = (
     "A red fox in the snow, photograph",
     "A cosy library, isometric illustration",
 )
-
-Values = Mapping[Any, Any]
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """The controls beside a sweep."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from playground.errors import PlaygroundError
 from playground.lab.sweep_axes import SETTINGS, assignments, sweepable
 from playground.service import Service
 from playground.settings import LoadOptions, controls
-from playground.ui.controls import PRIVATE
+from playground.ui.controls import PRIVATE, Values
 from playground.ui.model_picker import AUTOMATIC, model_dropdown, picked
 
 _NOTHING = "nothing"
@@ -32,8 +31,6 @@ _SUGGESTED = {
     "scheduler": "ddim, euler, dpm++",
     "quantization": "none, int8, int4",
 }
-
-Values = Mapping[Any, Any]
 
 
 class SweepPanel:

@@ -1,6 +1,6 @@
 """One or two settings over many values, as a grid and a plot."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,13 +14,11 @@ from playground.errors import PlaygroundError
 from playground.lab.feed import asset, replay_feed
 from playground.lab.sweep_served import ServedSweep
 from playground.service import Service
-from playground.ui.controls import PRIVATE
+from playground.ui.controls import PRIVATE, Values
 from playground.ui.player import player
 from playground.ui.prompt_row import prompt_box, start_and_stop
 from playground.ui.sweep_endpoint import begin_sweep, states
 from playground.ui.sweep_panel import SweepPanel
-
-Values = Mapping[Any, Any]
 
 
 @dataclass

@@ -9,7 +9,7 @@ from playground.engines.base import Engine
 from playground.frames import Trace
 from playground.service import Service
 from playground.settings import TextSettings, controls, validate
-from playground.ui.controls import follow_defaults, from_widget, to_widget, widget
+from playground.ui.controls import Values, follow_defaults, from_widget, to_widget, widget
 from playground.ui.model_picker import model_dropdown, offer_quantizations, picked, quantization_dropdown
 
 _CONTROLS = {
@@ -19,8 +19,6 @@ _IN_SIGHT = ("steps", "block_length", "length", "temperature")
 _SLIDER_TOPS = {"steps": 1024, "block_length": 256, "length": 1024, "top_k": 200, "cfg_scale": 5}
 # A canvas's length is not known until it is sent. The steps shown give one a token up to this length.
 _LONG_CANVAS = 256
-
-Values = Mapping[Any, Any]
 
 
 class TextPanel:

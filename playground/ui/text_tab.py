@@ -1,6 +1,6 @@
 """Chat, and fill in the blanks."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +13,7 @@ from playground.jobs import Job
 from playground.lab.recordings import recordings
 from playground.service import Service
 from playground.ui import examples
-from playground.ui.controls import PRIVATE
+from playground.ui.controls import PRIVATE, Values
 from playground.ui.conversation import Conversation, Messages, taken_apart, with_instruction
 from playground.ui.model_picker import model_line, not_yet_loaded, picked, show_loading
 from playground.ui.player import player
@@ -27,8 +27,6 @@ CHAT, FILL = "Chat", "Fill in the blanks"
 _AFTER_A_TURN = "Send a follow-up, or press Generate to run this turn again."
 # In the browser, since a reply from the server would wipe out what was typed while it travelled.
 _EMPTY_UNLESS_TYPED_ON = "(typed, accepted) => (typed === accepted.prompt ? '' : typed)"
-
-Values = Mapping[Any, Any]
 
 
 @dataclass

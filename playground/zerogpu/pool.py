@@ -9,7 +9,7 @@ from playground import engines
 from playground.engines.base import Engine
 from playground.errors import PlaygroundError
 from playground.pool import Key, Pool, log_loaded
-from playground.settings import GGUF_TYPES, LoadOptions
+from playground.settings import LoadOptions
 from playground.status import Progress
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ class PreloadedPool(Pool):
         """Load on the calling thread, since only the one that imported `spaces` has its emulation of CUDA."""
         if (name, options) in self._engines:
             return
-        if name.lower().endswith(".gguf") or options.quantization in GGUF_TYPES:
+        if engines.runs_as_gguf(name, options):
             message = f"ZeroGPU lends its GPU to PyTorch alone, so {name} cannot run as GGUF here."
             raise PlaygroundError(f"{message} Name a transformers checkpoint, without a GGUF type.", "model")
         log.info("Loading %s", name)

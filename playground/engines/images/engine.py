@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Generator, Mapping, Sequence
 from copy import copy
-from pathlib import Path
 from typing import Any
 
 from playground import data_uris
@@ -16,7 +15,7 @@ from playground.engines.images.previews import Previewer
 from playground.engines.images.run import ImageRun
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Trace
-from playground.image_settings import PICTURES, ImageSettings
+from playground.image_settings import PICTURES, ImageSettings, with_picture_paths
 
 
 class ImageEngine(Engine[ImageRun]):
@@ -110,13 +109,7 @@ class ImageEngine(Engine[ImageRun]):
 
 
 def _local_request(prompt: Prompt, settings: dict[str, Any]) -> Request:
-    """A caller in this process may name files."""
-    paths = {
-        name: Path(settings[name])
-        for name in PICTURES
-        if isinstance(settings.get(name), str) and not settings[name].startswith("data:")
-    }
-    return Request(prompt, settings | paths, kind="image")
+    return Request(prompt, with_picture_paths(settings), kind="image")
 
 
 def _as_plain_data(settings: ImageSettings) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Checks a request against what a model can do, and fills in what it leaves out."""
 
-import secrets
 from collections.abc import Mapping
 from copy import deepcopy
 from threading import Lock
@@ -12,7 +11,7 @@ from playground.engines.images.families import Abilities, Task, parameters
 from playground.errors import PlaygroundError
 from playground.image_files import on_white, open_mask, open_picture
 from playground.image_settings import ImageSettings
-from playground.settings import validate
+from playground.settings import draw_seed, validate
 
 _MAX_PROMPT_CHARACTERS = 32_000
 _MAX_PIXELS_IN_A_RUN = 10 * 1024 * 1024
@@ -28,7 +27,7 @@ def resolve(model: str, abilities: Abilities, settings: Mapping[str, Any]) -> Im
     checked = validate(ImageSettings, settings)
     given = {name: getattr(checked, name) for name in checked.model_fields_set}
     values: dict[str, Any] = ImageSettings().model_dump() | abilities.defaults
-    values["seed"] = secrets.randbelow(2**31)
+    values["seed"] = draw_seed()
     _check_honoured(model, abilities, given, values)
     _check_task(model, abilities, checked)
     if checked.image is not None:

@@ -1,6 +1,5 @@
 """What the engines without a mask token share: how their settings are filled in."""
 
-import secrets
 from collections.abc import Mapping
 from math import ceil
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from playground.engines.base import RunT
 from playground.engines.text import TextEngine
 from playground.errors import PlaygroundError
-from playground.settings import MAX_LENGTH, TextSettings, validate
+from playground.settings import MAX_LENGTH, TextSettings, draw_seed, validate
 
 NO_TOKEN = -1  # the id of a cell that holds no token, where other families have their mask's
 _MAX_STEPS = 2 * MAX_LENGTH
@@ -33,7 +32,7 @@ class UnmaskedEngine(TextEngine[RunT]):
             steps = self.given({"steps": settings["steps"]})
             # Where steps is no control, it follows the length.
             values |= steps if "steps" in self.controls else {}
-        values.setdefault("seed", secrets.randbelow(2**31))
+        values.setdefault("seed", draw_seed())
         return validate(TextSettings, values).model_dump()
 
     def _steps(self, values: Mapping[str, Any]) -> int:
