@@ -9,7 +9,7 @@ import gradio as gr
 from playground.errors import PlaygroundError
 from playground.frames import Trace
 from playground.lab.trace_files import open_trace
-from playground.ui.controls import PRIVATE, tell
+from playground.ui.controls import PRIVATE, Values, tell
 from playground.ui.image_source import uploaded
 
 
@@ -17,13 +17,13 @@ class TakesTraces(Protocol):
     restore_inputs: set[Any]
     restore_outputs: list[Any]
 
-    async def restore(self, values: Mapping[Any, Any], trace: Trace) -> dict[Any, Any]: ...
+    async def restore(self, values: Values, trace: Trace) -> dict[Any, Any]: ...
 
 
 def take_traces(target: gr.HTML, tabs: gr.Tabs, takers: Mapping[str, TakesTraces]) -> None:
     """`takers` is keyed by kind, which is also the id of its tab."""
 
-    async def receive(values: Mapping[Any, Any], event: gr.EventData) -> dict[Any, Any]:
+    async def receive(values: Values, event: gr.EventData) -> dict[Any, Any]:
         try:
             trace = await asyncio.to_thread(_read_upload, event.file)
             return await takers[trace.kind].restore(values, trace) | {tabs: gr.update(selected=trace.kind)}
