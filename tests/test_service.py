@@ -156,7 +156,9 @@ def test_running_out_of_memory_fails_only_the_request_that_is_too_large(monkeypa
             return predict(queries)
 
         monkeypatch.setattr(service.engine()._denoiser, "predict", within_limits)
-        small, large = service.submit(request()), service.submit(request(300))
+        small = service.submit(request())
+        until(lambda: gate.waiting)  # or the large one may come first, and fail alone
+        large = service.submit(request(300))
         until(lambda: small.status.stage == large.status.stage == "running")
         gate.open()
         with pytest.raises(PlaygroundError, match="ran out of memory"):
