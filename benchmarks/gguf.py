@@ -7,8 +7,6 @@ import argparse
 import json
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -19,6 +17,7 @@ import torch
 from safetensors.torch import save_file
 
 import playground
+from benchmarks.peer import PEER, peer_log
 from benchmarks.quantization import PROSE, masked_samples, picks, share_equal
 from playground.catalog import FALLBACK
 from playground.engines.gguf.convert import convert
@@ -59,10 +58,8 @@ def peer_step(program: str, file: Path, steps: int, threads: int) -> float:
         f"-c {TOKENS} -b {TOKENS} -ub {TOKENS} -t {threads} -ngl 0 -fa on --diffusion-steps {steps} "
         "--diffusion-eps 0.001 --temp {temperature} --top-k {top_k} --top-p {top_p} --seed {seed}"
     ).format(**SAMPLING)
-    done = subprocess.run([program, "-m", file, "-p", PROMPT, *options.split()], capture_output=True)
-    if not (found := re.search(rb"time per step: ([\d.]+)ms", done.stderr)):
-        sys.exit(done.stderr.decode(errors="replace")[-2000:])
-    return float(found[1]) / 1000
+    log = peer_log([program, "-m", file, "-p", PROMPT, *options.split()])
+    return float(re.findall(rb"time per step: ([\d.]+)ms", log)[0]) / 1000
 
 
 def our_step(engine: Any, length: int, steps: int) -> float:
@@ -100,9 +97,8 @@ def quality() -> None:
 
 
 def main() -> None:
-    beside_python = shutil.which("llama-diffusion-cli", path=str(Path(sys.executable).parent))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", default=shutil.which("llama-diffusion-cli") or beside_python)
+    parser.add_argument("--peer", default=PEER)
     parser.add_argument("--file", type=Path, help="a LLaDA file; by default, one with random weights")
     parser.add_argument("--type", choices=GGUF_TYPES, default="q8_0", help="of the random file")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])

@@ -1,7 +1,5 @@
 """GGUF files for the tests: the tiny checkpoints converted, and altered copies of those."""
 
-import shutil
-import sys
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,7 +15,6 @@ gguf = pytest.importorskip("gguf", reason="needs the extra gguf: make gguf")
 pytest.importorskip("llama_cpp", reason="needs the extra gguf: make gguf")
 
 FOLDERS = ("llada", "llada-moe", "dream", "modernbert")
-PEER = shutil.which("llama-diffusion-cli") or shutil.which("llama-diffusion-cli", path=sys.prefix + "/bin")
 _scratch = TemporaryDirectory(prefix="gguf-tests-")
 
 

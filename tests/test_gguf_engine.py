@@ -1,16 +1,16 @@
 """llama.cpp as the denoiser, against the authors' samplers and against torch."""
 
 import random
-import subprocess
 
 import pytest
 import torch
 
 import playground
+from benchmarks.peer import PEER, peer_log
 from playground import PlaygroundError
 from playground.engines.base import Request
 from playground.sampling.denoiser import Query
-from tests.gguf_files import FOLDERS, PEER, convert, rewritten, tiny_engine, tiny_file
+from tests.gguf_files import FOLDERS, convert, rewritten, tiny_engine, tiny_file
 from tests.oracle import cases, expected, settings_of, tiny, trajectory_of
 from tests.servers import MODERNBERT
 
@@ -177,5 +177,5 @@ def test_llama_diffusion_cli_runs_our_file_and_writes_the_same_text():
     # Its temperature 0 still samples, so top-k 1 stands in. In one step, the order of positions is moot.
     options = f"-c {total} -b {total} -ub {total} -fa off --top-k 1 --diffusion-steps 1 --diffusion-eps 0.001"
     command = [PEER, "-m", tiny_file("llada"), "-p", prompt, "-t", "1", *options.split()]
-    log = subprocess.run(command, capture_output=True, check=True, timeout=120).stderr
+    log = peer_log(command, timeout=120)
     assert b"\n" + b"".join(map(engine._vocabulary.token_bytes, ours)) + b"\n" in log
