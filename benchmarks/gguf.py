@@ -22,7 +22,7 @@ from benchmarks.quantization import PROSE, masked_samples, picks, share_equal
 from playground.catalog import FALLBACK
 from playground.engines.gguf.convert import convert
 from playground.engines.gguf.source import Source
-from playground.engines.repository import Repository
+from playground.engines.loading.repository import Repository
 from playground.sampling.denoiser import Query
 from playground.settings import GGUF_TYPES
 from playground.status import format_bytes

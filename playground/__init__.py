@@ -6,7 +6,7 @@ from playground.frames import Cell, Frame, Trace
 from playground.lab.advice import advise
 from playground.lab.comparison import Comparison, compare
 from playground.lab.sweep import sweep
-from playground.lab.trace_files import open_trace
+from playground.traces.files import open_trace
 
 __all__ = [
     "Cell",

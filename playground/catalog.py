@@ -7,8 +7,8 @@ from typing import Any
 
 from playground import engines
 from playground.engines.base import Engine
+from playground.engines.loading.heap import share_one_heap
 from playground.errors import ModelUnavailableError
-from playground.heap import share_one_heap
 from playground.settings import LoadOptions, validate
 from playground.status import Progress, ignore_progress
 
@@ -80,8 +80,8 @@ class Default:
 
 def preferred_models(options: LoadOptions) -> list[KnownModel]:
     """The candidates for the default, best first."""
-    from playground.engines import hardware
-    from playground.engines.quantization.schemes import BYTES_PER_WEIGHT
+    from playground.engines.loading import hardware
+    from playground.engines.loading.quantization.schemes import BYTES_PER_WEIGHT
 
     device = hardware.pick_device(options.device)
     weight_size = hardware.pick_dtype(options.dtype, device).itemsize
@@ -95,7 +95,7 @@ def preferred_models(options: LoadOptions) -> list[KnownModel]:
 
 def preferred_image_models(options: LoadOptions) -> list[KnownModel]:
     """Four steps of the larger model are less work than the smaller one's 25 with guidance."""
-    from playground.engines import hardware
+    from playground.engines.loading import hardware
 
     device = hardware.pick_device(options.device)
     fast_bytes = FAST_IMAGES.parameters * hardware.pick_dtype(options.dtype, device).itemsize

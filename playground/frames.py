@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from playground import data_uris
-from playground.atomic import write_atomically
 from playground.errors import PlaygroundError
+from playground.traces.atomic import write_atomically
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -235,7 +235,7 @@ class Trace:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the run as .json, as one .html file that replays offline, or as a .gif."""
-        from playground.lab.export import save_trace
+        from playground.traces.export import save_trace
 
         save_trace(self, path)
 

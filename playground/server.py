@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Event
 
-from playground import space
 from playground.api.app import front_door
 from playground.errors import PlaygroundError
-from playground.options import ServeOptions
-from playground.service import Service
+from playground.serving import space
+from playground.serving.options import ServeOptions
+from playground.serving.service import Service
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def _service_for(options: ServeOptions) -> Service:
     if not space.on_zero_gpu():
         return Service(options)
 
-    from playground.zerogpu import ZeroGpuService
+    from playground.serving.executors.zerogpu import ZeroGpuService
 
     return ZeroGpuService(options)
 

@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import constants
 
 import playground
-from playground.engines.repository import Repository
+from playground.engines.loading.repository import Repository
 from tests.oracle import ORACLE
 
 gguf = pytest.importorskip("gguf", reason="needs the extra gguf: make gguf")

@@ -11,8 +11,8 @@ from pathlib import Path
 from threading import Semaphore
 
 from playground import server
-from playground.options import ServeOptions
-from playground.service import Service
+from playground.serving.options import ServeOptions
+from playground.serving.service import Service
 
 ROOT = Path(__file__).parent.parent
 MODERNBERT = "answerdotai/ModernBERT-base"

@@ -7,8 +7,8 @@ from gradio_client.exceptions import AppError
 from playwright.sync_api import expect
 
 from playground import PlaygroundError
-from playground.options import ServeOptions
-from playground.served import ServedModels
+from playground.serving.access import ServedModels
+from playground.serving.options import ServeOptions
 from tests.clients import CHAT, HI, http, openai_client, post
 from tests.oracle import ORACLE
 from tests.pages import generate, press

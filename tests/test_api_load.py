@@ -14,7 +14,7 @@ from gradio_client.exceptions import AppError
 from prometheus_client.parser import text_string_to_metric_families
 
 from playground import PlaygroundError
-from playground.api.canvas import Canvas
+from playground.api.text.canvas import Canvas
 from tests.clients import CHAT, HI, events, http, openai_client, post, unread
 from tests.oracle import ORACLE, tiny
 from tests.servers import ROOT, Gate, free_port, until
@@ -66,7 +66,7 @@ def test_a_client_that_leaves_frees_its_runs_within_one_step(server, stream):
 def test_a_client_that_stops_reading_holds_up_nobody_and_its_chunks_are_not_made(server, monkeypatch):
     made, apply = [], Canvas.apply
     monkeypatch.setattr(Canvas, "apply", lambda canvas, frame: made.append(apply(canvas, frame)))
-    monkeypatch.setattr("playground.api.canvas.NOISE", "?" * 50_000)  # soon fills the sockets' buffers
+    monkeypatch.setattr("playground.api.text.canvas.NOISE", "?" * 50_000)  # soon fills the sockets' buffers
     with Gate(server.service.engine()) as gate, unread(server, stream=True, frames=True, length=64):
         [job] = until(lambda: server.service.jobs)
         gate.open()

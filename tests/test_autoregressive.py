@@ -10,8 +10,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import playground
 from playground import PlaygroundError
-from playground.engines.repository import Repository
-from playground.engines.unmasked import plan_unmasked
+from playground.engines.loading.repository import Repository
+from playground.engines.stock_families import plan_unmasked
 from playground.settings import LoadOptions, TextSettings
 from tests.oracle import FOLDERS, ORACLE
 

@@ -5,9 +5,9 @@ from playwright.sync_api import expect
 
 from playground.engines.base import ForkRequest, InspectionRequest, Request
 from playground.errors import PlaygroundError
-from playground.inspection import Inspection
-from playground.options import ServeOptions
-from playground.service import Service
+from playground.serving.options import ServeOptions
+from playground.serving.service import Service
+from playground.traces.inspection import Inspection
 from tests import pipelines
 from tests.oracle import ORACLE, tiny
 from tests.pages import generate, status

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from playground import PlaygroundError
-from playground.options import ServeOptions
+from playground.serving.options import ServeOptions
 from playground.settings import validate
 from tests.oracle import ORACLE, tiny
 from tests.servers import ROOT, free_port, run_cli, until

@@ -8,7 +8,7 @@ import pytest
 import playground
 from playground import PlaygroundError
 from playground.engines.base import Request
-from playground.lab.trace_files import parse_trace, to_json
+from playground.traces.files import parse_trace, to_json
 from tests import pipelines
 from tests.gemma import write_tiny_gemma
 from tests.oracle import FOLDERS, tiny

@@ -13,7 +13,7 @@ from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressRep
 
 import playground
 from playground import PlaygroundError, catalog, engines
-from playground.engines import hardware, repository
+from playground.engines.loading import hardware, repository
 from playground.settings import LoadOptions
 from tests.oracle import ORACLE
 from tests.servers import ROOT, until
@@ -39,8 +39,8 @@ def test_only_the_needed_files_are_fetched_with_progress_and_then_none(hub, copy
 
 _DOWNLOAD_AS_THE_SERVER_DOES = """
 import time
-from playground.engines.repository import Repository
-from playground.pool import Task
+from playground.engines.loading.repository import Repository
+from playground.serving.pool import Task
 Task("Downloading", lambda _: Repository("test/llada").download(["model.safetensors"]))
 time.sleep(120)
 """

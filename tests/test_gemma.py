@@ -13,8 +13,8 @@ from transformers.models.diffusion_gemma.generation_diffusion_gemma import Entro
 
 import playground
 from playground import PlaygroundError
-from playground.engines.answer import Answer
 from playground.engines.base import Request
+from playground.engines.text.answer import Answer
 from playground.settings import TextSettings
 from tests.gemma import write_tiny_gemma
 

@@ -15,8 +15,8 @@ import pytest
 import playground
 from playground import PlaygroundError
 from playground.engines.base import Request
-from playground.engines.unmasked import runner_process
-from playground.engines.unmasked.runner import plan_runner
+from playground.engines.gemma import runner_process
+from playground.engines.gemma.runner import plan_runner
 from playground.settings import LoadOptions
 from tests.servers import ROOT, until
 
@@ -297,7 +297,7 @@ def test_a_forgotten_engine_leaves_no_child(stand_in):
 def test_a_busy_child_does_not_outlive_the_program(stand_in):
     program = f"""
 import pathlib
-from playground.engines.unmasked.runner import plan_runner
+from playground.engines.gemma.runner import plan_runner
 from playground.settings import LoadOptions
 options = LoadOptions(gemma_runner={str(stand_in.program)!r})
 engine = plan_runner("gemma", pathlib.Path({str(stand_in.model)!r}), options, print).load()

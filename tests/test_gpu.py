@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import playground
-from playground.engines import hardware, quantization
 from playground.engines.base import Request
+from playground.engines.loading import hardware, quantization
 from playground.errors import OutOfMemoryError
 from tests.oracle import FOLDERS, ORACLE, cases, expected, settings_of, tiny
 from tests.test_quantization import error_of

@@ -7,8 +7,8 @@ import pytest
 
 SERVICE_WITH_A_THREAD = """
 import ctypes, threading
-from playground.options import ServeOptions
-from playground.service import Service
+from playground.serving.options import ServeOptions
+from playground.serving.service import Service
 
 service = Service(ServeOptions())
 thread = threading.Thread(target=bytearray, args=(100_000,))

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 
 from playground import cli, data_uris
 from playground.engines.base import Request
-from playground.image_files import saved_settings
+from playground.traces.image_files import saved_settings
 from tests.oracle import ORACLE
 from tests.pipelines import engine, folder, left_half, photo, same
 from tests.servers import Gate, served, until

@@ -16,7 +16,7 @@ import playground
 from playground import PlaygroundError, data_uris
 from playground.engines.images import schedulers
 from playground.engines.images.previews import Previewer
-from playground.image_files import saved_settings
+from playground.traces.image_files import saved_settings
 from tests.pipelines import FAMILIES, engine, folder, generators, left_half, photo, pixels, plain, same
 
 SMALL = {"width": 32, "height": 32}

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageCms
 
 from playground import PlaygroundError
-from playground.image_files import on_white, open_mask, open_picture
+from playground.traces.image_files import on_white, open_mask, open_picture
 from tests.pipelines import engine, left_half, photo, pixels, same
 
 PICTURE = photo((37, 21))

@@ -10,10 +10,10 @@ import torch
 
 import playground
 from playground import PlaygroundError, catalog, engines
-from playground.engines import hardware
 from playground.engines.images.offload import Placement, choose_placement
-from playground.engines.quantization import bytes_held
-from playground.pool import Pool
+from playground.engines.loading import hardware
+from playground.engines.loading.quantization import bytes_held
+from playground.serving.pool import Pool
 from playground.settings import LoadOptions
 from playground.status import ignore_progress
 from tests.oracle import ORACLE

@@ -7,7 +7,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from playground import catalog, data_uris
-from playground.image_files import saved_settings
+from playground.traces.image_files import saved_settings
 from tests.oracle import ORACLE
 from tests.pages import generate, press, set_number, status
 from tests.pipelines import engine, folder, photo, same

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 import playground
 from playground import PlaygroundError
-from playground.engines import hardware
+from playground.engines.loading import hardware
 from tests.oracle import ORACLE, tiny
 
 

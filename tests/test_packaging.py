@@ -4,7 +4,7 @@ import tomllib
 from huggingface_hub.utils import filter_repo_objects
 from packaging.requirements import Requirement
 
-from playground.options import ServeOptions
+from playground.serving.options import ServeOptions
 from tests.servers import ROOT
 
 

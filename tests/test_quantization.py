@@ -6,8 +6,8 @@ import torch
 
 import playground
 from playground import PlaygroundError, engines
-from playground.engines import quantization
-from playground.engines.quantization import layers, loading, onednn, schemes
+from playground.engines.loading import quantization
+from playground.engines.loading.quantization import layers, loading, onednn, schemes
 from playground.sampling.denoiser import Query
 from playground.settings import LoadOptions
 from tests.oracle import ORACLE, expected, tiny
@@ -86,7 +86,7 @@ def test_a_cpu_without_the_kernels_falls_back(monkeypatch, scheme, tolerance):
 
 @pytest.mark.skipif(not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="needs x86")
 def test_int8_does_not_saturate_on_a_cpu_without_vnni():
-    code = "from playground.engines.quantization.onednn import int8_works; assert int8_works()"
+    code = "from playground.engines.loading.quantization.onednn import int8_works; assert int8_works()"
     subprocess.run([sys.executable, "-c", code], env={"ONEDNN_MAX_CPU_ISA": "AVX2"}, check=True)
 
 

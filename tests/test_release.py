@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import playground
-from playground.image_files import saved_settings
+from playground.traces.image_files import saved_settings
 from tests import surface
 from tests.oracle import ORACLE, tiny
 from tests.pipelines import CIFAR

@@ -7,7 +7,7 @@ import torch
 from playground.sampling.choose import choose
 from playground.sampling.propose import Proposals, propose
 from playground.sampling.quotas import even_split, rounded_split, timestep_split
-from playground.sampling.sampler import Sampler
+from playground.sampling.traits import Sampler
 from playground.settings import TextSettings
 from tests.oracle import tiny
 from tests.scripted import scripted

@@ -9,11 +9,11 @@ import torch
 
 from playground import PlaygroundError
 from playground.engines.base import Request
-from playground.engines.checkpoint import CheckpointPlan
+from playground.engines.masked.loader import CheckpointPlan
 from playground.errors import QueueFullError
-from playground.options import ServeOptions
-from playground.pool import Pool
-from playground.service import Service
+from playground.serving.options import ServeOptions
+from playground.serving.pool import Pool
+from playground.serving.service import Service
 from tests.oracle import ORACLE, tiny
 from tests.servers import Gate, until
 

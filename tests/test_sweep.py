@@ -10,9 +10,9 @@ import pytest
 from PIL import Image, ImageFilter
 
 from playground import PlaygroundError, catalog
-from playground.lab import quality
+from playground.lab import evaluation as quality
 from playground.lab.sweep import sweep
-from playground.lab.sweep_axes import parse_axes
+from playground.lab.sweep.axes import parse_axes
 from tests import pipelines
 from tests.oracle import ORACLE, tiny
 from tests.servers import MODERNBERT, ROOT

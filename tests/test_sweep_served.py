@@ -11,9 +11,9 @@ from playwright.sync_api import expect
 from playground import PlaygroundError
 from playground.engines.base import Request
 from playground.lab.sweep import sweep
-from playground.options import ServeOptions
-from playground.service import Service
-from playground.ui.sweep_endpoint import begin_sweep
+from playground.serving.options import ServeOptions
+from playground.serving.service import Service
+from playground.ui.endpoints.sweep import begin_sweep
 from tests import pipelines
 from tests.oracle import ORACLE
 from tests.pages import press

@@ -8,8 +8,8 @@ from PIL import Image
 
 import playground
 from playground import Comparison, PlaygroundError, advise, open_trace
-from playground.lab import trace_files
-from playground.lab.recordings import recordings
+from playground.traces import files as trace_files
+from playground.traces.recordings import recordings
 from tests.oracle import ORACLE, tiny
 from tests.scripted import scripted
 from tests.servers import MODERNBERT, ROOT, run_cli

@@ -3,10 +3,10 @@
 import pytest
 
 from playground.errors import PlaygroundError
-from playground.options import ServeOptions
+from playground.serving.executors.zerogpu import ZeroGpuService
+from playground.serving.executors.zerogpu.pool import PreloadedPool
+from playground.serving.options import ServeOptions
 from playground.settings import LoadOptions
-from playground.zerogpu import ZeroGpuService
-from playground.zerogpu.pool import PreloadedPool
 from tests.oracle import ORACLE
 
 

@@ -12,11 +12,11 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from playground.api.body_limit import BodyLimit
 from playground.api.errors import ErrorReply, answer_errors
-from playground.api.key import KeyGate
+from playground.api.guards.body_limit import BodyLimit
+from playground.api.guards.key import KeyGate
 from playground.api.routes import routers
-from playground.service import Service
+from playground.serving.service import Service
 
 
 def build_api(service: Service) -> FastAPI:

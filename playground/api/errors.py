@@ -9,9 +9,9 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from playground.errors import InternalError, PlaygroundError, QueueFullError, presentable
-from playground.jobs import NoGpuError, TimedOutError
-from playground.served import UnknownModelError
-from playground.service import ShuttingDownError
+from playground.serving.access import UnknownModelError
+from playground.serving.jobs import NoGpuError, TimedOutError
+from playground.serving.service import ShuttingDownError
 
 _RETRY_AFTER = {429: "1", 503: "5"}
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from os import PathLike, fspath
 from typing import Any
 
-from playground.api.fields import Fields
+from playground.api.text.fields import Fields
 from playground.engines.base import Request
 from playground.errors import PlaygroundError, presentable
-from playground.options import ServeOptions
-from playground.service import Service
+from playground.serving.options import ServeOptions
+from playground.serving.service import Service
 from playground.settings import validate
 
 

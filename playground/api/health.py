@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from fastapi.responses import JSONResponse
 
-from playground.service import Service
+from playground.serving.service import Service
 
 
 def health_router(service: Service) -> APIRouter:

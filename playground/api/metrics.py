@@ -12,8 +12,8 @@ from prometheus_client import (
 )
 
 from playground.errors import InternalError
-from playground.jobs import Job, TimedOutError
-from playground.service import Service
+from playground.serving.jobs import Job, TimedOutError
+from playground.serving.service import Service
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 

@@ -8,8 +8,8 @@ from fastapi import APIRouter
 
 from playground.api.errors import NotReadyError
 from playground.engines.base import KINDS, Kind
-from playground.served import UnknownModelError
-from playground.service import Service
+from playground.serving.access import UnknownModelError
+from playground.serving.service import Service
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 from fastapi import APIRouter
 
-from playground.api.completions import completions_router
-from playground.api.generate import generate_router
 from playground.api.health import health_router
-from playground.api.images import images_router
+from playground.api.images.routes import images_router
 from playground.api.metrics import metrics_router
 from playground.api.models import models_router
-from playground.service import Service
+from playground.api.text.completions import completions_router
+from playground.api.text.generate import generate_router
+from playground.serving.service import Service
 
 
 def routers(service: Service) -> list[APIRouter]:

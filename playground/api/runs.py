@@ -13,9 +13,9 @@ from playground.api.models import Choice
 from playground.engines.base import Engine, Request
 from playground.errors import InternalError, ModelUnavailableError, PlaygroundError
 from playground.frames import Frame, Trace
-from playground.jobs import Job, watch
-from playground.served import UnknownModelError
-from playground.service import Service, ShuttingDownError
+from playground.serving.access import UnknownModelError
+from playground.serving.jobs import Job, watch
+from playground.serving.service import Service, ShuttingDownError
 
 
 class Runs:

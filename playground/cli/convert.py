@@ -30,7 +30,7 @@ def convert(
 
     from playground.engines.gguf import convert as converter
     from playground.engines.gguf.source import Source
-    from playground.engines.repository import Repository
+    from playground.engines.loading.repository import Repository
 
     source, kind = Source(Repository(model), family), kind.lower()
     out = out or Path(f"{source.title}-{kind}.gguf")

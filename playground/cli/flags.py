@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 from pydantic import BaseModel
 
-from playground.atomic import check_writable
-from playground.lab.export import format_of
 from playground.settings import Control, controls
+from playground.traces.atomic import check_writable
+from playground.traces.export import format_of
 
 _ALIASES = {"quantization": ["--quant"]}
 _METAVARS = {"integer": "N", "number": "X"}

@@ -9,13 +9,13 @@ from rich.text import Text
 
 import playground
 from playground import catalog
-from playground.atomic import check_writable
 from playground.cli.flags import SaveFlag, check_save_flag, flags
 from playground.engines.base import Request
 from playground.errors import PlaygroundError
-from playground.image_settings import PICTURES, ImageSettings
 from playground.settings import LoadOptions, validate
-from playground.signatures import with_settings
+from playground.settings.images import PICTURES, ImageSettings
+from playground.settings.signatures import with_settings
+from playground.traces.atomic import check_writable
 
 _HOLDING = ("device", "dtype", "quantization")
 
@@ -33,7 +33,7 @@ def image(
     **settings: Any,
 ) -> None:
     """Generate pictures, and print the names of their files. --image and --mask take files."""
-    from playground.image_files import open_picture
+    from playground.traces.image_files import open_picture
 
     # All that can be checked comes before the load, which can take minutes.
     holding = validate(LoadOptions, {name: settings.pop(name) for name in _HOLDING})

@@ -17,7 +17,7 @@ _DENOISER_FILES = [
 
 def models(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
     """List the known models. Any other checkpoint of these families loads too."""
-    from playground.engines.repository import WEIGHT_FILES, Repository
+    from playground.engines.loading.repository import WEIGHT_FILES, Repository
 
     rows: list[dict[str, Any]] = [
         asdict(m) | {"cached": any(map(Repository(m.name).holds, (*WEIGHT_FILES, *_DENOISER_FILES)))}

@@ -9,7 +9,7 @@ import typer
 from playground.cli.terminal import animate
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Trace
-from playground.lab.trace_files import open_trace
+from playground.traces.files import open_trace
 
 _LONGEST_PAUSE = 5
 

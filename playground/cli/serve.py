@@ -1,9 +1,9 @@
 from typing import Any
 
 from playground.cli.flags import flags
-from playground.options import ServeOptions
+from playground.serving.options import ServeOptions
 from playground.settings import validate
-from playground.signatures import with_settings
+from playground.settings.signatures import with_settings
 
 
 @with_settings(flags(ServeOptions))

@@ -13,13 +13,13 @@ from rich.text import Text
 
 from playground.cli.flags import flags
 from playground.errors import PlaygroundError
-from playground.image_settings import ImageSettings
-from playground.lab import sweep_files
+from playground.lab.sweep import files as sweep_files
 from playground.lab.sweep import sweep as run_sweep
-from playground.lab.sweep_axes import SYNTAX, assignments, label
-from playground.lab.sweep_results import Sweep
+from playground.lab.sweep.axes import SYNTAX, assignments, label
+from playground.lab.sweep.results import Sweep
 from playground.settings import LoadOptions, TextSettings
-from playground.signatures import with_settings
+from playground.settings.images import ImageSettings
+from playground.settings.signatures import with_settings
 
 _INTERRUPTED = 130
 _PREVIEW = 60

@@ -10,7 +10,7 @@ from playground.cli.terminal import animate, print_as_committed
 from playground.engines.base import Request
 from playground.errors import PlaygroundError
 from playground.settings import LoadOptions, TextSettings, validate
-from playground.signatures import with_settings
+from playground.settings.signatures import with_settings
 
 
 @with_settings(flags(TextSettings) | flags(LoadOptions))

@@ -30,7 +30,7 @@ def plan(name: str, options: LoadOptions, progress: Progress = ignore_progress) 
 
         return plan_gguf(name, options, progress)
 
-    from playground.engines.repository import Repository
+    from playground.engines.loading.repository import Repository
 
     repository = Repository(name, progress)
     if repository.require("model_index.json", "config.json") == "model_index.json":
@@ -38,11 +38,11 @@ def plan(name: str, options: LoadOptions, progress: Progress = ignore_progress) 
 
         return plan_images(repository, options)
 
-    from playground.engines.unmasked import plan_unmasked
+    from playground.engines.stock_families import plan_unmasked
 
     if unmasked := plan_unmasked(repository, options):
         return unmasked
 
-    from playground.engines.checkpoint import CheckpointPlan
+    from playground.engines.masked.loader import CheckpointPlan
 
     return CheckpointPlan(repository, options)

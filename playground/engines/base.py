@@ -9,8 +9,8 @@ from typing import Any, Generic, Literal, Self, TypeVar
 
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Record, Trace
-from playground.inspection import Inspection
 from playground.status import format_bytes
+from playground.traces.inspection import Inspection
 
 Kind = Literal["text", "image"]
 KINDS: tuple[Kind, ...] = ("text", "image")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from math import ceil
 
-from playground.sampling.sampler import Sampler
+from playground.sampling.traits import Sampler
 from playground.settings import TextSettings
 
 

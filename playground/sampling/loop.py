@@ -14,7 +14,7 @@ from playground.sampling.blocks import Block, block_spans, plan_block
 from playground.sampling.choose import choose
 from playground.sampling.denoiser import Cache, Denoiser, Query
 from playground.sampling.propose import Floats, Proposals, likeliest, propose
-from playground.sampling.sampler import Sampler, SpecialIds
+from playground.sampling.traits import Sampler, SpecialIds
 from playground.settings import TextSettings
 
 

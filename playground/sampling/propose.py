@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from playground.sampling.sampler import Sampler
+from playground.sampling.traits import Sampler
 from playground.settings import TextSettings
 
 # Below this, dividing by the temperature would overflow float32.

@@ -8,8 +8,8 @@ from gradio.utils import get_upload_folder
 
 from playground import data_uris
 from playground.errors import PlaygroundError
-from playground.image_files import on_white, open_picture
-from playground.lab.feed import asset
+from playground.traces.feed import asset
+from playground.traces.image_files import on_white, open_picture
 
 # The picture travels with each run, so a large one is reduced first.
 _LONGEST_SIDE = 1536

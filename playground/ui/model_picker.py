@@ -8,10 +8,10 @@ import gradio as gr
 
 from playground.engines.base import Engine, Kind, ModelInfo
 from playground.errors import PlaygroundError
-from playground.lab.feed import asset
-from playground.service import DefaultModel, Service
+from playground.serving.service import DefaultModel, Service
 from playground.settings import GGUF_TYPES, LoadOptions, controls
 from playground.status import format_bytes
+from playground.traces.feed import asset
 from playground.ui.session import Latest
 
 # What the picker shows until the default is known. No hub id has spaces.

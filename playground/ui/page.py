@@ -5,16 +5,16 @@ from typing import Any
 
 import gradio as gr
 
-from playground.lab.feed import asset, player_style
-from playground.service import Service
-from playground.ui.compare_tab import CompareTab
-from playground.ui.endpoints import add_endpoints
-from playground.ui.image_endpoint import add_image_endpoint
+from playground.serving.service import Service
+from playground.traces.feed import asset, player_style
+from playground.ui.endpoints.image import add_image_endpoint
+from playground.ui.endpoints.sweep import add_sweep_endpoint
+from playground.ui.endpoints.text import add_endpoints
 from playground.ui.image_source import drop_target
-from playground.ui.image_tab import ImageTab
-from playground.ui.sweep_endpoint import add_sweep_endpoint
-from playground.ui.sweep_tab import SweepTab
-from playground.ui.text_tab import TextTab
+from playground.ui.tabs.compare import CompareTab
+from playground.ui.tabs.image import ImageTab
+from playground.ui.tabs.sweep import SweepTab
+from playground.ui.tabs.text import TextTab
 from playground.ui.trace_drops import take_traces
 
 _UPLOADS_KEPT = (600, 3600)  # seconds: how often they are looked at, and the age at which they go

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from playground.jobs import Job
+from playground.serving.jobs import Job
 
 
 class Latest:

@@ -12,8 +12,8 @@ import gradio as gr
 from playground.engines.base import Engine
 from playground.errors import PlaygroundError
 from playground.frames import Trace
-from playground.lab.feed import asset
-from playground.service import Service
+from playground.serving.service import Service
+from playground.traces.feed import asset
 
 _ALWAYS_SHOWN = ("length", "steps", "block_length", "temperature", "seed")
 _OPENAI_NAMES = {"length": "max_tokens", **{name: name for name in ("temperature", "seed", "top_p", "stop")}}

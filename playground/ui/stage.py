@@ -12,14 +12,14 @@ import gradio as gr
 from playground.engines.base import ForkRequest, InspectionRequest, Request
 from playground.errors import PlaygroundError
 from playground.frames import Trace
-from playground.inspection import Inspection
-from playground.jobs import Job
 from playground.lab.advice import Advice, advise
 from playground.lab.comparison import Comparison
-from playground.lab.export import MEDIA_TYPES, export, format_of
-from playground.lab.feed import Feed, heading, replay_feed
-from playground.service import Service
+from playground.serving.jobs import Job
+from playground.serving.service import Service
 from playground.settings import whole_number
+from playground.traces.export import MEDIA_TYPES, export, format_of
+from playground.traces.feed import Feed, heading, replay_feed
+from playground.traces.inspection import Inspection
 from playground.ui.controls import tell
 from playground.ui.player import BATCH_SECONDS, follow
 from playground.ui.session import Latest

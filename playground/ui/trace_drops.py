@@ -8,7 +8,7 @@ import gradio as gr
 
 from playground.errors import PlaygroundError
 from playground.frames import Trace
-from playground.lab.trace_files import open_trace
+from playground.traces.files import open_trace
 from playground.ui.controls import PRIVATE, Values, tell
 from playground.ui.image_source import uploaded
 

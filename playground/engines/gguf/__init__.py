@@ -10,7 +10,7 @@ def plan_gguf(name: str, options: LoadOptions, progress: Progress) -> Plan:
     """The plan for a GGUF file, or for a checkpoint that is wanted as one."""
     if not name.lower().endswith(".gguf"):
         require_extra()
-        from playground.engines.gguf.plans import ConversionPlan
+        from playground.engines.gguf.loaders import ConversionPlan
 
         return ConversionPlan(name, options, progress)
 
@@ -18,7 +18,7 @@ def plan_gguf(name: str, options: LoadOptions, progress: Progress) -> Plan:
 
     file = locate(name, progress)
     if file.architecture == "diffusion-gemma":
-        from playground.engines.unmasked.runner import plan_runner
+        from playground.engines.gemma.runner import plan_runner
 
         return plan_runner(name, file.path, options, file.download)
 
@@ -26,6 +26,6 @@ def plan_gguf(name: str, options: LoadOptions, progress: Progress) -> Plan:
 
     check_architecture(name, file.architecture)  # first, so that nobody compiles the extra in vain
     require_extra()
-    from playground.engines.gguf.plans import FilePlan
+    from playground.engines.gguf.loaders import FilePlan
 
     return FilePlan(name, file, options)

@@ -6,7 +6,6 @@ from typing import Any
 
 from gguf import LlamaFileType
 
-from playground.engines import families
 from playground.engines.base import ModelInfo
 from playground.engines.gguf.denoiser import LlamaDenoiser
 from playground.engines.gguf.head import MaskedLmHead
@@ -15,10 +14,11 @@ from playground.engines.gguf.location import GgufFile
 from playground.engines.gguf.offer import ARCHITECTURES
 from playground.engines.gguf.placement import Placement
 from playground.engines.gguf.tokenizer import read_tokenizer
-from playground.engines.masked import MaskedEngine
-from playground.engines.vocabulary import Vocabulary
+from playground.engines.masked import families
+from playground.engines.masked.engine import MaskedEngine
+from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
-from playground.sampling.sampler import SpecialIds
+from playground.sampling.traits import SpecialIds
 from playground.settings import LoadOptions
 
 FAMILY_KEY = "playground.family"

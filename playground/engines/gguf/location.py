@@ -10,7 +10,7 @@ from huggingface_hub import get_session, hf_hub_download, hf_hub_url
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from playground.engines.gguf.header import architecture_in, read_header
-from playground.engines.repository import Repository
+from playground.engines.loading.repository import Repository
 from playground.errors import ModelUnavailableError, PlaygroundError
 from playground.status import Progress
 

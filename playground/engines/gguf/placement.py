@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
-from playground.engines import hardware
 from playground.engines.gguf import library
+from playground.engines.loading import hardware
 from playground.errors import PlaygroundError
 from playground.settings import LoadOptions
 

@@ -11,13 +11,13 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from playground.engines import families
-from playground.engines.checkpoint import CheckpointPlan
 from playground.engines.gguf import layout
 from playground.engines.gguf.offer import architecture_for
-from playground.engines.repository import Repository
-from playground.engines.tokenizer_files import load_tokenizer, stop_ids
-from playground.engines.weights import download_weights
+from playground.engines.loading.repository import Repository
+from playground.engines.loading.tokenizer_files import load_tokenizer, stop_ids
+from playground.engines.loading.weights import download_weights
+from playground.engines.masked import families
+from playground.engines.masked.loader import CheckpointPlan
 from playground.errors import PlaygroundError
 from playground.settings import LoadOptions
 

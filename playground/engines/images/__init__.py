@@ -1,11 +1,11 @@
 """Image diffusion, on diffusers."""
 
 from playground.engines.base import Plan
-from playground.engines.repository import Repository
+from playground.engines.loading.repository import Repository
 from playground.settings import LoadOptions
 
 
 def plan_images(repository: Repository, options: LoadOptions) -> Plan:
-    from playground.engines.images.plan import PipelinePlan
+    from playground.engines.images.loader import PipelinePlan
 
     return PipelinePlan(repository, options)

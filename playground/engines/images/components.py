@@ -9,7 +9,7 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
-from playground.engines.repository import Repository
+from playground.engines.loading.repository import Repository
 from playground.errors import PlaygroundError
 
 _SMALL_FILES = (".json", ".txt", ".model", ".jinja")

@@ -7,15 +7,15 @@ from typing import Any
 
 from playground import data_uris
 from playground.engines.base import Engine, ModelInfo, Prompt, Request
-from playground.engines.hardware import return_freed_memory
 from playground.engines.images import requests, schedulers
 from playground.engines.images.families import Family, Task, abilities_of, denoiser_of
 from playground.engines.images.offload import Placement
 from playground.engines.images.previews import Previewer
 from playground.engines.images.run import ImageRun
+from playground.engines.loading.hardware import return_freed_memory
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Trace
-from playground.image_settings import PICTURES, ImageSettings, with_picture_paths
+from playground.settings.images import PICTURES, ImageSettings, with_picture_paths
 
 
 class ImageEngine(Engine[ImageRun]):

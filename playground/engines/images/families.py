@@ -10,7 +10,7 @@ import diffusers
 
 from playground.engines.images import schedulers
 from playground.errors import PlaygroundError
-from playground.image_settings import MAX_SIDE
+from playground.settings.images import MAX_SIDE
 
 Task = Literal["generate", "vary", "inpaint"]
 

@@ -9,9 +9,9 @@ from PIL import Image, ImageOps
 
 from playground.engines.images.families import Abilities, Task, parameters
 from playground.errors import PlaygroundError
-from playground.image_files import on_white, open_mask, open_picture
-from playground.image_settings import ImageSettings
 from playground.settings import draw_seed, validate
+from playground.settings.images import ImageSettings
+from playground.traces.image_files import on_white, open_mask, open_picture
 
 _MAX_PROMPT_CHARACTERS = 32_000
 _MAX_PIXELS_IN_A_RUN = 10 * 1024 * 1024

@@ -13,8 +13,8 @@ from playground.engines.images.previews import Previewer, blur, encode, shrunk
 from playground.engines.library_loop import LibraryLoop, dismiss_workers
 from playground.errors import PlaygroundError
 from playground.frames import Delta, Frame, Pictures, Trace
-from playground.image_files import png_with_settings
-from playground.image_settings import ImageSettings
+from playground.settings.images import ImageSettings
+from playground.traces.image_files import png_with_settings
 
 
 class ImageRun(Run):

@@ -1,0 +1,1 @@
+"""Checks that every request passes first, the page's too."""

@@ -1,0 +1,1 @@
+"""DiffusionGemma, on transformers or on its GGUF runner."""

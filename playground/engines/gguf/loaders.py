@@ -1,0 +1,79 @@
+"""The two ways to a llama.cpp engine: from a GGUF file, and from a checkpoint through the cache."""
+
+from math import prod
+
+from playground.engines.base import Plan
+from playground.engines.gguf import cache, child
+from playground.engines.gguf.checks import checked_header
+from playground.engines.gguf.convert import file_size
+from playground.engines.gguf.engine import check_family, file_type, load_engine
+from playground.engines.gguf.header import Header
+from playground.engines.gguf.location import GgufFile, local_file
+from playground.engines.gguf.placement import place
+from playground.engines.gguf.source import Source
+from playground.engines.loading import quantization
+from playground.engines.loading.hardware import pick_device
+from playground.engines.loading.repository import Repository
+from playground.engines.masked.engine import MaskedEngine
+from playground.errors import PlaygroundError
+from playground.settings import GGUF_TYPES, LoadOptions
+from playground.status import Progress
+
+
+class FilePlan(Plan):
+    def __init__(self, name: str, file: GgufFile, options: LoadOptions) -> None:
+        check_family(name, file.architecture, options.family)
+        self._file, self._options, self._placement = file, options, place(options)
+        self._header: Header | None = None
+        self.name, self.bytes_needed, self.memory_budget = name, file.size, self._placement.memory_budget
+
+    def download(self) -> None:
+        """The checks belong here, so that no other model is unloaded for a file that cannot run."""
+        self._file.download()
+        header = checked_header(self.name, self._file.parts)
+        if self._options.quantization not in ("none", kind := file_type(header)):
+            message = f"{self.name} is {kind} already, and cannot become {self._options.quantization}."
+            raise PlaygroundError(f"{message} Set quantization to none.", "quantization")
+        # llama.cpp's assertions are too many to repeat here, and change with its version.
+        if reason := child.run("rehearse", self._file.path):
+            message = f"llama.cpp cannot load {self.name}: {reason}. Download or convert it again."
+            raise PlaygroundError(message, "model")
+        self._header = header
+        self.bytes_needed = self._file.size + _head_bytes(
+            header.architecture, *header.tensors["token_embd.weight"].shape
+        )
+
+    def load(self) -> MaskedEngine:
+        assert self._header
+        return load_engine(self.name, self._file, self._header, self._options, self._placement)
+
+
+class ConversionPlan(Plan):
+    def __init__(self, name: str, options: LoadOptions, progress: Progress) -> None:
+        self._options, self._progress, self._placement = options, progress, place(options)
+        self._source = Source(Repository(name, progress), options.family)
+        self.name, self.memory_budget = name, self._placement.memory_budget
+        self.quantizations = GGUF_TYPES
+        self.bytes_needed = self.bytes_as(options.quantization)
+
+    def bytes_as(self, scheme: str) -> int:
+        source, config = self._source, self._source.config
+        return file_size(source, scheme) + _head_bytes(
+            source.architecture, config.vocab_size, config.hidden_size
+        )
+
+    def download(self) -> None:
+        options = self._options
+        self._path = cache.converted(self._source, options.quantization, options.family, self._progress)
+
+    def load(self) -> MaskedEngine:
+        file = local_file(self.name, self._path, self._source.repository.revision)
+        header = checked_header(self.name, file.parts)
+        engine = load_engine(self.name, file, header, self._options, self._placement)
+        engine.quantizations = (*quantization.offered(pick_device(self._options.device)), *GGUF_TYPES)
+        return engine
+
+
+def _head_bytes(architecture: str, *embedding_shape: int) -> int:
+    """ModernBERT's head keeps a float32 copy of the embeddings."""
+    return 4 * prod(embedding_shape) if architecture == "modern-bert" else 0

@@ -1,0 +1,100 @@
+"""What planning and loading have in common for every checkpoint that transformers holds."""
+
+import sys
+from copy import deepcopy
+from typing import Any
+
+import torch
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from playground.engines.base import ModelInfo, Plan
+from playground.engines.loading import quantization, weights
+from playground.engines.loading.hardware import BUILDING, device_map, memory_budget, pick_device, pick_dtype
+from playground.engines.loading.repository import Repository
+from playground.engines.loading.tokenizer_files import download_tokenizer
+from playground.errors import PlaygroundError
+from playground.settings import LoadOptions
+
+# Some architectures read a layer's weight without calling the layer. These are known not to, so they
+# are packed for speed unasked; any other is converted only on request, and tried before it is used.
+_SAFE_TO_CONVERT = frozenset(
+    (
+        "llama",
+        "mistral",
+        "qwen2",
+        "qwen3",
+        "qwen3_moe",
+        "glm4_moe",
+        "diffusion_gemma",
+        "modernbert",
+        "bert",
+        "roberta",
+    )
+)
+
+
+class TransformersPlan(Plan):
+    def __init__(self, repository: Repository, options: LoadOptions) -> None:
+        self.name, self._repository, self._options = repository.name, repository, options
+        self._device = pick_device(options.device)
+        self._dtype = pick_dtype(options.dtype, self._device)
+        quantization.check_offered(options.quantization, self._device)
+        self.memory_budget = memory_budget(self._device)
+        self._raw = repository.read_json("config.json")
+        if self._raw.get("quantization_config"):
+            message = f"{self.name} is already quantized. Name the original, and choose a quantization here."
+            raise PlaygroundError(message, "model")
+
+    def bytes_as(self, scheme: str) -> int:
+        if scheme == "none" and not self._is_safe_to_convert:
+            return int(self._skeleton.num_parameters()) * self._dtype.itemsize
+        return quantization.bytes_needed(self._skeleton, scheme, self._dtype, self._device)
+
+    def download(self) -> None:
+        download_tokenizer(self._repository)
+        weights.download_weights(self._repository)
+
+    def _measure(self, auto_class: Any, config: PreTrainedConfig) -> None:
+        """Build the model without weights, for its sizes."""
+        self._config, self._is_safe_to_convert = config, config.model_type in _SAFE_TO_CONVERT
+        with BUILDING, torch.device("meta"):
+            self._skeleton = auto_class.from_config(deepcopy(config))
+        # GPT-2, for one, has no linear layer but its head.
+        has_layers = sum(type(layer) is torch.nn.Linear for layer in self._skeleton.modules()) > 1
+        self.quantizations = quantization.offered(self._device) if has_layers else ("none",)
+        if self._options.quantization not in self.quantizations:
+            raise self._cannot_convert()
+        self.bytes_needed = self.bytes_as(self._options.quantization)
+
+    def _load_model(self, **options: Any) -> PreTrainedModel:
+        scheme = self._options.quantization
+        options |= device_map(self._device, self.bytes_needed)
+        if self._is_safe_to_convert or scheme != "none":
+            options |= quantization.while_loading(scheme)
+        with BUILDING:
+            model = weights.load_model(
+                self._repository, type(self._skeleton), self._config, dtype=self._dtype, **options
+            )
+        if scheme != "none" and not self._is_safe_to_convert:
+            try:
+                model(input_ids=torch.ones(1, 2, dtype=torch.long, device=model.device))
+            except (RuntimeError, IndexError, AttributeError) as error:
+                raise self._cannot_convert() from error
+        return model
+
+    def _info(self, model: PreTrainedModel, family: str, context: int, chats: bool) -> ModelInfo:
+        return ModelInfo(
+            name=self.name,
+            family=family,
+            device=str(self._device),
+            dtype=str(self._dtype).removeprefix("torch."),
+            quantization=self._options.quantization,
+            bytes_held=quantization.bytes_held(model),
+            revision=self._repository.revision,
+            context=min(context, self._options.max_context or sys.maxsize),
+            chats=chats,
+        )
+
+    def _cannot_convert(self) -> PlaygroundError:
+        message = f"The layers of {self.name} cannot be quantized. Use quantization none."
+        return PlaygroundError(message, "quantization")

@@ -1,0 +1,86 @@
+"""A checkpoint's tensors, checked and loaded onto a stock class."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
+from transformers import (
+    PreTrainedConfig,
+    PreTrainedModel,
+)
+from transformers.utils import logging as transformers_logging
+
+from playground.engines.loading.hardware import return_freed_memory
+from playground.engines.loading.repository import WEIGHT_FILES, Repository
+from playground.errors import PlaygroundError
+
+# Encoders are published with the heads of their other pretraining tasks, which filling masks never uses.
+_OTHER_HEADS = re.compile(r"(^|\.)(pooler|seq_relationship|sop_classifier)\.")
+
+
+def download_weights(repository: Repository) -> list[Path]:
+    filename = repository.require(*WEIGHT_FILES)
+    shards = [filename]
+    if filename.endswith(".index.json"):
+        shards = sorted(set(repository.read_json(filename).get("weight_map", {}).values()))
+        repository.download(shards)
+    for shard in shards:
+        if shard.endswith(".safetensors"):
+            try:
+                with safe_open(repository.folder / shard, "pt"):
+                    pass
+            except SafetensorError as error:
+                raise repository.damaged(shard, str(error)) from None
+    return [repository.folder / shard for shard in shards]
+
+
+def mapped_tensors(repository: Repository) -> dict[str, torch.Tensor]:
+    """Views of the files, which take no memory of their own."""
+    return {name: tensor for path in download_weights(repository) for name, tensor in load_file(path).items()}
+
+
+def load_model(
+    repository: Repository,
+    stock_class: Any,
+    config: PreTrainedConfig,
+    allows_spares: bool = False,
+    **options: Any,
+) -> PreTrainedModel:
+    """transformers would fill a missing tensor with random values, so here that is an error."""
+    transformers_logging.disable_progress_bar()
+    transformers_logging.set_verbosity_error()  # its load report is turned into an error below
+    try:
+        model, report = stock_class.from_pretrained(
+            None if options.get("state_dict") else repository.folder,
+            config=config,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+            **options,
+        )
+    except torch.OutOfMemoryError:
+        message = f"The device ran out of memory for {repository.name}. Free some, or use quantization."
+        raise PlaygroundError(message, "model") from None
+    except (RuntimeError, EOFError) as error:  # a damaged pickle, or experts that do not stack
+        raise repository.damaged("A weight file", str(error).partition(".")[0]) from error
+    faults = {
+        "lacks": report["missing_keys"],
+        "has the unexpected": [
+            key for key in report["unexpected_keys"] if not (allows_spares or _OTHER_HEADS.search(key))
+        ],
+        "has the wrong shape for": [key for key, *_ in report["mismatched_keys"]],
+    }
+    if found := [f"{fault} {_some(keys)}" for fault, keys in faults.items() if keys]:
+        message = f"{repository.name} is not a whole checkpoint: it {' and '.join(found)}."
+        raise PlaygroundError(message, "model")
+    loaded: PreTrainedModel = model.eval().requires_grad_(False)
+    return_freed_memory()
+    return loaded
+
+
+def _some(keys: Iterable[str]) -> str:
+    names = sorted(keys)
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more tensors" if names[3:] else "")

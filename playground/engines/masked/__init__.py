@@ -1,0 +1,1 @@
+"""Masked diffusion: the main engine, its families and its denoisers."""

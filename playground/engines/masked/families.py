@@ -1,0 +1,187 @@
+"""The families of masked text models, one row each, and how to recognise them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from torch import Tensor
+from transformers import PreTrainedConfig
+
+from playground.engines import stock_families as unmasked
+from playground.engines.masked import configs
+from playground.errors import PlaygroundError
+from playground.sampling.quotas import even_split, rounded_split, timestep_split
+from playground.sampling.traits import Sampler
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    stock_config: Callable[[configs.RawConfig], PreTrainedConfig]
+    head: Literal["causal", "masked"] = "causal"  # which kind of stock class holds it
+    tensor_names: Mapping[str, str] = field(default_factory=dict)
+    split_tensors: Callable[[Mapping[str, Tensor], PreTrainedConfig], dict[str, Tensor]] | None = None
+    tokenizer_class: str = "PreTrainedTokenizerFast"
+    mask_token: str | None = None  # where neither the config nor the tokenizer declares it
+    stop_tokens: tuple[str, ...] = ()  # beside the declared end tokens
+    stop_strings: tuple[str, ...] = ()
+    writes_special_tokens: bool = True
+    thinks: bool = False
+    chat_template: str | None = None  # where the tokenizer has none
+    sampler: Sampler = field(default_factory=Sampler)
+    # Unless they are set here, there is one block, and one step for each token.
+    defaults: Mapping[str, Any] = field(default_factory=lambda: {"block_length": 32})
+    canvas_defaults: Mapping[str, Any] = field(default_factory=dict)
+    fast: Mapping[str, Any] = field(default_factory=lambda: {"cache": "dual", "threshold": 0.9})
+    opens_on_fast: bool = True  # where the fast preset is known to keep the text readable
+
+
+_TAGGED_TURNS = (
+    "{% set tags = {'system': 'SYS', 'user': 'Question', 'assistant': 'Answer'} %}"
+    "{% for message in messages %}{% set tag = tags[message.role] %}"
+    "{{ '[' ~ tag ~ ']\n' ~ message.content | trim ~ '\n[/' ~ tag ~ ']\n\n' }}"
+    "{% endfor %}{{ '[Answer]\n' }}"
+)
+
+_DREAM = Family(
+    "dream",
+    configs.qwen2,
+    tokenizer_class="Qwen2Tokenizer",
+    stop_tokens=("<|im_end|>", "<|endoftext|>", "<|dlm_pad|>"),
+    sampler=Sampler(timestep_split, even_split, shifted=True, scores_filtered=True, top_p_first=True),
+    defaults={"length": 256, "order": "entropy", "temperature": 0.2, "top_p": 0.95},
+    # Dream scores after temperature and top-p, where nearly every token would pass a threshold.
+    fast={
+        "cache": "dual",
+        "threshold": 0.9,
+        "block_length": 32,
+        "order": "confidence",
+        "temperature": 0.0,
+        "top_p": 1.0,
+    },
+)
+
+_MDLM = Family(
+    "mdlm",
+    configs.converted_qwen,
+    tokenizer_class="Qwen2Tokenizer",
+    mask_token="<|mask|>",
+    stop_tokens=("<|im_end|>", "<|endoftext|>"),
+    sampler=Sampler(rounded_split),
+)
+
+_BLOCKS_FROM_START = Sampler(block_causal=True, grid_includes_prompt=True, scores_filtered=True)
+
+_LLADA2 = Family(
+    "llada2",
+    configs.llada2,
+    split_tensors=configs.llada2_tensors,
+    mask_token="<|mask|>",
+    stop_tokens=("<|role_end|>",),
+    sampler=replace(_BLOCKS_FROM_START, can_edit=True),
+    defaults={"block_length": 32, "threshold": 0.95},
+    fast={"threshold": 0.85},
+    opens_on_fast=False,
+)
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        Family("llada", configs.llada, tensor_names=configs.LLADA_TENSOR_NAMES, stop_tokens=("<|eot_id|>",)),
+        Family("llada-moe", configs.llada_moe, mask_token="<|mask|>", stop_tokens=("<|role_end|>",)),
+        _DREAM,
+        replace(_DREAM, name="dream-coder", defaults={**_DREAM.defaults, "temperature": 0.1}),
+        replace(_DREAM, name="diffucoder", defaults={**_DREAM.defaults, "temperature": 0.4}),
+        _MDLM,
+        replace(
+            _MDLM, name="bd3lm", sampler=Sampler(rounded_split, block_causal=True), fast={"threshold": 0.9}
+        ),
+        Family(
+            "sdar",
+            configs.qwen3,
+            tokenizer_class="Qwen2Tokenizer",
+            stop_tokens=("<|im_end|>", "<|endoftext|>"),
+            thinks=True,
+            sampler=_BLOCKS_FROM_START,
+            defaults={"block_length": 4, "threshold": 0.85, "temperature": 1.0},
+            fast={"threshold": 0.75},
+            opens_on_fast=False,
+        ),
+        _LLADA2,
+        replace(
+            _LLADA2,
+            name="llada2.1",
+            defaults={**_LLADA2.defaults, "edit_threshold": 0.9},
+            fast={"threshold": 0.7, "edit_threshold": 0.5},
+        ),
+        Family(
+            "modernbert-chat",
+            configs.masked_lm,
+            head="masked",
+            stop_strings=("\n[/Answer]", "[/Answer]"),
+            chat_template=_TAGGED_TURNS,
+            sampler=Sampler(rounded_split),
+        ),
+        # A masked LM never learnt to write. Short blocks keep it near what it was trained on, the masks
+        # ahead keep it from ending the text, and the penalty keeps it out of loops.
+        Family(
+            "masked-lm",
+            configs.masked_lm,
+            head="masked",
+            tokenizer_class="AutoTokenizer",
+            writes_special_tokens=False,
+            sampler=Sampler(penalty_memory=(48, 4)),
+            defaults={
+                "length": 32,
+                "block_length": 8,
+                "lookahead": 24,
+                "temperature": 0.6,
+                "top_k": 20,
+                "frequency_penalty": 1.0,
+            },
+            canvas_defaults={"block_length": 32, "temperature": 0.0, "frequency_penalty": 0.0},
+        ),
+    )
+}
+
+
+_ACCEPTED = ", ".join([*FAMILIES, *unmasked.FAMILIES])
+
+
+def named(name: str) -> Family:
+    if name not in FAMILIES:
+        raise PlaygroundError(f"family must be one of {_ACCEPTED}; got {name!r}.", "family")
+    return FAMILIES[name]
+
+
+def detect(raw: configs.RawConfig, model: str, title: str) -> Family:
+    """The family of a config. `title`, the last part of the model's name, tells look-alikes apart."""
+    kind, title = str(raw.get("model_type", "")).lower(), title.lower()
+    if kind in ("llada", "lladamoe"):
+        return FAMILIES["llada-moe" if "num_experts" in raw else "llada"]
+    if kind == "dream":
+        return FAMILIES[
+            "diffucoder" if "diffucoder" in title else "dream-coder" if "coder" in title else "dream"
+        ]
+    if kind in ("a2d-qwen2", "a2d-qwen3"):
+        return FAMILIES["bd3lm" if "bd3lm" in title else "mdlm"]
+    if kind == "llada2_moe":
+        return FAMILIES["llada2.1" if "2.1" in title else "llada2"]
+    if kind == "sdar":
+        return FAMILIES["sdar"]
+    if kind == "modernbert" and "chat" in title:
+        return FAMILIES["modernbert-chat"]
+    if _is_masked_lm(raw):
+        return FAMILIES["masked-lm"]
+    what = (raw.get("architectures") or [kind or "unnamed architecture"])[0]
+    raise PlaygroundError(
+        f"{model} ({what}) is not a diffusion model that runs here. Accepted: {_ACCEPTED}.",
+        "model",
+    )
+
+
+def _is_masked_lm(raw: configs.RawConfig) -> bool:
+    architectures = raw.get("architectures") or ["ForMaskedLM"]
+    has_head = any(name.endswith(("ForMaskedLM", "ForPreTraining", "LMHeadModel")) for name in architectures)
+    causal = raw.get("is_decoder") or raw.get("is_encoder_decoder") or raw.get("causal")
+    return has_head and not causal and configs.has_masked_lm_class(raw)

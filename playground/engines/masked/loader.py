@@ -1,0 +1,92 @@
+"""From a transformers checkpoint of a masked family to an engine."""
+
+import re
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedModel
+
+from playground.engines.gguf.offer import gguf_types_for
+from playground.engines.loading import weights
+from playground.engines.loading.repository import Repository
+from playground.engines.loading.tokenizer_files import load_tokenizer, stop_ids
+from playground.engines.loading.transformers_loader import TransformersPlan
+from playground.engines.masked import families
+from playground.engines.masked.attention import attention_for
+from playground.engines.masked.engine import MaskedEngine
+from playground.engines.masked.torch_denoiser import TorchDenoiser
+from playground.engines.text.vocabulary import Vocabulary
+from playground.errors import PlaygroundError
+from playground.sampling.traits import SpecialIds
+from playground.settings import LoadOptions
+
+
+class CheckpointPlan(TransformersPlan):
+    def __init__(self, repository: Repository, options: LoadOptions) -> None:
+        super().__init__(repository, options)
+        title = repository.folder.resolve().name if repository.is_local else PurePath(repository.name).name
+        self._family = (
+            families.named(options.family)
+            if options.family
+            else families.detect(self._raw, repository.name, title)
+        )
+        try:
+            config = self._family.stock_config(self._raw)
+        except KeyError as error:
+            message = f"{repository.name} is not a {self._family.name} model: its config.json lacks {error}."
+            raise PlaygroundError(message, "model") from None
+        self._measure(AutoModelForMaskedLM if self._family.head == "masked" else AutoModelForCausalLM, config)
+
+    def load(self) -> MaskedEngine:
+        tokenizer = load_tokenizer(self._repository, self._config, self._family.tokenizer_class)
+        family = self._family
+        if not self._options.family and self._config.model_type == "modernbert" and tokenizer.chat_template:
+            family = families.named("modernbert-chat")
+        if family.sampler.block_causal and (block_length := self._trained_block_length()):
+            family = replace(family, defaults={**family.defaults, "block_length": block_length})
+        tokenizer.chat_template = tokenizer.chat_template or family.chat_template
+        mask_id = self._mask_id(tokenizer)
+        vocabulary = Vocabulary(tokenizer, mask_id, family.thinks)
+        if family.writes_special_tokens:
+            stops = stop_ids(self._repository, self._raw, tokenizer, family.stop_tokens)
+            ids = SpecialIds(
+                mask_id, tuple(i for i in stops if i < self._config.vocab_size), barred=(mask_id,)
+            )
+        else:
+            ids = SpecialIds(
+                mask_id, (), barred=tuple(i for i in vocabulary.markers if i < self._config.vocab_size)
+            )
+
+        split = family.split_tensors
+        model = self._load_model(
+            state_dict=split(weights.mapped_tensors(self._repository), self._config) if split else None,
+            key_mapping=dict(family.tensor_names) or None,
+            attn_implementation=attention_for(self._config),
+        )
+        info = self._info(model, family.name, _context(model, tokenizer), vocabulary.chats)
+        engine = MaskedEngine(info, family, TorchDenoiser(model), vocabulary, ids, self._config.vocab_size)
+        engine.quantizations = self.quantizations + gguf_types_for(family.name, self._config.model_type)
+        return engine
+
+    def _trained_block_length(self) -> int | None:
+        """SDAR's variants declare it, or end their names with it, as in -b32."""
+        in_name = re.search(r"-b(\d+)$", self.name.rstrip("/"))
+        return int(in_name[1]) if in_name else self._raw.get("block_size")
+
+    def _mask_id(self, tokenizer: Any) -> int:
+        by_name = tokenizer.get_added_vocab().get(self._family.mask_token)
+        for mask_id in (self._raw.get("mask_token_id"), tokenizer.mask_token_id, by_name):
+            if mask_id is not None:
+                return int(mask_id)
+        raise PlaygroundError(
+            f"{self._repository.name} is not a diffusion model: it has no mask token.", "model"
+        )
+
+
+def _context(model: PreTrainedModel, tokenizer: Any) -> int:
+    positions: int = getattr(model.config, "max_position_embeddings", None) or tokenizer.model_max_length
+    # RoBERTa and its kin start counting positions after the padding index.
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    reserved = getattr(table, "padding_idx", None)
+    return positions if reserved is None else positions - int(reserved) - 1

@@ -1,0 +1,78 @@
+"""From a transformers checkpoint without a mask token to an engine."""
+
+from typing import Any
+
+from transformers import (
+    CONFIG_MAPPING,
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+)
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+from playground.engines.base import Engine
+from playground.engines.loading.repository import Repository
+from playground.engines.loading.tokenizer_files import load_tokenizer, stop_ids
+from playground.engines.loading.transformers_loader import TransformersPlan
+from playground.engines.masked import configs
+from playground.engines.stock_families import AUTOREGRESSIVE, GEMMA
+from playground.engines.text.vocabulary import Vocabulary
+from playground.errors import PlaygroundError
+from playground.settings import LoadOptions
+
+_GEMMA_TYPE = "diffusion_gemma"
+# Checkpoints often declare only the end of a text, and not the end of a turn.
+_ENDS_OF_TURN = ("<turn|>", "<end_of_turn>", "<|im_end|>", "<|eot_id|>")
+_CONTEXT_WITHOUT_POSITIONS = 32_768  # recurrent models declare no limit
+
+
+def detect(raw: configs.RawConfig) -> str | None:
+    kind = str(raw.get("model_type"))
+    if kind == _GEMMA_TYPE:
+        return GEMMA
+    if kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or raw.get("is_encoder_decoder"):
+        return None
+    # BERT and its kin have a causal class too, which only a decoder's config calls for.
+    if configs.has_masked_lm_class(raw) and not (raw.get("is_decoder") or raw.get("causal")):
+        return None
+    heads = raw.get("architectures") or ["ForCausalLM"]
+    writes = any(head.endswith(("CausalLM", "LMHeadModel", "ForConditionalGeneration")) for head in heads)
+    return AUTOREGRESSIVE if writes else None
+
+
+class UnmaskedPlan(TransformersPlan):
+    def __init__(self, repository: Repository, options: LoadOptions, family: str) -> None:
+        super().__init__(repository, options)
+        self._family = family
+        self._measure(*self._class_and_config())
+
+    def load(self) -> Engine[Any]:
+        from playground.engines.autoregressive import AutoregressiveEngine
+        from playground.engines.gemma.engine import GemmaEngine
+
+        tokenizer = load_tokenizer(self._repository, self._config)
+        vocabulary, text_config = Vocabulary(tokenizer, None), self._config.get_text_config()
+        stops = stop_ids(self._repository, self._raw, tokenizer, _ENDS_OF_TURN)
+        # Many such checkpoints carry old buffers, or heads for other tasks.
+        model = self._load_model(allows_spares=True)
+        positions = getattr(text_config, "max_position_embeddings", None) or _CONTEXT_WITHOUT_POSITIONS
+        info = self._info(model, self._family, positions, vocabulary.chats)
+        stops = tuple(token for token in stops if 0 <= token < text_config.vocab_size)
+        engine = (GemmaEngine if self._family == GEMMA else AutoregressiveEngine)(
+            info, model, vocabulary, stops
+        )
+        engine.quantizations = self.quantizations
+        return engine
+
+    def _class_and_config(self) -> tuple[Any, Any]:
+        kind = str(self._raw.get("model_type"))
+        causal = kind in CONFIG_MAPPING and CONFIG_MAPPING[kind] in MODEL_FOR_CAUSAL_LM_MAPPING
+        if not (kind == _GEMMA_TYPE if self._family == GEMMA else causal):
+            message = f"{self.name} is not of the family {self._family}: its model type is {kind!r}."
+            raise PlaygroundError(message, "family")
+        try:
+            config = AutoConfig.from_pretrained(self._repository.folder, trust_remote_code=False)
+        except Exception as error:  # each config class raises its own
+            raise self._repository.damaged("config.json", str(error)[:120]) from error
+        return AutoModelForImageTextToText if self._family == GEMMA else AutoModelForCausalLM, config

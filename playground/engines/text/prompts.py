@@ -1,0 +1,132 @@
+"""From a prompt and a canvas, in any accepted form, to the sequence that the model sees."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from playground.engines.text.vocabulary import Vocabulary
+from playground.errors import PlaygroundError
+from playground.settings import MAX_LENGTH
+
+MAX_CHARACTERS = 2_000_000
+_ROLES = ("system", "user", "assistant")
+# A token brings its own leading space, so a hole takes the one before it.
+_HOLE = re.compile(r" ?\[MASK(?:\s*\*([^\]]*))?\]")
+
+
+@dataclass(frozen=True)
+class EncodedPrompt:
+    source: Any  # the prompt as plain data
+    tokens: list[int]
+    text: str = ""
+    opening: tuple[int, ...] = ()
+    closing: tuple[int, ...] = ()
+    are_ids: bool = False
+    # The answer's first space is already in the prompt, or is only the tokenizer's habit.
+    drops_leading_space: bool = False
+
+
+def encode_prompt(
+    prompt: Any, vocabulary: Vocabulary, vocabulary_size: int, raw: bool = False
+) -> EncodedPrompt:
+    if prompt is None or isinstance(prompt, str):
+        text = checked_text(prompt or "", "prompt")
+        if raw or not text.strip():
+            return _continuation(text, text if raw else "", vocabulary)
+        return _conversation(text, [{"role": "user", "content": text}], vocabulary)
+    if not isinstance(prompt, list | tuple):
+        message = f"The prompt must be text, a list of messages or a list of token ids; got {prompt!r:.80}."
+        raise PlaygroundError(message, "prompt")
+    if prompt and isinstance(prompt[0], Mapping):
+        messages = [checked_message(message) for message in prompt]
+        checked_text("".join(message["content"] for message in messages), "messages")
+        if not any(message["content"].strip() for message in messages):
+            return _continuation(messages, "", vocabulary)
+        return _conversation(messages, messages, vocabulary)
+    for token in prompt:
+        if (
+            isinstance(token, bool)
+            or not isinstance(token, Integral)
+            or not 0 <= int(token) < vocabulary_size
+        ):
+            message = f"A token id must be a whole number from 0 to {vocabulary_size - 1}; got {token!r:.80}."
+            raise PlaygroundError(message, "prompt")
+    tokens = [int(token) for token in prompt]
+    return EncodedPrompt(tokens, tokens, are_ids=True)
+
+
+def parse_canvas(canvas: str, vocabulary: Vocabulary) -> list[tuple[int, str] | None]:
+    """Each given token with its text, and None for each hole."""
+    checked_text(canvas, "canvas")
+    cells: list[tuple[int, str] | None] = []
+    start = 0
+    for hole in _HOLE.finditer(canvas):
+        count = "1" if hole[1] is None else hole[1].strip()
+        if not re.fullmatch(r"[0-9]{1,6}", count) or int(count) < 1:
+            message = (
+                f"A hole holds from 1 to {MAX_LENGTH:,} masks, as in [MASK*8]; got {hole[0].strip():.80}."
+            )
+            raise PlaygroundError(message, "canvas")
+        cells += [*vocabulary.split(canvas[start : hole.start()]), *[None] * int(count)]
+        start = hole.end()
+        if len(cells) > MAX_LENGTH:
+            break
+    if not cells:
+        raise PlaygroundError(
+            "The canvas has no holes. Mark them with [MASK], or [MASK*8] for eight.", "canvas"
+        )
+    cells += vocabulary.split(canvas[start:])
+    if len(cells) > MAX_LENGTH:
+        raise PlaygroundError(f"The canvas is too long. It may have up to {MAX_LENGTH:,} tokens.", "canvas")
+    return cells
+
+
+def checked_text(text: str, name: str) -> str:
+    if len(text) > MAX_CHARACTERS:
+        raise PlaygroundError(f"{name} has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}.", name)
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise PlaygroundError(f"{name} is not valid Unicode at character {error.start}.", name) from None
+    return text
+
+
+def checked_message(message: Any) -> dict[str, str]:
+    if (
+        isinstance(message, Mapping)
+        and message.get("role") in _ROLES
+        and isinstance(message.get("content"), str)
+    ):
+        return {"role": message["role"], "content": message["content"]}
+    raise PlaygroundError(
+        f"A message needs a role ({', '.join(_ROLES)}) and text as its content; got {message!r:.120}.",
+        "messages",
+    )
+
+
+def _conversation(
+    source: Any, messages: Sequence[Mapping[str, str]], vocabulary: Vocabulary
+) -> EncodedPrompt:
+    if vocabulary.chats:
+        text = vocabulary.render_chat(messages)
+        return EncodedPrompt(source, vocabulary.encode(text), text)
+    # Without a template, the turns are one running text, in which each answer continues its prompt.
+    text = ""
+    for message in messages:
+        continues = not text or message["role"] == "assistant"
+        text += message["content"] if continues else "\n" + message["content"]
+    return _continuation(source, text, vocabulary)
+
+
+def _continuation(source: Any, text: str, vocabulary: Vocabulary) -> EncodedPrompt:
+    return EncodedPrompt(
+        source,
+        # A last space would be a token of its own, which models seldom saw before a word.
+        vocabulary.encode(text.removesuffix(" ")),
+        text,
+        vocabulary.opening,
+        vocabulary.closing,
+        drops_leading_space=text.endswith(" ") or (not text and vocabulary.adds_leading_space),
+    )

@@ -1,0 +1,107 @@
+"""Between text and tokens, in both directions, exact to the byte."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from jinja2 import TemplateError
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+from playground.engines.text.answer import REASONING_MARKERS
+from playground.errors import PlaygroundError
+
+_BYTE_OF_CHARACTER = {character: byte for byte, character in bytes_to_unicode().items()}
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Any, mask_id: int | None, thinks: bool = False) -> None:
+        """With `thinks`, a chat template that can switch reasoning off is left at its own default."""
+        self._template_options = {} if thinks else {"enable_thinking": False}
+        self._tokenizer = tokenizer
+        self._size = len(tokenizer)
+        self._mask_spelling: str = "" if mask_id is None else tokenizer.convert_ids_to_tokens(mask_id)
+        self._bytes: dict[int, bytes] = {}
+        added = tokenizer.added_tokens_decoder
+        self._added: dict[int, str] = {token_id: token.content for token_id, token in added.items()}
+        special = {*tokenizer.all_special_ids, *(i for i, token in added.items() if token.special)}
+        special |= set() if mask_id is None else {mask_id}
+        spellings = {token_id: tokenizer.convert_ids_to_tokens(token_id) for token_id in special}
+        self.markers: dict[int, str] = {
+            i: text for i, text in spellings.items() if text not in REASONING_MARKERS
+        }
+        self.chats = bool(tokenizer.chat_template)
+
+        self._anchor = self.encode("a")
+        self._byte_level = tokenizer.is_fast and "ByteLevel" in repr(tokenizer.backend_tokenizer.decoder)
+        # WordPiece and SentencePiece begin every word with a space, the first one too.
+        self.adds_leading_space = self.token_bytes(self._anchor[0]).startswith(b" ")
+        wrapped: list[int] = tokenizer("a")["input_ids"]
+        start = wrapped.index(self._anchor[0])
+        self.opening, self.closing = tuple(wrapped[:start]), tuple(wrapped[start + len(self._anchor) :])
+
+    def encode(self, text: str) -> list[int]:
+        """The mask token's spelling is ordinary text here."""
+        return [token for part in self._parts(text) for token in self._tokenize(part)["input_ids"]]
+
+    def split(self, text: str) -> list[tuple[int, str]]:
+        """Each token with the characters that it stands for, as typed and not as normalised."""
+        if not self._tokenizer.is_fast:
+            return [(token, "" if index else text) for index, token in enumerate(self.encode(text))]
+        tokens: list[tuple[int, str]] = []
+        for part in self._parts(text):
+            encoding = self._tokenize(part, return_offsets_mapping=True)
+            ends = [end for _, end in encoding["offset_mapping"][:-1]]
+            pieces = (part[start:end] for start, end in pairwise([0, *ends, len(part)]))
+            tokens += zip(encoding["input_ids"], pieces, strict=False)
+        return tokens
+
+    def render_chat(self, messages: Sequence[Mapping[str, str]]) -> str:
+        try:
+            text: str = self._tokenizer.apply_chat_template(
+                list(messages), tokenize=False, add_generation_prompt=True, **self._template_options
+            )
+        except TemplateError as error:
+            raise PlaygroundError(
+                f"The model's chat template refused these messages: {error}", "messages"
+            ) from None
+        return text
+
+    def token_bytes(self, token_id: int) -> bytes:
+        """What the token adds to a text. Special tokens, and ids beyond the tokenizer, add nothing."""
+        if token_id not in self._bytes:
+            self._bytes[token_id] = self._look_up_bytes(token_id)
+        return self._bytes[token_id]
+
+    def spell(self, token_id: int) -> str:
+        """The token on its own, for showing: a marker by its name, and part of a character by its bytes."""
+        return self.markers.get(token_id) or self.token_bytes(token_id).decode(errors="backslashreplace")
+
+    def _look_up_bytes(self, token_id: int) -> bytes:
+        if token_id in self.markers:
+            return b""
+        if token_id in self._added:
+            return self._added[token_id].encode()
+        token = self._tokenizer.convert_ids_to_tokens(token_id) if token_id < self._size else None
+        if token is None:
+            return b""
+        if self._byte_level and all(character in _BYTE_OF_CHARACTER for character in token):
+            return bytes(_BYTE_OF_CHARACTER[character] for character in token)
+        if byte := _BYTE_TOKEN.fullmatch(token):
+            return bytes.fromhex(byte[1])
+        # Alone, a token would lose the space that joins it to the one before.
+        before: str = self._tokenizer.decode(self._anchor)
+        return str(self._tokenizer.decode([*self._anchor, token_id])).removeprefix(before).encode()
+
+    def _parts(self, text: str) -> list[str]:
+        """The text, cut inside each spelling of the mask so that the tokenizer never meets it whole."""
+        spelling = self._mask_spelling
+        if not spelling:
+            return [text]
+        inside = next((index for index, character in enumerate(spelling) if character.isalnum()), 1) or 1
+        cuts = [match.start() + inside for match in re.finditer(re.escape(spelling), text)]
+        return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
+
+    def _tokenize(self, text: str, **options: Any) -> Any:
+        return self._tokenizer(text, add_special_tokens=False, verbose=False, **options)

@@ -1,0 +1,124 @@
+"""The settings that a sweep varies, and the values that each takes."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from difflib import get_close_matches
+from itertools import islice
+from os import PathLike, fspath
+from typing import Any
+
+from playground.engines.base import Kind
+from playground.errors import PlaygroundError
+from playground.settings import LoadOptions, Settings, TextSettings, controls, validate
+from playground.settings.images import PICTURES, ImageSettings
+
+MAX_VALUES = 64
+SETTINGS: dict[Kind, type[Settings]] = {"text": TextSettings, "image": ImageSettings}
+SYNTAX = "a list such as 4,8,16, or a range such as 1..4, 0..1+0.25 or 2..32x2"
+
+_NUMBER = r"\s*(-?(?:\d{1,18}(?:\.\d{1,18})?|\.\d{1,18}))\s*"
+_RANGE = re.compile(rf"{_NUMBER}\.\.{_NUMBER}(?:([+x]){_NUMBER})?")
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    values: tuple[Any, ...]
+
+
+def sweepable(kind: Kind) -> list[str]:
+    names = [name for name in controls(SETTINGS[kind]) if name not in ("canvas", *PICTURES)]
+    return [*names, "model", "quantization"]
+
+
+def setting_name(typed: Any) -> str:
+    return re.sub(r"[\s-]+", "_", str(typed).strip().lower())
+
+
+def assignments(lines: Iterable[str], example: str) -> dict[str, str]:
+    """Lines of the form name=value."""
+    found: dict[str, str] = {}
+    for line in filter(str.strip, lines):
+        typed, equals, value = line.partition("=")
+        if not equals:
+            raise PlaygroundError(f"Write a setting as {example}; got {line!r:.80}.")
+        if (name := setting_name(typed)) in found:
+            raise PlaygroundError(f"{name} is given twice. Give it once.", name)
+        found[name] = value.strip()
+    return found
+
+
+def parse_axes(vary: Any, kind: Kind) -> list[Axis]:
+    if not isinstance(vary, Mapping) or not 1 <= len(vary) <= 2:
+        accepted = "one or two settings, each with its values"
+        raise PlaygroundError(f"vary takes {accepted}; got {vary!r:.120}.", "vary")
+    axes = [_axis(setting_name(name), values, kind) for name, values in vary.items()]
+    if len({axis.name for axis in axes}) < len(axes):
+        raise PlaygroundError(f"{axes[0].name} is varied twice. Choose another second setting.", "vary")
+    return axes
+
+
+def label(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, list):
+        return " ".join(map(repr, value)) or "none"
+    return f"{value:.10g}" if isinstance(value, float) else str(value) or "none"
+
+
+def _axis(name: str, given: Any, kind: Kind) -> Axis:
+    if name not in (known := sweepable(kind)):
+        hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, known, n=1))
+        message = f"{name!r:.80} cannot be varied for {kind} models.{hint} Accepted: {', '.join(known)}."
+        raise PlaygroundError(message, "vary")
+    if isinstance(given, str):
+        given = _expand(name, given, kind)
+    if not isinstance(given, Iterable) or isinstance(given, Mapping):
+        raise PlaygroundError(f"The values of {name} must be {SYNTAX}; got {given!r:.80}.", name)
+    values = [_checked(name, value, kind) for value in islice(given, MAX_VALUES + 1)]
+    if not 1 <= len(values) <= MAX_VALUES:
+        count = "more" if values else "none"
+        raise PlaygroundError(f"{name} takes 1 to {MAX_VALUES} values, as {SYNTAX}; got {count}.", name)
+    for value in values:
+        if values.count(value) > 1:
+            raise PlaygroundError(f"{name} has the value {label(value)} twice. Give each once.", name)
+    return Axis(name, tuple(values))
+
+
+def _checked(name: str, value: Any, kind: Kind) -> Any:
+    if value is None:
+        raise PlaygroundError(f"The values of {name} cannot include None. Name each value.", name)
+    if name != "model":
+        return getattr(
+            validate(LoadOptions if name == "quantization" else SETTINGS[kind], {name: value}), name
+        )
+    if not isinstance(value, str | PathLike) or not value:
+        raise PlaygroundError(f"model must be a hub id or a folder; got {value!r:.80}.", name)
+    return fspath(value)
+
+
+def _expand(name: str, text: str, kind: Kind) -> Iterator[str]:
+    control = controls(SETTINGS[kind]).get(name)
+    numeric = control is not None and control.kind in ("integer", "number")
+    for item in filter(None, map(str.strip, text.split(","))):
+        if not numeric or not (".." in item or ":" in item):
+            yield item
+        elif match := _RANGE.fullmatch(item):
+            yield from _range(name, item, *match.groups())
+        else:
+            raise PlaygroundError(f"The values of {name} must be {SYNTAX}; got {item!r:.80}.", name)
+
+
+def _range(name: str, item: str, first: str, last: str, sign: str | None, by: str | None) -> Iterator[str]:
+    """Both ends are included. Decimals keep 0.1 + 0.2 at 0.3."""
+    value, end, step = Decimal(first), Decimal(last), Decimal(by or 1)
+    rises = value > 0 and step > 1 if sign == "x" else step > 0
+    if not rises or value > end:
+        raise PlaygroundError(f"A range of {name} must rise from its start to its end; got {item!r}.", name)
+    if by is None and (value % 1 or end % 1):
+        raise PlaygroundError(f"The range {item!r} of {name} needs a step, such as {item}+0.1.", name)
+    while value <= end:
+        yield format(value.normalize(), "f")
+        value = value * step if sign == "x" else value + step

@@ -1,0 +1,84 @@
+"""Runs a sweep through the server's queue, one request at a time, so that others get their turn."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from playground.engines.base import KINDS, Kind
+from playground.errors import PlaygroundError, QueueFullError
+from playground.lab.sweep.plan import SweepPlan, Trial, kind_from_files
+from playground.lab.sweep.results import Sweep
+from playground.serving.jobs import Job
+from playground.serving.service import Service, ShuttingDownError
+
+_POLL_SECONDS = 0.2
+
+
+def served_kind(service: Service, model: str) -> Kind | None:
+    """The files of a model are looked at only if the caller may name it."""
+    source = service.served.source(model)
+    served = next((kind for kind in KINDS if source in service.served.ids(kind).values()), None)
+    return served or (kind_from_files(source) if service.served.any_allowed else None)
+
+
+class ServedSweep:
+    def __init__(self, service: Service, plan: SweepPlan) -> None:
+        self.sweep = Sweep(plan)
+        self._service = service
+        self._job: Job | None = None
+        self._cancelled = False
+        weights = list(plan.by_weights())
+        for model, quantization in weights:
+            if model:
+                scheme = quantization or service.options.quantization
+                service.served.check_allowed(service.served.source(model), scheme, plan.kind)
+        self._groups = plan.by_weights([one for one in weights if service.engine(*one, plan.kind)])
+
+    def cancel(self) -> None:
+        """End the sweep after the step in progress."""
+        self._cancelled = True
+        if self._job:
+            self._job.cancel()
+
+    async def updates(self) -> AsyncGenerator[Sweep, None]:
+        """The sweep, whenever it may have changed, and last when it has ended. Closing this stops it."""
+        try:
+            for group in self._groups.values():
+                for trial in group:
+                    while not trial.ended and not self._cancelled:
+                        async with aclosing(self._attempt(trial, group)) as attempt:
+                            async for detail in attempt:
+                                self.sweep.announce(trial, detail)
+                                yield self.sweep
+        finally:
+            self.cancel()
+            self.sweep.end()
+        yield self.sweep
+
+    async def _attempt(self, trial: Trial, group: list[Trial]) -> AsyncGenerator[str, None]:
+        """Yields what the run is waiting for, if anything."""
+        try:
+            self._job = job = self._service.submit(trial.request, *trial.weights)
+        except QueueFullError:
+            if self._job is None:  # a sweep that has not begun is turned away like any request
+                raise
+            yield "Waiting for room in the queue"
+            await asyncio.sleep(_POLL_SECONDS)
+            return
+        except ShuttingDownError:
+            self.cancel()
+            return
+        try:
+            async with aclosing(job.updates()) as updates:
+                async for _ in updates:
+                    yield "" if job.status.stage == "running" else job.status.message
+        except PlaygroundError as error:
+            # A model that cannot be loaded is not tried again for each of its cells.
+            for failed in group if job.engine is None and not job.overdue else [trial]:
+                if not failed.ended:
+                    failed.error = str(error)
+            return
+        if job.trace and job.trace.finish_reason in ("stop", "length"):
+            await asyncio.to_thread(self.sweep.record, trial, job.trace)
+        else:
+            self.cancel()

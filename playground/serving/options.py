@@ -1,0 +1,103 @@
+"""The server's options, from flags, the environment and `.env`, in that order."""
+
+from ipaddress import ip_address
+from typing import Annotated, Any, Self
+
+from pydantic import AliasChoices, Field, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from playground.errors import PlaygroundError
+from playground.serving import space
+from playground.settings import MAX_LENGTH, LoadOptions, describe, validate
+
+
+class ServeOptions(BaseSettings, LoadOptions):
+    model_config = SettingsConfigDict(
+        env_prefix="PLAYGROUND_",
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        validate_by_name=True,
+        extra="ignore",  # `.env` is shared with other programs
+    )
+
+    model: Annotated[list[str], NoDecode] = describe(
+        [], "Model", "A hub id or a folder. Repeat it to serve several; the first is the default."
+    )
+    image_model: str | None = describe(
+        None, "Image model", "A diffusers hub id or folder, loaded on first use."
+    )
+    host: str = describe("127.0.0.1", "Host", "The address to listen on.")
+    port: int = Field(
+        7860,
+        validation_alias=AliasChoices("playground_port", "port"),
+        description="The port to listen on; PORT, or else 7860.",
+        ge=1,
+        le=65535,
+    )
+    max_queue: int = describe(64, "Queue", "The most requests that may be waiting or running.", ge=1, le=4096)
+    max_length: int | None = describe(
+        None, "Length cap", "The most tokens on the canvas of one run.", ge=1, le=MAX_LENGTH
+    )
+    max_steps: int | None = describe(
+        None, "Step cap", "The most steps in one run, of text or images.", ge=1, le=2 * MAX_LENGTH
+    )
+    max_memory: float | None = describe(
+        None, "Memory", "Gigabytes for the weights of all loaded models.", ge=0.001, le=100_000
+    )
+    timeout: float | None = describe(
+        None, "Timeout", "Seconds after which a request is ended, waiting included.", ge=0.01, le=86_400
+    )
+    cooldown: float = describe(
+        0.0, "Cooldown", "Seconds for which the device rests between runs.", ge=0, le=3600
+    )
+    api_key: str | None = describe(
+        None, "API key", "Guards the page and every route but /health.", min_length=1, repr=False
+    )
+    served_model_name: Annotated[list[str], NoDecode] = describe(
+        [], "Served name", "A model's id in the API. Repeat it, in the order of --model."
+    )
+    cors_origin: Annotated[list[str], NoDecode] = describe(
+        [], "CORS origin", "A site whose pages may call the server, or * for all. Repeatable."
+    )
+    allow_any_model: bool = describe(
+        False, "Allow any model", "Let every caller name any hub id or path, and so start downloads."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suit_a_space(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return space.default_options() | given
+
+    @field_validator("model", "served_model_name", "cors_origin", mode="before")
+    @classmethod
+    def _split_on_commas(cls, value: Any) -> Any:
+        return (
+            [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+        )
+
+    @model_validator(mode="after")
+    def _check_served_names(self) -> Self:
+        names = self.served_model_name
+        if len(names) > max(len(self.model), 1) or len(set(names)) < len(names) or not all(names):
+            message = f"served_model_name takes one name for each model, no two alike; got {names!r:.200}."
+            raise PlaygroundError(message, "served_model_name")
+        return self
+
+    @property
+    def on_loopback(self) -> bool:
+        """Whether only this machine can connect."""
+        try:
+            return ip_address(self.host.strip("[]")).is_loopback
+        except ValueError:
+            return self.host.lower() == "localhost"
+
+    @property
+    def memory_budget(self) -> int | None:
+        return int(self.max_memory * 1e9) if self.max_memory else None
+
+    def load_options(self, model: str | None = None, quantization: str | None = None) -> LoadOptions:
+        # A family override speaks of the models named with it, not of those picked later.
+        family = self.family if model in self.model else None
+        chosen = {"quantization": quantization or self.quantization, "family": family}
+        return validate(LoadOptions, self.model_dump(include=set(LoadOptions.model_fields)) | chosen)

@@ -1,0 +1,1 @@
+"""Runs as files, exports and the player's feed."""

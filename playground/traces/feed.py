@@ -1,0 +1,94 @@
+"""What the player reads: one or two runs as JSON lines, live or recorded."""
+
+import json
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any, Self
+from uuid import uuid4
+
+from playground.frames import Frame, Trace
+from playground.settings.images import PICTURES
+from playground.traces.files import delta_to_dict
+
+_SCRIPTS = ("recording", "colours", "text-view", "step-map", "image-view", "pair", "inspector", "player")
+
+
+def asset(name: str) -> str:
+    return (files("playground") / "assets" / name).read_text(encoding="utf-8")
+
+
+def player_script() -> str:
+    return "\n".join(asset(f"player/{name}.js") for name in _SCRIPTS)
+
+
+def player_style() -> str:
+    return "".join(asset(f"player/{name}.css") for name in ("player", "image-view", "lab"))
+
+
+def player_markup(kind: str, tools: Sequence[str] = ()) -> str:
+    """The tools need a server: "steer" inspects and forks, and "files" saves and opens."""
+    attributes = f'data-kind="{kind}" data-tools="{" ".join(tools)}"'
+    return asset("player/player.html").replace('data-kind="text" data-tools=""', attributes)
+
+
+def inert(json_text: str) -> str:
+    """The same JSON, with nothing in it that could open or close a tag."""
+    return json_text.replace("<", "\\u003c")
+
+
+class Feed:
+    """Lines that only grow. Gradio sends just the new part, and a player that missed some catches up."""
+
+    def __init__(self, source: str = "live") -> None:
+        self.text = ""
+        self.add("open", id=uuid4().hex, source=source)
+
+    def add(self, kind: str, **fields: Any) -> Self:
+        self.text += inert(json.dumps({"type": kind, **fields}, separators=(",", ":"))) + "\n"
+        return self
+
+    def pair(self, labels: Sequence[str], marks_differences: bool = False) -> Self:
+        """The next two runs are shown side by side."""
+        return self.add("pair", labels=labels, marks=marks_differences)
+
+    def start(self, trace: Trace) -> Self:
+        return self.add("start", **heading(trace))
+
+    def frames(self, frames: Sequence[Frame]) -> Self:
+        return self.add("frames", frames=[delta_to_dict(frame.delta) for frame in frames])
+
+    def whole(self, trace: Trace) -> Self:
+        return self.start(trace).frames(trace.frames)
+
+
+def heading(trace: Trace) -> dict[str, Any]:
+    """What the player shows around the canvas."""
+    turns: list[list[str]] = []
+    if isinstance(trace.prompt, str):
+        turns = [[trace.prompt, ""]]
+    for message in trace.prompt if not turns else ():
+        if isinstance(message, dict) and message["role"] == "user":
+            turns.append([message["content"], ""])
+        elif isinstance(message, dict) and message["role"] == "assistant" and turns:
+            turns[-1][1] += message["content"]
+    return {
+        "model": trace.model,
+        "settings": {
+            name: value for name, value in trace.settings.items() if name not in (*PICTURES, "canvas")
+        },
+        "turns": turns[:-1],
+        "prompt": turns[-1][0] if turns else "",
+        "chats": bool(trace.made_with.get("chats")),
+        "baseline": trace.made_with.get("family") == "autoregressive",
+        "filling": bool(trace.settings.get("canvas")),
+        "fromPicture": bool(trace.settings.get("image")),
+    }
+
+
+def recording_label(trace: Trace) -> str:
+    return f"Recording of {trace.model}"
+
+
+def replay_feed(trace: Trace) -> str:
+    """A finished run, to be played from its start."""
+    return Feed("recording").whole(trace).add("play", message=recording_label(trace)).text

@@ -1,0 +1,15 @@
+"""Runs of trained models that ship with the app, to be played while its first model downloads."""
+
+from functools import cache
+from importlib.resources import files
+
+from playground.frames import Trace
+from playground.traces.files import parse_trace
+
+_FILES = {"a story": "story.json", "filling in blanks": "blanks.json", "four tokens a step": "parallel.json"}
+
+
+@cache
+def recordings() -> dict[str, Trace]:
+    folder = files("playground") / "assets" / "recordings"
+    return {title: parse_trace((folder / name).read_bytes()) for title, name in _FILES.items()}
