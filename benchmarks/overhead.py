@@ -12,8 +12,8 @@ from playwright.sync_api import expect, sync_playwright
 
 import playground
 from benchmarks.workload import PROMPT, WORK, random_checkpoint
-from tests.pages import generate, set_number, status, without_early_stop
-from tests.servers import served
+from tests.support.pages import generate, set_number, status, without_early_stop
+from tests.support.servers import served
 
 ROUNDS = 3
 

@@ -7,9 +7,9 @@ from hypothesis import settings
 from playwright.sync_api import expect, sync_playwright
 
 import playground
-from tests.hub import local_hub
-from tests.oracle import ORACLE
-from tests.servers import MODERNBERT, served
+from tests.support.hub import local_hub
+from tests.support.oracle import ORACLE
+from tests.support.servers import MODERNBERT, served
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

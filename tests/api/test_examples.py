@@ -1,0 +1,164 @@
+"""The code that users copy: the page's snippets, the docs' examples, the handler and the schema."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from playwright.sync_api import expect
+from schemathesis.checks import not_a_server_error
+
+from handler import EndpointHandler
+from playground.settings import TextSettings
+from playground.ui.snippets import snippets
+from tests.support.clients import HI, events, http, post
+from tests.support.oracle import ORACLE, tiny
+from tests.support.pages import fill_mode, generate, press, set_number
+from tests.support.servers import MODERNBERT, ROOT, until
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # of the legacy completions
+
+AWKWARD = 'It\'s "$HOME" `x` \\n ${7*7} {{value}} é\n<img src=x onerror=window.hacked=1></script>'
+
+
+def shell(command):
+    return subprocess.run(["bash", "-c", command], capture_output=True, text=True, check=True).stdout
+
+
+@pytest.fixture
+def traces(tiny_server):
+    """The traces of the runs that end during the test."""
+    ended = []
+    tiny_server.service.on_finish.append(lambda job: ended.append(job.trace))
+    yield ended
+    tiny_server.service.on_finish.pop()
+
+
+def test_the_pages_snippets_reproduce_its_run(tiny_server, open_page, traces, capsys):
+    page = open_page(tiny_server.url)
+    code = page.locator(".snippets pre")
+
+    def check_snippets(runs):
+        shown = until(lambda: len(traces) == runs and traces[-1])
+        expect(code).to_contain_text(str(shown.settings.seed))
+        for client in ("openai", "gradio_client", "curl"):
+            press(page, client)
+            if client == "curl":
+                text = json.loads(shell(code.text_content()))["choices"][0]["message"]["content"]
+            else:
+                exec(code.text_content(), {})
+                text = capsys.readouterr().out.removesuffix("\n")
+            assert (text, traces[-1].settings) == (shown.text, shown.settings)
+            assert traces[-1].frames[-1].token_ids == shown.frames[-1].token_ids
+        assert len(traces) == runs + 3
+
+    expect(page.locator(".snippets")).to_be_hidden()
+    set_number(page, "Length", 8)
+    set_number(page, "Temperature", 1)
+    generate(page, "First")
+    expect(code).to_contain_text("First")
+    expect(code).to_be_hidden()
+    expect(page.get_by_role("textbox", name="Prompt", exact=True)).to_have_value("")
+    until(lambda: traces)
+    page.get_by_text("Repeat this run from code").click()
+    generate(page, AWKWARD)
+    check_snippets(2)
+    assert [message["content"] for message in traces[-1].prompt[::2]] == ["First", AWKWARD]
+    fill_mode(page)
+    generate(page, "a [MASK*3] 'b'")
+    check_snippets(6)
+    assert page.evaluate("window.hacked") is None
+
+
+def test_a_snippet_names_what_differs_from_the_defaults_and_what_the_server_lacks(tiny_server):
+    engine = tiny("llada-moe")
+    trace = engine.generate("Hi", length=2, order="margin")
+    code = snippets(tiny_server.service, engine, trace, "int8")["code"]
+    assert "order='margin'" in code["gradio_client"]
+    assert "quantization='int8'" in code["gradio_client"]
+    assert "top_k" not in code["gradio_client"]
+    assert ["--allow-any-model" in text for text in code.values()] == [True, True, False]
+
+
+def test_the_examples_in_the_docs_run(tiny_server, capsys):
+    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    text = text.replace("http://127.0.0.1:7860/", tiny_server.url).replace(
+        "http://127.0.0.1:7860", tiny_server.url
+    )
+    blocks, names = (
+        re.findall(r"```(\w+)\n(.*?)```", text.replace(MODERNBERT, str(ORACLE / "llada")), re.S),
+        {},
+    )
+    assert len(blocks) >= 6
+    for language, block in blocks:
+        if language == "bash":
+            assert events(shell(block))[-1]["event"] == "final"
+        else:
+            exec(block, names)
+            printed = capsys.readouterr().out
+            assert printed and "'error'" not in printed
+
+
+def test_the_endpoint_handler_loads_once_and_answers_or_explains(copy_of):
+    folder = copy_of("llada")
+    handler, engine = EndpointHandler(str(folder)), tiny("llada")
+    folder.rename(folder.with_name("gone"))
+    greedy, drawn = (engine.generate("Hi", length=6, temperature=t, seed=1).text for t in (0, 1))
+
+    def ask(inputs, **parameters):
+        return handler({"inputs": inputs, "parameters": {"max_new_tokens": 6, "seed": 1, **parameters}})
+
+    assert ask("Hi") == ask(HI, do_sample=False, temperature=1) == {"generated_text": greedy}
+    assert ask("Hi", do_sample=True, return_full_text=True) == {"generated_text": "Hi" + drawn}
+    for reply, words in [
+        (handler({}), 'needs "inputs"'),
+        (handler({"inputs": "Hi", "parameters": 3}), "parameters must be"),
+        (ask(3), "The prompt must be"),
+        (ask("Hi", max_new_tokens=600), "max_new_tokens"),
+        (ask("Hi", repetition_penalty=2), "repetition_penalty is not supported"),
+    ]:
+        assert list(reply) == ["error"]
+        assert words in reply["error"]
+
+
+FUZZING = settings(max_examples=25, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
+
+
+@pytest.mark.parametrize(
+    "path", ["/v1/chat/completions", "/v1/completions", "/generate", "/v1/models/{model}"]
+)
+def test_schemathesis_finds_no_server_error(tiny_server, path):
+    document = http.get(tiny_server.url + "openapi.json").json()
+    [operation] = schemathesis.openapi.from_dict(document)[path].values()
+    modes = [operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode]
+
+    @FUZZING
+    @given(st.one_of(modes))
+    def check(case):
+        case.call_and_validate(base_url=tiny_server.url, checks=[not_a_server_error])
+
+    check()
+
+
+@settings(FUZZING, max_examples=150)
+@given(
+    st.sampled_from(
+        [*TextSettings.model_fields, "suffix", "echo", "prompt", "n_blocks", "ignore_eos", "model"]
+    ),
+    st.recursive(
+        st.booleans() | st.integers(-2, 9) | st.floats() | st.text(max_size=4), st.lists, max_leaves=3
+    ),
+)
+def test_one_odd_field_in_a_good_request_is_honoured_or_refused(tiny_server, name, value):
+    """Most of schemathesis's bodies are refused at the door. These get as far as the model."""
+    reply = post(tiny_server, "v1/completions", **{"prompt": "Hi", "length": 2, name: value})
+    assert reply.status_code in (200, 400, 404)
+
+
+def test_the_openapi_page_lists_the_routes_without_another_host(tiny_server, open_page):
+    page = open_page(tiny_server.url, ready=False)
+    page.goto(tiny_server.url + "docs")
+    expect(page.get_by_text("/v1/chat/completions")).to_be_visible()

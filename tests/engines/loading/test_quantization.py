@@ -1,0 +1,119 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import playground
+from playground import PlaygroundError, engines
+from playground.engines.loading import quantization
+from playground.engines.loading.quantization import layers, loading, onednn, schemes
+from playground.sampling.denoiser import Query
+from playground.settings import LoadOptions
+from tests.support.oracle import ORACLE, expected, tiny
+from tests.support.servers import MODERNBERT
+
+CPU = torch.device("cpu")
+
+
+def error_of(engine, folder):
+    """Against the authors' float32 logits, as a share of their size."""
+    sample = expected(folder)["forward"][0]
+    tokens, size = sample["input_ids"], sample["block_length"]
+    query = Query(
+        tokens, sample["positions"], range(len(tokens)), None, size, len(tokens) // (size or 1) * (size or 0)
+    )
+    with torch.inference_mode():
+        [logits] = engine._denoiser.predict([query])
+    return float(
+        (logits.cpu() - torch.tensor(sample["logits"])).norm() / torch.tensor(sample["logits"]).norm()
+    )
+
+
+@pytest.mark.parametrize(
+    "folder", ["llada", "dream", "llada-moe", "llada2-moe", "a2d-qwen3-mdlm", "modernbert"]
+)
+def test_fewer_bits_hold_fewer_bytes_as_predicted_and_cost_more(folder):
+    sizes, errors = [], []
+    for scheme in ("none", "int8", "int4"):
+        plan = engines.plan(str(ORACLE / folder), LoadOptions(device="cpu", quantization=scheme))
+        engine = plan.load()
+        assert engine.info.bytes_held == pytest.approx(plan.bytes_needed, rel=0.1)
+        stock = [name for name, _, _ in layers.convertible(engine._denoiser._model) if ".matrix" not in name]
+        assert [name for name in stock if not name.endswith(".linear")] == []
+        sizes.append(engine.info.bytes_held)
+        errors.append(error_of(engine, folder))
+    assert sizes[0] > 1.8 * sizes[1] > 1.8 * sizes[2]
+    assert errors[0] < 1e-4 < errors[1] < errors[2] < 0.7
+    assert errors[1] < 0.15
+
+
+def test_each_weight_is_quantized_before_the_next_is_read(monkeypatch):
+    most_whole, convert = [], loading._Convert.convert
+
+    def watched(self, tensors, **context):
+        names = self._quantizer.shapes
+        read = [p for name, p in context["model"].named_parameters() if name in names and not p.is_meta]
+        most_whole.append(sum(p.untyped_storage().nbytes() for p in read) / max(len(read), 1))
+        return convert(self, tensors, **context)
+
+    monkeypatch.setattr(loading._Convert, "convert", watched)
+    playground.load(ORACLE / "llada-moe", device="cpu", quantization="int8")
+    assert len(most_whole) == 2 * 6
+    assert max(most_whole) == 4
+
+
+@pytest.mark.parametrize(("scheme", "tolerance"), [("int8", 0.02), ("fp8", 0.05), ("int4", 0.12)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_forms_that_a_card_uses_multiply_correctly(scheme, tolerance, dtype):
+    generator = torch.Generator().manual_seed(0)
+    weight, inputs = torch.randn(64, 160, generator=generator), torch.randn(1, 5, 160, generator=generator)
+    matrix = schemes.make_matrix(weight.to(dtype), scheme, torch.device("cuda"))
+    with torch.inference_mode():
+        product = matrix(inputs.to(dtype))
+    assert 0 < (product - inputs @ weight.T).norm() / (inputs @ weight.T).norm() < tolerance
+    assert matrix.bytes_held == pytest.approx(weight.numel() * schemes.BYTES_PER_WEIGHT[scheme], rel=0.05)
+
+
+@pytest.mark.parametrize(("scheme", "tolerance"), [("none", 1e-4), ("int8", 0.15)])
+def test_a_cpu_without_the_kernels_falls_back(monkeypatch, scheme, tolerance):
+    monkeypatch.setattr(onednn, "packing_works", lambda: False)
+    monkeypatch.setattr(onednn, "int8_works", lambda: False)
+    engine = playground.load(ORACLE / "llada", device="cpu", quantization=scheme)
+    assert error_of(engine, "llada") < tolerance
+    assert (engine.info.bytes_held < tiny("llada").info.bytes_held / 2) == (scheme == "int8")
+
+
+@pytest.mark.skipif(not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="needs x86")
+def test_int8_does_not_saturate_on_a_cpu_without_vnni():
+    code = "from playground.engines.loading.quantization.onednn import int8_works; assert int8_works()"
+    subprocess.run([sys.executable, "-c", code], env={"ONEDNN_MAX_CPU_ISA": "AVX2"}, check=True)
+
+
+def test_a_failure_to_quantize_is_an_error(monkeypatch):
+    monkeypatch.setattr(schemes, "Nf4Matrix", lambda weight: 1 / 0)
+    with pytest.raises(PlaygroundError, match="could not be held as int4"):
+        playground.load(ORACLE / "llada", device="cpu", quantization="int4")
+
+
+def test_only_what_the_device_can_run_is_offered(monkeypatch):
+    with pytest.raises(PlaygroundError, match="one of none, int8, int4 on cpu; got 'fp8'"):
+        playground.load(ORACLE / "llada", device="cpu", quantization="fp8")
+    for capability, has_fp8 in [((8, 0), False), ((8, 9), True)]:
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device, known=capability: known)
+        assert ("fp8" in quantization.offered(torch.device("cuda"))) == has_fp8
+
+
+def test_a_model_that_cannot_fit_is_told_the_quantization_that_would():
+    plan = engines.plan(str(ORACLE / "llada-moe"), LoadOptions(device="cpu"))
+    with pytest.raises(PlaygroundError, match=r"would fit with quantization int4 \("):
+        plan.check_fits(plan.bytes_as("int4"))
+
+
+def test_int8_keeps_the_answers_of_trained_weights(modernbert):
+    from benchmarks.quantization import PROSE, agreement, masked_samples
+
+    samples = masked_samples(modernbert, PROSE.read_text().split("\n\n"), draws=2)
+    with playground.load(MODERNBERT, device="cpu", quantization="int8") as int8:
+        assert agreement(int8, modernbert, samples) >= 0.95
+        assert int8.info.bytes_held < 0.45 * modernbert.info.bytes_held

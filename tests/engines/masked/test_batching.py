@@ -1,0 +1,65 @@
+"""A run gives the same tokens whatever shares its steps."""
+
+import pytest
+
+from playground.engines.base import Request
+from tests.support.oracle import FOLDERS, tiny
+
+REQUESTS = [
+    Request("Name a boat.", {"length": 24, "block_length": 8, "seed": 1, "temperature": 1, "cache": "dual"}),
+    Request("Hi", {"length": 5, "seed": 2, "temperature": 0.7, "top_k": 5, "order": "random"}),
+    Request("Describe two tiny cats, at length.", {"length": 13, "steps": 6, "seed": 3, "cfg_scale": 1.0}),
+    Request("", {"canvas": "One [MASK*6] two [MASK*3].", "seed": 4, "preset": "fast", "block_length": 4}),
+    Request("Count.", {"length": 16, "block_length": 4, "seed": 5, "cache": "prefix", "threshold": 0.5}),
+]
+
+
+def rows(run):
+    return [frame.token_ids for frame in run.trace.frames]
+
+
+def check_batch_equals_alone(engine, requests):
+    alone = [engine.start(request) for request in requests]
+    for run in alone:
+        list(engine.frames(run))
+    waiting, together = list(requests), []
+    while waiting or not all(run.finished for run in together):
+        if waiting:  # one joins at each step
+            together.append(engine.start(waiting.pop(0)))
+        engine.step([run for run in together if not run.finished])
+    assert list(map(rows, together)) == list(map(rows, alone))
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_each_request_gets_the_tokens_that_it_would_get_alone(folder):
+    check_batch_equals_alone(tiny(folder), REQUESTS)
+
+
+def test_so_it_does_on_trained_weights(modernbert):
+    check_batch_equals_alone(modernbert, [Request(r.prompt, {**r.settings, "steps": 6}) for r in REQUESTS])
+
+
+@pytest.mark.parametrize("cache", ["prefix", "dual"])
+@pytest.mark.parametrize("folder", ["llada", "modernbert"])
+def test_a_cache_is_updated_in_place_and_is_exact_while_nothing_has_changed(folder, cache):
+    engine = tiny(folder)
+    run = engine.start(Request("Name a boat.", {"length": 48, "block_length": 8, "cache": cache}))
+    [full] = run.canvas.queries()
+    [first] = engine._denoiser.predict([full])
+    addresses = [kept.data_ptr() for kept in full.cache.values()]
+    run.canvas.advance({})
+    [partial] = run.canvas.queries()
+    [second] = engine._denoiser.predict([partial])
+    assert len(partial.window) == (8 if cache == "dual" else 48)
+    assert (first - second).abs().max() < 1e-4
+    assert [kept.data_ptr() for kept in partial.cache.values()] == addresses
+    engine.release(run)
+    assert partial.cache == {}
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_the_fast_preset_changes_defaults_and_yields_to_settings(folder):
+    exact, fast = (tiny(folder).resolve({"preset": preset, "seed": 0}) for preset in ("exact", "fast"))
+    assert fast["threshold"] not in ("off", exact["threshold"])
+    assert fast["cache"] != "none"
+    assert tiny(folder).resolve({"preset": "fast", "threshold": "off"})["threshold"] == "off"

@@ -1,0 +1,229 @@
+"""Sweeps from Python and the command line, on real runs."""
+
+import csv
+import signal
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from PIL import Image, ImageFilter
+
+from playground import PlaygroundError, catalog
+from playground.lab import evaluation as quality
+from playground.lab.sweep import sweep
+from playground.lab.sweep.axes import parse_axes
+from tests.support import pipelines
+from tests.support.oracle import ORACLE, tiny
+from tests.support.servers import MODERNBERT, ROOT
+
+LLADA, DREAM = str(ORACLE / "llada"), str(ORACLE / "dream")
+SHORT = {"length": 8, "early_stop": False, "device": "cpu"}
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """Each real load and close, in order."""
+    events, load = [], catalog.load
+
+    def watched(model, **options):
+        events.append((model, options["quantization"]))
+        engine = load(model, **options)
+        close = engine.close
+        engine.close = lambda: (events.append("closed"), close())
+        return engine
+
+    monkeypatch.setattr(catalog, "load", watched)
+    return events
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "values"),
+    [
+        ("steps", "4, 8,16,", (4, 8, 16)),
+        ("steps", "1..3, 10..40x2", (1, 2, 3, 10, 20, 40)),
+        ("steps", range(2, 7, 2), (2, 4, 6)),
+        ("temperature", "0..0.3+0.1", (0, 0.1, 0.2, 0.3)),
+        ("threshold", "off, .5", ("off", 0.5)),
+        ("Early-stop", "true,false", (True, False)),
+        ("model", "../a, b/c", ("../a", "b/c")),
+    ],
+)
+def test_values_are_lists_or_ranges(name, given, values):
+    assert parse_axes({name: given}, "text")[0].values == values
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"vary": {}}, "one or two settings"),
+        ({"vary": {"steps": [1], "seed": [1], "top_k": [1]}}, "one or two settings"),
+        ({"vary": {"stepz": [1]}}, "Did you mean steps"),
+        ({"vary": {"scheduler": ["ddim"]}}, "cannot be varied for text models"),
+        ({"vary": {"steps": [4, 0]}}, "steps must be a whole number"),
+        ({"vary": {"steps": [4, "4"]}}, "4 twice"),
+        ({"vary": {"steps": []}}, "got none"),
+        ({"vary": {"steps": 4}}, "a list such as"),
+        ({"vary": {"steps": "1:4"}}, "a range such as"),
+        ({"vary": {"steps": "8..4"}}, "must rise"),
+        ({"vary": {"seed": "0..8x2"}}, "must rise"),
+        ({"vary": {"top_p": "0.1..0.9"}}, "needs a step"),
+        ({"vary": {"seed": range(10**12)}}, "1 to 64 values"),
+        ({"vary": {"seed": "1..40", "steps": "1..40"}}, "1,600 runs, and the most is 1,000"),
+        ({"vary": {"quantization": "none,int3"}}, "quantization must be one of"),
+        ({"steps": 4}, "both varied and fixed"),
+        ({"temperature": 9}, "temperature must be"),
+        ({"prompt": " "}, "nothing to generate from"),
+        ({"prompts": ["a"]}, "either one prompt"),
+        ({"vary": {"length": [4]}, "fill": True}, "sets its own length"),
+        ({"kind": "image", "expected": "a"}, "no expected answers"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_any_load(loads, arguments, cause):
+    with pytest.raises(PlaygroundError, match=cause):
+        sweep(**{"prompt": "Hi", "vary": {"steps": [2]}, "model": LLADA} | arguments)
+    assert loads == []
+
+
+def test_cells_are_the_plain_runs_with_one_seed_held_against_the_exact_run():
+    result = sweep(
+        "A boat", vary={"steps": [2, 8], "block_length": [4, 32]}, model=LLADA, temperature=1, **SHORT
+    )
+    plain = {"length": 8, "early_stop": False, "temperature": 1, "seed": result.seed}
+    exact = tiny("llada").generate("A boat", **plain).frames[-1].token_ids
+    for cell in result.cells:
+        ids = tiny("llada").generate("A boat", **plain, **cell.values).frames[-1].token_ids
+        assert cell.trace.frames[-1].token_ids == ids
+        assert cell.exact.frames[-1].token_ids == exact
+    assert [point.forward_passes for point in result.points] == [2, 2, 8, 8]
+    assert (result.points[-1].quality, result.status) == (1, "Finished 5 of 5 runs")
+
+
+def test_the_exact_run_takes_no_fixed_shortcut_and_follows_the_seed():
+    result = sweep(
+        "A boat", vary={"seed": [1, 2]}, model=LLADA, preset="fast", steps=2, temperature=1, **SHORT
+    )
+    exact = [cell.exact for cell in result.cells]
+    assert [(t.settings.seed, t.settings.preset, t.usage.forward_passes) for t in exact] == [
+        (1, "exact", 8),
+        (2, "exact", 8),
+    ]
+    assert all(cell.quality < 1 for cell in result.cells)
+
+
+def test_each_model_loads_once_and_one_that_fails_spoils_only_its_cells(loads, tmp_path):
+    models = [LLADA, str(tmp_path / "gone"), DREAM]
+    result = sweep(prompts=["a", "b"], vary={"steps": [2, 4], "model": models}, **SHORT)
+    assert loads == [(LLADA, "none"), "closed", (models[1], "none"), (DREAM, "none"), "closed"]
+    for cell in result.cells:
+        if cell.values["model"] == models[1]:
+            assert "neither a folder nor a hub id" in cell.error
+        else:
+            assert cell.trace.model == cell.exact.model == cell.values["model"]
+
+
+def test_quantizations_are_held_against_the_whole_weights(loads):
+    result = sweep("a", vary={"steps": [2, 4], "quantization": ["int8", "none"]}, model=LLADA, **SHORT)
+    assert loads == [(LLADA, "none"), "closed", (LLADA, "int8"), "closed"]
+    assert len({id(cell.exact) for cell in result.cells}) == 1
+    assert all(cell.quality is not None for cell in result.cells)
+
+
+def test_a_cell_that_fails_says_why_and_the_rest_go_on():
+    failed, good = sweep("a", vary={"length": [8192, 4]}, model=LLADA).cells
+    assert "exceed the model's context" in failed.error
+    assert (failed.quality, good.quality) == (None, 1)
+
+
+def test_an_interrupt_keeps_what_is_finished_and_closes_the_model(loads):
+    def interrupt(so_far):
+        if so_far.done == 3 and not so_far.stopped:
+            raise KeyboardInterrupt
+
+    result = sweep(prompts=["a", "b"], vary={"steps": [2, 4]}, model=LLADA, progress=interrupt, **SHORT)
+    assert [cell.trace is not None for cell in result.cells] == [True, True, False, False]
+    assert [point.prompts for point in result.points] == [1, 1]
+    assert (result.status, loads[-1]) == ("Stopped after 3 of 6 runs", "closed")
+
+
+def test_trained_weights_are_scored_on_what_they_wrote(tmp_path):
+    file = tmp_path / "capitals.csv"
+    file.write_text(
+        "Prompt;Answer\nThe capital of France is [MASK].;paris\n"
+        "=Rome is in Italy. The capital of France is [MASK].;Rome\nIt is [MASK].;\n"
+    )
+    result = sweep(prompts=file, fill=True, vary={"steps": [1]}, model=MODERNBERT, device="cpu")
+    assert [cell.quality for cell in result.cells] == [1, 0, None]
+    assert (result.points[0].quality, result.total) == (0.5, 3)
+    assert "without an expected answer" in result.warnings[0]
+
+    result.save(tmp_path / "out.csv")
+    first, second, _ = rows_of(tmp_path / "out.csv")
+    assert (first["text"], first["quality"]) == ("The capital of France is Paris.", "1.0")
+    assert second["prompt"].startswith("'=Rome")
+    assert second["text"].startswith("'=Rome")
+    result.save(tmp_path / "out.svg")
+    titles = ElementTree.parse(tmp_path / "out.svg").findall(".//{*}circle/{*}title")
+    assert [title.text for title in titles] == ["steps 1: 50% at 1 passes"]
+    with pytest.raises(PlaygroundError, match=r"\.csv, \.svg or \.html"):
+        result.save(tmp_path / "out.xlsx")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["capitals.csv", "out.csv", "out.svg"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "right", "wrong"),
+    [
+        ("Paris", ["It is PARIS.", "**Paris**"], ["Parisian"]),
+        ("4", ["2+2=4.", "4.0", "3-4 days"], ["14", "4.5", "0.4", "-4", "4,000", "3/4"]),
+        ("1,000", ["1000 km"], ["1,000,000"]),
+        ("New York", ["new\nyork"], ["York"]),
+        ("北京", ["首都是北京。"], ["南京"]),
+    ],
+)
+def test_an_answer_is_found_as_whole_words(answer, right, wrong):
+    assert [text for text in right + wrong if quality.mentions(text, answer)] == right
+
+
+def test_similarity_falls_as_a_picture_blurs():
+    picture = Image.effect_mandelbrot((64, 64), (-2, -1, 1, 1), 30)
+    scores = [quality.similarity(picture, picture.filter(ImageFilter.BoxBlur(r))) for r in (0, 1, 4)]
+    assert scores[0] == pytest.approx(1)
+    assert scores[0] > scores[1] > scores[2]
+
+
+def test_pictures_sweep_too(tmp_path):
+    pipelines.photo().save(tmp_path / "start.png")
+    start = {"image": str(tmp_path / "start.png"), "strength": 0.5, "seed": 3}
+    usual = pipelines.engine("ddpm").resolve({})["steps"]
+    result = sweep(vary={"steps": [2, usual]}, model=pipelines.folder("ddpm"), device="cpu", seed=3)
+    assert pipelines.same(
+        result.cells[0].trace.images, pipelines.engine("ddpm").generate(steps=2, seed=3).images
+    )
+    assert result.cells[0].quality < result.cells[1].quality == pytest.approx(1)
+    assert result.to_dict()["cells"][0]["thumbnails"][0].startswith("data:image/")
+
+    [cell] = sweep("a", vary={"steps": [4]}, model=pipelines.folder("sd"), device="cpu", **start).cells
+    assert pipelines.same(cell.trace.images, pipelines.engine("sd").generate("a", steps=4, **start).images)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+def test_the_command_shows_progress_and_saves_what_is_finished_on_ctrl_c(tmp_path):
+    (tmp_path / "prompts.txt").write_text("\n".join(f"Boat {number}" for number in range(300)))
+    flags = ["--prompts", "prompts.txt", "--vary", "block-length=4,8", "--model", LLADA, "--length", "16"]
+    command = [sys.executable, ROOT / "app.py", "sweep", *flags, "--no-early-stop"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=tmp_path, **pipes) as process:
+        assert any(line.startswith("Run 5 of 900") for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        table, log = process.communicate()
+    assert process.returncode == 130
+    assert "Agreement with the exact run" in table
+    assert "Saved sweep.csv, sweep.html" in log
+    rows = rows_of(tmp_path / "sweep.csv")
+    assert 2 <= len(rows) < 600
+    assert [(row["block_length"], row["forward_passes"]) for row in rows[:2]] == [("4", "16"), ("8", "16")]

@@ -1,0 +1,84 @@
+"""The real app, in this process or in its own."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Semaphore
+
+from playground import server
+from playground.serving.options import ServeOptions
+from playground.serving.service import Service
+
+ROOT = Path(__file__).parents[2]
+MODERNBERT = "answerdotai/ModernBERT-base"
+
+
+@dataclass
+class Server:
+    url: str
+    service: Service
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def served(wait=True, **options):
+    service = Service(ServeOptions(_env_file=None, port=free_port(), device="cpu", **options))
+    with server.running(service) as url:
+        warm_up = service.start()
+        if wait:
+            warm_up.wait()
+        yield Server(url, service)
+
+
+def run_cli(*arguments, env=None, **options):
+    command = [sys.executable, str(ROOT / "app.py"), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), **options)
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return result
+
+
+class Gate:
+    """Lets a real engine take only the steps that a test allows, so that no test depends on timing."""
+
+    def __init__(self, engine):
+        self.engine, self.batches, self.waiting = engine, [], False
+        self._permits, self._open = Semaphore(0), False
+
+    def allow(self, steps=1):
+        self._permits.release(steps)
+
+    def open(self):
+        self._open = True
+        self.allow()
+
+    def __enter__(self):
+        step = self.engine.step
+
+        def gated(runs):
+            self.waiting = True
+            assert self._open or self._permits.acquire(timeout=120)
+            self.waiting = False
+            self.batches.append(len(runs))
+            return step(runs)
+
+        self.engine.step = gated
+        return self
+
+    def __exit__(self, *_):
+        self.open()
+        del self.engine.step
