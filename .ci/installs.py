@@ -90,7 +90,8 @@ def check_install(programs: Path, what: str | Path, source: Path, elsewhere: Pat
     run(programs / "pip", "install", what)
     try:
         listing = run(programs / "pip", "show", "--files", PROJECT).split()
-        missing = set(run("git", "ls-files", "playground", cwd=source).split()) - set(listing)
+        wanted = run("git", "ls-files", "playground", "assets", cwd=source).split()
+        missing = {re.sub("^assets/", "playground/assets/", name) for name in wanted} - set(listing)
         assert not missing, f"the package lacks {sorted(missing)}"
         with serving([programs / PROJECT], elsewhere, "PLAYGROUND_PORT") as url:
             check_page_and_generation(url)

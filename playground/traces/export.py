@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from string import Template
 
+from playground.bundled import asset
 from playground.errors import PlaygroundError
 from playground.frames import Trace
 from playground.traces import feed
@@ -39,7 +40,7 @@ def save_trace(trace: Trace, path: str | PathLike[str]) -> None:
 
 def _to_html(trace: Trace) -> str:
     start = {"type": "start", **feed.heading(trace), "label": feed.recording_label(trace)}
-    return Template(feed.asset("export.html")).substitute(
+    return Template(asset("export.html")).substitute(
         trace=f"{EMBEDDING_TAG}{feed.inert(to_json(trace))}</script>",
         start=feed.inert(json.dumps(start)),
         style=feed.player_style(),

@@ -2,19 +2,15 @@
 
 import json
 from collections.abc import Sequence
-from importlib.resources import files
 from typing import Any, Self
 from uuid import uuid4
 
+from playground.bundled import asset
 from playground.frames import Frame, Trace
 from playground.settings.images import PICTURES
 from playground.traces.files import delta_to_dict
 
 _SCRIPTS = ("recording", "colours", "text-view", "step-map", "image-view", "pair", "inspector", "player")
-
-
-def asset(name: str) -> str:
-    return (files("playground") / "assets" / name).read_text(encoding="utf-8")
 
 
 def player_script() -> str:

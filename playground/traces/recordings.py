@@ -1,8 +1,8 @@
 """Runs of trained models that ship with the app, to be played while its first model downloads."""
 
 from functools import cache
-from importlib.resources import files
 
+from playground.bundled import asset_path
 from playground.frames import Trace
 from playground.traces.files import parse_trace
 
@@ -11,5 +11,5 @@ _FILES = {"a story": "story.json", "filling in blanks": "blanks.json", "four tok
 
 @cache
 def recordings() -> dict[str, Trace]:
-    folder = files("playground") / "assets" / "recordings"
+    folder = asset_path("recordings")
     return {title: parse_trace((folder / name).read_bytes()) for title, name in _FILES.items()}

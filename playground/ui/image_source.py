@@ -7,8 +7,8 @@ import gradio as gr
 from gradio.utils import get_upload_folder
 
 from playground import data_uris
+from playground.bundled import asset
 from playground.errors import PlaygroundError
-from playground.traces.feed import asset
 from playground.traces.image_files import on_white, open_picture
 
 # The picture travels with each run, so a large one is reduced first.

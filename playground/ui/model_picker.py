@@ -6,12 +6,12 @@ from typing import Any
 
 import gradio as gr
 
+from playground.bundled import asset
 from playground.engines.base import Engine, Kind, ModelInfo
 from playground.errors import PlaygroundError
 from playground.serving.service import DefaultModel, Service
 from playground.settings import GGUF_TYPES, LoadOptions, controls
 from playground.status import format_bytes
-from playground.traces.feed import asset
 from playground.ui.session import Latest
 
 # What the picker shows until the default is known. No hub id has spaces.

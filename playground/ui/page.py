@@ -5,8 +5,9 @@ from typing import Any
 
 import gradio as gr
 
+from playground.bundled import asset
 from playground.serving.service import Service
-from playground.traces.feed import asset, player_style
+from playground.traces.feed import player_style
 from playground.ui.endpoints.image import add_image_endpoint
 from playground.ui.endpoints.sweep import add_sweep_endpoint
 from playground.ui.endpoints.text import add_endpoints

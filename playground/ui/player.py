@@ -5,10 +5,11 @@ from contextlib import aclosing
 
 import gradio as gr
 
+from playground.bundled import asset
 from playground.engines.base import Kind
 from playground.frames import Trace
 from playground.serving.jobs import Job
-from playground.traces.feed import Feed, asset, player_markup, player_script
+from playground.traces.feed import Feed, player_markup, player_script
 
 # Gradio's cost is by the message, so frames that come faster than this travel together.
 BATCH_SECONDS = 0.06

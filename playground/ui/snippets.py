@@ -9,11 +9,11 @@ from uuid import uuid4
 
 import gradio as gr
 
+from playground.bundled import asset
 from playground.engines.base import Engine
 from playground.errors import PlaygroundError
 from playground.frames import Trace
 from playground.serving.service import Service
-from playground.traces.feed import asset
 
 _ALWAYS_SHOWN = ("length", "steps", "block_length", "temperature", "seed")
 _OPENAI_NAMES = {"length": "max_tokens", **{name: name for name in ("temperature", "seed", "top_p", "stop")}}

@@ -28,6 +28,6 @@ def test_the_manual_lists_every_option_of_the_server():
 def test_the_manuals_upload_leaves_out_the_environment_and_secrets():
     [command] = re.findall(r"^hf upload .*", (ROOT / "docs" / "deploying.md").read_text(), re.MULTILINE)
     excluded = re.findall(r'--exclude "(.+?)"', command)
-    needed = ["README.md", "app.py", "requirements.txt", ".gitignore", "playground/assets/player/player.js"]
+    needed = ["README.md", "app.py", "requirements.txt", ".gitignore", "assets/player/player.js"]
     private = [".env", ".venv/bin/python", ".venv/lib/torch/version.py", ".mypy_cache/3.11/cache.db"]
     assert list(filter_repo_objects(needed + private, ignore_patterns=excluded)) == needed

@@ -1,7 +1,6 @@
 """One key for the routes, gradio_client and the page. Whatever is not listed as open is closed."""
 
 import hmac
-from importlib.resources import files
 from threading import Event
 from urllib.parse import parse_qs
 
@@ -12,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from playground.api.errors import BadKeyError, error_response
+from playground.bundled import asset
 
 _OPEN = ("/health", "/healthz")
 _CALLED_BY_LAUNCH = "/gradio_api/startup-events"
@@ -26,7 +26,7 @@ class KeyGate:
     def __init__(self, app: ASGIApp, key: str, port: int, launched: Event) -> None:
         self._app, self._token, self._launched = app, _token(key.encode()), launched
         self._cookie = f"playground-key-{port}"  # browsers share cookies between a host's ports
-        self._form = (files("playground") / "assets" / "unlock.html").read_text(encoding="utf-8")
+        self._form = asset("unlock.html")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app: ASGIApp

@@ -9,10 +9,11 @@ from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from playground.bundled import asset
 from playground.errors import PlaygroundError
 from playground.lab.sweep.axes import label
 from playground.traces.atomic import check_writable, write_atomically
-from playground.traces.feed import asset, inert
+from playground.traces.feed import inert
 
 if TYPE_CHECKING:
     from playground.lab.sweep.results import Sweep, SweepCell

@@ -9,11 +9,12 @@ from uuid import uuid4
 
 import gradio as gr
 
+from playground.bundled import asset
 from playground.engines.base import Kind
 from playground.errors import PlaygroundError
 from playground.lab.sweep.queued import ServedSweep
 from playground.serving.service import Service
-from playground.traces.feed import asset, replay_feed
+from playground.traces.feed import replay_feed
 from playground.ui.controls import PRIVATE, Values
 from playground.ui.endpoints.sweep import begin_sweep, states
 from playground.ui.player import player
