@@ -24,7 +24,7 @@ from playground.engines.gguf.convert import convert
 from playground.engines.gguf.source import Source
 from playground.engines.loading.repository import Repository
 from playground.sampling.denoiser import Query
-from playground.settings import GGUF_TYPES
+from playground.settings.loading import GGUF_TYPES
 from playground.status import format_bytes
 
 TINY_LLADA = Path(__file__).parent.parent / "tests" / "data" / "oracle" / "llada"

@@ -9,7 +9,8 @@ from playground import engines
 from playground.engines.base import Engine
 from playground.engines.loading.heap import share_one_heap
 from playground.errors import ModelUnavailableError
-from playground.settings import LoadOptions, validate
+from playground.settings.description import validate
+from playground.settings.loading import LoadOptions
 from playground.status import Progress, ignore_progress
 
 log = logging.getLogger(__name__)

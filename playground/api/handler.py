@@ -9,7 +9,7 @@ from playground.engines.base import Request
 from playground.errors import PlaygroundError, presentable
 from playground.serving.options import ServeOptions
 from playground.serving.service import Service
-from playground.settings import validate
+from playground.settings.description import validate
 
 
 class EndpointHandler:

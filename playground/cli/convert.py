@@ -7,7 +7,7 @@ import typer
 
 from playground.engines.gguf.offer import require_extra
 from playground.errors import PlaygroundError
-from playground.settings import GGUF_TYPES
+from playground.settings.loading import GGUF_TYPES
 from playground.status import format_bytes
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from pydantic import BaseModel
 
-from playground.settings import Control, controls
+from playground.settings.description import Control, controls
 from playground.traces.atomic import check_writable
 from playground.traces.export import format_of
 

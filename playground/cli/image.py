@@ -12,8 +12,9 @@ from playground import catalog
 from playground.cli.flags import SaveFlag, check_save_flag, flags
 from playground.engines.base import Request
 from playground.errors import PlaygroundError
-from playground.settings import LoadOptions, validate
+from playground.settings.description import validate
 from playground.settings.images import PICTURES, ImageSettings
+from playground.settings.loading import LoadOptions
 from playground.settings.signatures import with_settings
 from playground.traces.atomic import check_writable
 

@@ -2,7 +2,7 @@ from typing import Any
 
 from playground.cli.flags import flags
 from playground.serving.options import ServeOptions
-from playground.settings import validate
+from playground.settings.description import validate
 from playground.settings.signatures import with_settings
 
 

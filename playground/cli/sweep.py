@@ -17,9 +17,10 @@ from playground.lab.sweep import files as sweep_files
 from playground.lab.sweep import sweep as run_sweep
 from playground.lab.sweep.axes import SYNTAX, assignments, label
 from playground.lab.sweep.results import Sweep
-from playground.settings import LoadOptions, TextSettings
 from playground.settings.images import ImageSettings
+from playground.settings.loading import LoadOptions
 from playground.settings.signatures import with_settings
+from playground.settings.text import TextSettings
 
 _INTERRUPTED = 130
 _PREVIEW = 60

@@ -9,8 +9,10 @@ from playground.cli.flags import SaveFlag, check_save_flag, flags
 from playground.cli.terminal import animate, print_as_committed
 from playground.engines.base import Request
 from playground.errors import PlaygroundError
-from playground.settings import LoadOptions, TextSettings, validate
+from playground.settings.description import validate
+from playground.settings.loading import LoadOptions
 from playground.settings.signatures import with_settings
+from playground.settings.text import TextSettings
 
 
 @with_settings(flags(TextSettings) | flags(LoadOptions))

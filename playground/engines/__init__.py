@@ -4,7 +4,7 @@ import logging
 import os
 
 from playground.engines.base import Plan
-from playground.settings import GGUF_TYPES, LoadOptions
+from playground.settings.loading import GGUF_TYPES, LoadOptions
 from playground.status import Progress, ignore_progress
 
 # On a GPU, transformers would fetch compiled kernels from the hub and run them, and fail without it.

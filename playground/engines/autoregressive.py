@@ -19,7 +19,8 @@ from playground.errors import PlaygroundError
 from playground.frames import Frame, Trace
 from playground.sampling.propose import Proposals, likeliest, propose
 from playground.sampling.traits import Sampler
-from playground.settings import TextSettings, whole_number
+from playground.settings.description import whole_number
+from playground.settings.text import TextSettings
 from playground.traces.inspection import Candidate, Inspection, Look
 
 _CONTROLS = ("length", "temperature", "top_p", "top_k", "seed", "frequency_penalty", "early_stop", "stop")

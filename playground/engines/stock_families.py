@@ -2,7 +2,7 @@
 
 from playground.engines.base import Plan
 from playground.engines.loading.repository import Repository
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 
 GEMMA, AUTOREGRESSIVE = FAMILIES = ("diffusion-gemma", "autoregressive")
 

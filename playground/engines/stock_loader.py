@@ -19,7 +19,7 @@ from playground.engines.masked import configs
 from playground.engines.stock_families import AUTOREGRESSIVE, GEMMA
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 
 _GEMMA_TYPE = "diffusion_gemma"
 # Checkpoints often declare only the end of a text, and not the end of a turn.

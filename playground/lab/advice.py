@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from playground.frames import Trace
-from playground.settings import MAX_LENGTH
+from playground.settings.text import MAX_LENGTH
 
 _SURE = 0.9
 _LOOP_SPAN = 4  # tokens

@@ -8,7 +8,8 @@ from typing import Any
 from playground import catalog
 from playground.engines.base import Prompt
 from playground.frames import Frame, Trace
-from playground.settings import LoadOptions, draw_seed
+from playground.settings.description import draw_seed
+from playground.settings.loading import LoadOptions
 
 
 @dataclass(frozen=True)

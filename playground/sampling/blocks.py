@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from math import ceil
 
 from playground.sampling.traits import Sampler
-from playground.settings import TextSettings
+from playground.settings.text import TextSettings
 
 
 @dataclass

@@ -6,7 +6,7 @@ import numpy as np
 
 from playground.frames import Rule
 from playground.sampling.propose import Floats, Proposals
-from playground.settings import TextSettings
+from playground.settings.text import TextSettings
 
 
 def choose(

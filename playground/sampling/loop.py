@@ -15,7 +15,7 @@ from playground.sampling.choose import choose
 from playground.sampling.denoiser import Cache, Denoiser, Query
 from playground.sampling.propose import Floats, Proposals, likeliest, propose
 from playground.sampling.traits import Sampler, SpecialIds
-from playground.settings import TextSettings
+from playground.settings.text import TextSettings
 
 
 @dataclass(frozen=True)

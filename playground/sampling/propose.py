@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from playground.sampling.traits import Sampler
-from playground.settings import TextSettings
+from playground.settings.text import TextSettings
 
 # Below this, dividing by the temperature would overflow float32.
 _LOWEST_TEMPERATURE = 1e-6

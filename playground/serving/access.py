@@ -9,7 +9,7 @@ from pathlib import Path
 from playground.engines.base import Kind
 from playground.errors import PlaygroundError
 from playground.serving.options import ServeOptions
-from playground.settings import GGUF_TYPES
+from playground.settings.loading import GGUF_TYPES
 
 _FOLDERS_OF_A_PATH = re.compile(r"""(?<![^\s'"(=])(?:[A-Za-z]:|~)?[/\\]+(?:[^\s/\\'"]+[/\\]+)+""")
 

@@ -8,7 +8,9 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from playground.errors import PlaygroundError
 from playground.serving import space
-from playground.settings import MAX_LENGTH, LoadOptions, describe, validate
+from playground.settings.description import describe, validate
+from playground.settings.loading import LoadOptions
+from playground.settings.text import MAX_LENGTH
 
 
 class ServeOptions(BaseSettings, LoadOptions):

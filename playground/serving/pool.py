@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 from playground import engines
 from playground.engines.base import Engine, ModelInfo, Plan
 from playground.errors import PlaygroundError, presentable
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 from playground.status import Progress, Status, format_bytes
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from playground.settings import MAX_SEED, Settings, describe
+from playground.settings.description import MAX_SEED, Settings, describe
 
 MAX_SIDE = 2048
 PICTURES = ("image", "mask")  # the settings that hold a picture

@@ -13,8 +13,9 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 
 from playground.errors import PlaygroundError
 from playground.frames import Delta, FinishReason, Pictures, Record, Trace
-from playground.settings import TextSettings, validate
+from playground.settings.description import validate
 from playground.settings.images import PICTURES, ImageSettings
+from playground.settings.text import TextSettings
 
 FORMAT, VERSION = "diffusion-playground-trace", 1
 MAX_BYTES = 50_000_000

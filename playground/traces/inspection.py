@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from playground.errors import PlaygroundError
 from playground.frames import Cell, Trace
-from playground.settings import whole_number
+from playground.settings.description import whole_number
 
 MAX_CANDIDATES = 50
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import gradio as gr
 
-from playground.settings import Control
+from playground.settings.description import Control
 
 Values = Mapping[Any, Any]  # an event's inputs, by component
 

@@ -10,7 +10,8 @@ from playground.bundled import asset
 from playground.engines.base import Engine, Kind, ModelInfo
 from playground.errors import PlaygroundError
 from playground.serving.service import DefaultModel, Service
-from playground.settings import GGUF_TYPES, LoadOptions, controls
+from playground.settings.description import controls
+from playground.settings.loading import GGUF_TYPES, LoadOptions
 from playground.status import format_bytes
 from playground.ui.session import Latest
 

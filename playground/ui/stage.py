@@ -16,7 +16,7 @@ from playground.lab.advice import Advice, advise
 from playground.lab.comparison import Comparison
 from playground.serving.jobs import Job
 from playground.serving.service import Service
-from playground.settings import whole_number
+from playground.settings.description import whole_number
 from playground.traces.export import MEDIA_TYPES, export, format_of
 from playground.traces.feed import Feed, heading, replay_feed
 from playground.traces.inspection import Inspection

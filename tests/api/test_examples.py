@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from schemathesis.checks import not_a_server_error
 
 from handler import EndpointHandler
-from playground.settings import TextSettings
+from playground.settings.text import TextSettings
 from playground.ui.snippets import snippets
 from tests.support.clients import HI, events, http, post
 from tests.support.oracle import ORACLE, tiny

@@ -10,7 +10,7 @@ import pytest
 
 from playground import PlaygroundError
 from playground.serving.options import ServeOptions
-from playground.settings import validate
+from playground.settings.description import validate
 from tests.support.oracle import ORACLE, tiny
 from tests.support.servers import ROOT, free_port, run_cli, until
 

@@ -12,7 +12,8 @@ import playground
 from playground import PlaygroundError
 from playground.engines.loading.repository import Repository
 from playground.engines.stock_families import plan_unmasked
-from playground.settings import LoadOptions, TextSettings
+from playground.settings.loading import LoadOptions
+from playground.settings.text import TextSettings
 from tests.support.oracle import FOLDERS, ORACLE
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

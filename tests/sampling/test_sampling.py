@@ -8,7 +8,7 @@ from playground.sampling.choose import choose
 from playground.sampling.propose import Proposals, propose
 from playground.sampling.quotas import even_split, rounded_split, timestep_split
 from playground.sampling.traits import Sampler
-from playground.settings import TextSettings
+from playground.settings.text import TextSettings
 from tests.support.oracle import tiny
 from tests.support.scripted import scripted
 

@@ -6,7 +6,7 @@ from playground.errors import PlaygroundError
 from playground.serving.executors.zerogpu import ZeroGpuService
 from playground.serving.executors.zerogpu.pool import PreloadedPool
 from playground.serving.options import ServeOptions
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 from tests.support.oracle import ORACLE
 
 

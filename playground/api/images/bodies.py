@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from playground.api.text.bodies import Switch
 from playground.errors import PlaygroundError
-from playground.settings import validate
+from playground.settings.description import validate
 from playground.settings.images import ImageSettings
 
 _SIZE = re.compile(r"\s*(\d{1,5})\s*[xX\u00d7]\s*(\d{1,5})\s*", re.ASCII)

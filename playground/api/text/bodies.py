@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, field_validator
 
 from playground.api.text.fields import ALIASES
-from playground.settings import TextSettings
+from playground.settings.text import TextSettings
 
 MAX_MESSAGES = 4096
 MAX_CHOICES = 64

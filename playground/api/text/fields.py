@@ -6,7 +6,8 @@ from typing import Any
 
 from playground.engines.base import Engine
 from playground.errors import PlaygroundError
-from playground.settings import MAX_LENGTH, TextSettings, validate
+from playground.settings.description import validate
+from playground.settings.text import MAX_LENGTH, TextSettings
 
 ALIASES = {
     **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_new_tokens", "gen_length"), "length"),

@@ -12,7 +12,7 @@ from playground.api.text.fields import Fields
 from playground.engines.base import Prompt, Request
 from playground.errors import PlaygroundError
 from playground.serving.service import Service
-from playground.settings import MAX_SEED, draw_seed
+from playground.settings.description import MAX_SEED, draw_seed
 
 Settings = dict[str, Any]
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode, wrap_torch_function
 from transformers.models.diffusion_gemma.generation_diffusion_gemma import EntropyBoundSamplerConfig
 
-from playground.settings import TextSettings
+from playground.settings.text import TextSettings
 
 # Below this, the logits that condition the next step would overflow float16.
 _LOWEST_TEMPERATURE = 0.002

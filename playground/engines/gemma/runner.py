@@ -21,7 +21,7 @@ from playground.engines.text.maskless import UnmaskedEngine, needs_a_prompt
 from playground.engines.text.prompts import checked_message, checked_text
 from playground.errors import PlaygroundError
 from playground.frames import Delta, FinishReason, Frame, Trace
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 
 PROGRAM = "llama-diffusion-gemma-visual-server"
 _ALL_LAYERS = 9999

@@ -2,7 +2,7 @@
 
 from playground.engines.base import Plan
 from playground.engines.gguf.offer import require_extra
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 from playground.status import Progress
 
 

@@ -19,7 +19,7 @@ from playground.engines.masked.engine import MaskedEngine
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.sampling.traits import SpecialIds
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 
 FAMILY_KEY = "playground.family"
 STOPS_KEY = "playground.stop_token_ids"

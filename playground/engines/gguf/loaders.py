@@ -16,7 +16,7 @@ from playground.engines.loading.hardware import pick_device
 from playground.engines.loading.repository import Repository
 from playground.engines.masked.engine import MaskedEngine
 from playground.errors import PlaygroundError
-from playground.settings import GGUF_TYPES, LoadOptions
+from playground.settings.loading import GGUF_TYPES, LoadOptions
 from playground.status import Progress
 
 

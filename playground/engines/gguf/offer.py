@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 from playground.errors import PlaygroundError
-from playground.settings import GGUF_TYPES
+from playground.settings.loading import GGUF_TYPES
 
 # The families that each of llama.cpp's architectures can hold.
 ARCHITECTURES = {

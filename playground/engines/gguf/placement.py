@@ -8,7 +8,7 @@ import torch
 from playground.engines.gguf import library
 from playground.engines.loading import hardware
 from playground.errors import PlaygroundError
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from playground.engines.loading.weights import download_weights
 from playground.engines.masked import families
 from playground.engines.masked.loader import CheckpointPlan
 from playground.errors import PlaygroundError
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 
 # Some checkpoints keep a second copy of tied weights, or tables that are computed anyway.
 _REDUNDANT = re.compile(r"^(lm_head|decoder)\.weight$|\.inv_freq$")

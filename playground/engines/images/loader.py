@@ -18,7 +18,7 @@ from playground.engines.loading import quantization
 from playground.engines.loading.hardware import BUILDING, memory_budget, pick_device, pick_dtype
 from playground.engines.loading.repository import Repository
 from playground.errors import PlaygroundError
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from playground.engines.images.families import Abilities, Task, parameters
 from playground.errors import PlaygroundError
-from playground.settings import draw_seed, validate
+from playground.settings.description import draw_seed, validate
 from playground.settings.images import ImageSettings
 from playground.traces.image_files import on_white, open_mask, open_picture
 

@@ -13,7 +13,7 @@ from playground.engines.loading.hardware import BUILDING, device_map, memory_bud
 from playground.engines.loading.repository import Repository
 from playground.engines.loading.tokenizer_files import download_tokenizer
 from playground.errors import PlaygroundError
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 
 # Some architectures read a layer's weight without calling the layer. These are known not to, so they
 # are packed for speed unasked; any other is converted only on request, and tried before it is used.

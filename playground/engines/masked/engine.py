@@ -21,7 +21,8 @@ from playground.frames import Cell, Frame, Trace
 from playground.sampling.denoiser import Denoiser
 from playground.sampling.loop import Denoising, Layout, denoise
 from playground.sampling.traits import SpecialIds
-from playground.settings import TextSettings, draw_seed, validate, whole_number
+from playground.settings.description import draw_seed, validate, whole_number
+from playground.settings.text import TextSettings
 from playground.traces.inspection import Inspection
 
 

@@ -19,7 +19,7 @@ from playground.engines.masked.torch_denoiser import TorchDenoiser
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.sampling.traits import SpecialIds
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 
 
 class CheckpointPlan(TransformersPlan):

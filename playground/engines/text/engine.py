@@ -5,7 +5,8 @@ from typing import Any
 
 from playground.engines.base import Engine, RunT
 from playground.errors import PlaygroundError
-from playground.settings import TextSettings, validate
+from playground.settings.description import validate
+from playground.settings.text import TextSettings
 
 
 class TextEngine(Engine[RunT]):

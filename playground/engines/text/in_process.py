@@ -15,7 +15,7 @@ from playground.engines.text.transcript import Transcribe, Transcript
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.frames import Cell, Delta, FinishReason, Frame, Trace
-from playground.settings import TextSettings
+from playground.settings.text import TextSettings
 
 EMPTY = Cell(NO_TOKEN, "noise")
 

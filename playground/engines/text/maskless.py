@@ -7,7 +7,8 @@ from typing import Any
 from playground.engines.base import RunT
 from playground.engines.text.engine import TextEngine
 from playground.errors import PlaygroundError
-from playground.settings import MAX_LENGTH, TextSettings, draw_seed, validate
+from playground.settings.description import draw_seed, validate
+from playground.settings.text import MAX_LENGTH, TextSettings
 
 NO_TOKEN = -1  # the id of a cell that holds no token, where other families have their mask's
 _MAX_STEPS = 2 * MAX_LENGTH

@@ -8,7 +8,7 @@ from typing import Any
 
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
-from playground.settings import MAX_LENGTH
+from playground.settings.text import MAX_LENGTH
 
 MAX_CHARACTERS = 2_000_000
 _ROLES = ("system", "user", "assistant")

@@ -9,7 +9,7 @@ from playground.engines.text.transcript import Transcribe, Transcript
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.frames import Cell, Delta, Trace
-from playground.settings import whole_number
+from playground.settings.description import whole_number
 
 
 @dataclass(frozen=True)

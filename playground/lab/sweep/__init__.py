@@ -31,7 +31,8 @@ def sweep(
     from playground.lab.sweep.local import open_pictures, progress_bar, run_here
     from playground.lab.sweep.plan import kind_from_files, plan_sweep
     from playground.lab.sweep.results import Sweep
-    from playground.settings import LoadOptions, validate
+    from playground.settings.description import validate
+    from playground.settings.loading import LoadOptions
 
     holding = {name: settings.pop(name, None) for name in LoadOptions.model_fields if name != "quantization"}
     options = validate(LoadOptions, holding)

@@ -11,8 +11,10 @@ from typing import Any
 
 from playground.engines.base import Kind
 from playground.errors import PlaygroundError
-from playground.settings import LoadOptions, Settings, TextSettings, controls, validate
+from playground.settings.description import Settings, controls, validate
 from playground.settings.images import PICTURES, ImageSettings
+from playground.settings.loading import LoadOptions
+from playground.settings.text import TextSettings
 
 MAX_VALUES = 64
 SETTINGS: dict[Kind, type[Settings]] = {"text": TextSettings, "image": ImageSettings}

@@ -13,8 +13,8 @@ from playground.engines.base import Engine
 from playground.errors import PlaygroundError, presentable
 from playground.lab.sweep.plan import Trial
 from playground.lab.sweep.results import Sweep
-from playground.settings import LoadOptions
 from playground.settings.images import PICTURES, with_picture_paths
+from playground.settings.loading import LoadOptions
 
 Report = Callable[[Sweep], object]
 

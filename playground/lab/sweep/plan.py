@@ -11,8 +11,9 @@ from playground.errors import PlaygroundError
 from playground.frames import Trace
 from playground.lab.prompt_files import Case, case_from, expected_answers, read_prompts
 from playground.lab.sweep.axes import SETTINGS, Axis, label, parse_axes, setting_name
-from playground.settings import LoadOptions, controls, draw_seed, validate
+from playground.settings.description import controls, draw_seed, validate
 from playground.settings.images import PICTURES
+from playground.settings.loading import LoadOptions
 
 # Every run's trace is kept, so that its cell can be played.
 MAX_RUNS: dict[Kind, int] = {"text": 1000, "image": 200}

@@ -9,7 +9,7 @@ import gradio as gr
 from playground.engines.base import Request
 from playground.errors import PlaygroundError
 from playground.serving.service import Service
-from playground.settings import validate
+from playground.settings.description import validate
 from playground.settings.images import PICTURES, ImageSettings
 from playground.settings.signatures import with_settings
 from playground.ui.endpoints.text import keywords

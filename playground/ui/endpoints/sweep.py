@@ -13,9 +13,9 @@ from playground.errors import PlaygroundError
 from playground.lab.sweep.plan import plan_sweep
 from playground.lab.sweep.queued import ServedSweep, served_kind
 from playground.serving.service import Service
-from playground.settings import TextSettings
 from playground.settings.images import PICTURES, ImageSettings
 from playground.settings.signatures import with_settings
+from playground.settings.text import TextSettings
 from playground.ui.endpoints.text import keywords
 from playground.ui.image_source import uploaded
 

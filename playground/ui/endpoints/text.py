@@ -11,8 +11,9 @@ from pydantic import BaseModel
 from playground.engines.base import ForkRequest, Request
 from playground.errors import PlaygroundError
 from playground.serving.service import Service, ShuttingDownError
-from playground.settings import TextSettings, controls, validate
+from playground.settings.description import controls, validate
 from playground.settings.signatures import with_settings
+from playground.settings.text import TextSettings
 from playground.traces.files import parse_trace, to_json
 
 _TYPES: dict[str, Any] = {"integer": int, "number": float, "boolean": bool, "array": list[str]}

@@ -16,8 +16,9 @@ from playground.errors import PlaygroundError
 from playground.frames import Trace
 from playground.lab.comparison import Comparison, sides
 from playground.serving.service import Service
-from playground.settings import TextSettings, validate
+from playground.settings.description import validate
 from playground.settings.images import ImageSettings
+from playground.settings.text import TextSettings
 from playground.traces.feed import Feed
 from playground.ui.controls import PRIVATE, Values
 from playground.ui.model_picker import AUTOMATIC, picked

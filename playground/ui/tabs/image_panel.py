@@ -11,8 +11,9 @@ import gradio as gr
 from playground import catalog
 from playground.errors import PlaygroundError
 from playground.serving.service import Service
-from playground.settings import GGUF_TYPES, LoadOptions, controls, validate
+from playground.settings.description import controls, validate
 from playground.settings.images import PICTURES, ImageSettings
+from playground.settings.loading import GGUF_TYPES, LoadOptions
 from playground.ui.controls import Values, follow_defaults, from_widget, to_widget, widget
 from playground.ui.model_picker import model_dropdown, offer_quantizations, picked, quantization_dropdown
 

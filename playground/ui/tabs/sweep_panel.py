@@ -9,7 +9,8 @@ from playground.engines.base import Kind
 from playground.errors import PlaygroundError
 from playground.lab.sweep.axes import SETTINGS, assignments, sweepable
 from playground.serving.service import Service
-from playground.settings import LoadOptions, controls
+from playground.settings.description import controls
+from playground.settings.loading import LoadOptions
 from playground.ui.controls import PRIVATE, Values
 from playground.ui.model_picker import AUTOMATIC, model_dropdown, picked
 

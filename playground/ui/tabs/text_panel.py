@@ -8,7 +8,8 @@ import gradio as gr
 from playground.engines.base import Engine
 from playground.frames import Trace
 from playground.serving.service import Service
-from playground.settings import TextSettings, controls, validate
+from playground.settings.description import controls, validate
+from playground.settings.text import TextSettings
 from playground.ui.controls import Values, follow_defaults, from_widget, to_widget, widget
 from playground.ui.model_picker import model_dropdown, offer_quantizations, picked, quantization_dropdown
 

@@ -15,7 +15,7 @@ import playground
 from playground import PlaygroundError
 from playground.engines.base import Request
 from playground.engines.text.answer import Answer
-from playground.settings import TextSettings
+from playground.settings.text import TextSettings
 from tests.support.gemma import write_tiny_gemma
 
 PROMPT = [2, 20, 21, 22, 23]

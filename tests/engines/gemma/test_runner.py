@@ -17,7 +17,7 @@ from playground import PlaygroundError
 from playground.engines.base import Request
 from playground.engines.gemma import runner_process
 from playground.engines.gemma.runner import plan_runner
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 from tests.support.servers import ROOT, until
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the stand-in is started by a shell script")
@@ -298,7 +298,7 @@ def test_a_busy_child_does_not_outlive_the_program(stand_in):
     program = f"""
 import pathlib
 from playground.engines.gemma.runner import plan_runner
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 options = LoadOptions(gemma_runner={str(stand_in.program)!r})
 engine = plan_runner("gemma", pathlib.Path({str(stand_in.model)!r}), options, print).load()
 frames = engine.stream({script("a", fault="hang")!r})

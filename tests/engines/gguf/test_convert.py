@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import playground
 from playground import PlaygroundError, engines
 from playground.cli.convert import convert as convert_command
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 from tests.support.gguf_files import convert, gguf, tiny_file
 from tests.support.oracle import ORACLE
 

@@ -14,7 +14,7 @@ from playground.engines.images.offload import Placement, choose_placement
 from playground.engines.loading import hardware
 from playground.engines.loading.quantization import bytes_held
 from playground.serving.pool import Pool
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 from playground.status import ignore_progress
 from tests.support.oracle import ORACLE
 from tests.support.pipelines import engine, folder, photo, pixels, same

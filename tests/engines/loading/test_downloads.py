@@ -14,7 +14,7 @@ from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressRep
 import playground
 from playground import PlaygroundError, catalog, engines
 from playground.engines.loading import hardware, repository
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 from tests.support.oracle import ORACLE
 from tests.support.servers import ROOT, until
 

@@ -9,7 +9,7 @@ from playground import PlaygroundError, engines
 from playground.engines.loading import quantization
 from playground.engines.loading.quantization import layers, loading, onednn, schemes
 from playground.sampling.denoiser import Query
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 from tests.support.oracle import ORACLE, expected, tiny
 from tests.support.servers import MODERNBERT
 

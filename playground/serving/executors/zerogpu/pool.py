@@ -9,7 +9,7 @@ from playground import engines
 from playground.engines.base import Engine
 from playground.errors import PlaygroundError
 from playground.serving.pool import Key, Pool, log_loaded
-from playground.settings import LoadOptions
+from playground.settings.loading import LoadOptions
 from playground.status import Progress
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,76 @@
+"""Every control of a text run, described once."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from playground.settings.description import MAX_SEED, Settings, describe
+
+MAX_LENGTH = 8192
+
+Off = Literal["off"]
+Order = Literal["confidence", "margin", "entropy", "random", "left_to_right"]
+
+
+class TextSettings(Settings):
+    """The settings of a text run. A model's family overrides these defaults."""
+
+    preset: Literal["exact", "fast"] = describe("exact", "Preset", "The authors' sampler, or a quicker one.")
+    steps: int = describe(
+        128,
+        "Steps",
+        "Passes for the canvas. Fewer is faster, rougher.",
+        ge=1,
+        le=2 * MAX_LENGTH,
+    )
+    block_length: int = describe(
+        32, "Block length", "Tokens filled together, block after block.", ge=1, le=MAX_LENGTH
+    )
+    length: int = describe(128, "Length", "Tokens on the canvas: the longest answer.", ge=1, le=MAX_LENGTH)
+    temperature: float = describe(
+        0.0, "Temperature", "0 takes the likeliest token; higher varies more.", ge=0, le=2
+    )
+    seed: int = describe(0, "Seed", "Repeats a run. Without one, a seed is drawn.", ge=0, le=MAX_SEED)
+    order: Order = describe("confidence", "Order", "Which positions are committed first.")
+    order_temperature: float = describe(
+        0.0, "Order temperature", "Randomness in the choice of positions. 0 is off.", ge=0, le=10
+    )
+    top_p: float = describe(
+        1.0, "Top-p", "Draw from the likeliest tokens up to this probability. 1 is off.", ge=0, le=1
+    )
+    top_k: int = describe(0, "Top-k", "Draw from this many likeliest tokens. 0 is off.", ge=0, le=1_000_000)
+    threshold: Annotated[float, Field(ge=0, le=1)] | Off = describe(
+        "off", "Threshold", "Also commit every token at least this confident."
+    )
+    entropy_bound: Annotated[float, Field(ge=0, le=100)] | Off = describe(
+        "off", "Entropy bound", "Also commit the surest tokens within this many nats."
+    )
+    edit_threshold: Annotated[float, Field(ge=0, le=1)] | Off = describe(
+        "off", "Edit threshold", "Replace a token in the block by one this confident."
+    )
+    edit_steps: int = describe(16, "Edit steps", "The most extra passes over a full block.", ge=0, le=64)
+    cache: Literal["none", "prefix", "dual"] = describe(
+        "none", "Cache", "Reuse the work outside the block. Faster, and approximate."
+    )
+    cfg_scale: float = describe(
+        0.0, "Guidance", "Pushes the answer towards the prompt, at two passes a step. 0 is off.", ge=0, le=20
+    )
+    eos_penalty: float = describe(
+        0.0, "End penalty", "Subtracted from the logits of stop tokens, for longer answers.", ge=-100, le=100
+    )
+    frequency_penalty: float = describe(
+        0.0, "Frequency penalty", "Subtracted from a token's logit for each earlier use.", ge=-2, le=10
+    )
+    lookahead: Annotated[int, Field(ge=0, le=MAX_LENGTH)] | Off = describe(
+        "off", "Lookahead", "Masks that the model sees after the block. Off, it sees the whole canvas."
+    )
+    early_stop: bool = describe(True, "Early stop", "End once everything before the first stop is final.")
+    stop: list[Annotated[str, Field(min_length=1, max_length=256)]] = describe(
+        [], "Stop strings", "Strings that end the answer.", max_length=16
+    )
+    canvas: str | None = describe(None, "Canvas", "A starting text with holes, [MASK] or [MASK*8].")
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _accept_one_stop_string(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
