@@ -20,8 +20,8 @@ import playground
 from benchmarks.peer import PEER, peer_log
 from benchmarks.quantization import PROSE, masked_samples, picks, share_equal
 from playground.catalog import FALLBACK
+from playground.engines.gguf.checkpoint_reader import CheckpointReader
 from playground.engines.gguf.convert import convert
-from playground.engines.gguf.source import Source
 from playground.engines.loading.repository import Repository
 from playground.sampling.denoiser import Query
 from playground.settings.loading import GGUF_TYPES
@@ -42,7 +42,7 @@ def random_llada(folder: Path, kind: str) -> Path:
     config |= {"n_kv_heads": HEADS, "vocab_size": VOCABULARY, "embedding_size": VOCABULARY}
     (checkpoint / "config.json").write_text(json.dumps(config))
     torch.manual_seed(0)
-    source = Source(Repository(str(checkpoint)), None)
+    source = CheckpointReader(Repository(str(checkpoint)), None)
     tensors = {
         slot.source: torch.randn(slot.shape) * 0.02 if slot.shape[1:] else torch.ones(slot.shape)
         for slot in source.slots

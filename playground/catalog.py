@@ -116,7 +116,7 @@ def _fetch_best(candidates: list[KnownModel], options: LoadOptions, progress: Pr
     failures = []
     for model in candidates:
         try:
-            engines.plan(model.name, options, progress).download()
+            engines.recognise(model.name, options, progress).download()
         except ModelUnavailableError as error:
             failures.append(str(error))
             continue
@@ -147,7 +147,7 @@ def load(
         {"device": device, "dtype": dtype, "quantization": quantization, "family": family, **more},
     )
     share_one_heap()
-    plan = engines.plan(fetch_default(options).name if model is None else fspath(model), options)
-    plan.check_fits(plan.memory_budget)
-    plan.download()
-    return plan.load()
+    loader = engines.recognise(fetch_default(options).name if model is None else fspath(model), options)
+    loader.check_fits(loader.memory_budget)
+    loader.download()
+    return loader.load()

@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from playground import data_uris
-from playground.errors import PlaygroundError
-from playground.traces.atomic import write_atomically
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -241,16 +239,9 @@ class Trace:
 
     def save_images(self, path: str | PathLike[str]) -> list[Path]:
         """Write the results as PNG files that carry their settings. Several get a number each."""
-        pictures, target = self.frames[-1].delta.pictures, Path(path)
-        if not pictures or self.finish_reason != "stop":
-            raise PlaygroundError("Only a finished image run has images to save.")
-        if target.suffix.lower() != ".png":
-            raise PlaygroundError(f"Images are saved as .png; got {target.name!r}.")
-        numbered = [target.with_stem(f"{target.stem}-{i + 1}") for i in range(len(pictures.images))]
-        paths = numbered if numbered[1:] else [target]
-        for file, uri in zip(paths, pictures.images, strict=True):
-            write_atomically(file, data_uris.to_bytes(uri))
-        return paths
+        from playground.traces.export import save_images
+
+        return save_images(self, path)
 
     @property
     def usage(self) -> Record:

@@ -29,10 +29,10 @@ def convert(
     require_extra()
 
     from playground.engines.gguf import convert as converter
-    from playground.engines.gguf.source import Source
+    from playground.engines.gguf.checkpoint_reader import CheckpointReader
     from playground.engines.loading.repository import Repository
 
-    source, kind = Source(Repository(model), family), kind.lower()
+    source, kind = CheckpointReader(Repository(model), family), kind.lower()
     out = out or Path(f"{source.title}-{kind}.gguf")
     # Left to its default, SIGTERM would end the process before the unfinished file is removed.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -3,7 +3,7 @@
 import logging
 import os
 
-from playground.engines.base import Plan
+from playground.engines.base import Loader
 from playground.settings.loading import GGUF_TYPES, LoadOptions
 from playground.status import Progress, ignore_progress
 
@@ -23,26 +23,26 @@ def runs_as_gguf(name: str, options: LoadOptions) -> bool:
     return name.lower().endswith(".gguf") or options.quantization in GGUF_TYPES
 
 
-def plan(name: str, options: LoadOptions, progress: Progress = ignore_progress) -> Plan:
+def recognise(name: str, options: LoadOptions, progress: Progress = ignore_progress) -> Loader:
     """Pick the engine for a model from its small files, before any weights are fetched."""
     if runs_as_gguf(name, options):
-        from playground.engines.gguf import plan_gguf
+        from playground.engines.gguf import gguf_loader
 
-        return plan_gguf(name, options, progress)
+        return gguf_loader(name, options, progress)
 
     from playground.engines.loading.repository import Repository
 
     repository = Repository(name, progress)
     if repository.require("model_index.json", "config.json") == "model_index.json":
-        from playground.engines.images import plan_images
+        from playground.engines.images import image_loader
 
-        return plan_images(repository, options)
+        return image_loader(repository, options)
 
-    from playground.engines.stock_families import plan_unmasked
+    from playground.engines.stock_families import stock_loader
 
-    if unmasked := plan_unmasked(repository, options):
+    if unmasked := stock_loader(repository, options):
         return unmasked
 
-    from playground.engines.masked.loader import CheckpointPlan
+    from playground.engines.masked.loader import MaskedLoader
 
-    return CheckpointPlan(repository, options)
+    return MaskedLoader(repository, options)

@@ -18,7 +18,7 @@ from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Trace
 from playground.sampling.propose import Proposals, likeliest, propose
-from playground.sampling.traits import Sampler
+from playground.sampling.traits import SamplerTraits
 from playground.settings.description import whole_number
 from playground.settings.text import TextSettings
 from playground.traces.inspection import Candidate, Inspection, Look
@@ -128,7 +128,7 @@ class AutoregressiveEngine(InProcessEngine[AutoregressiveRun]):
             candidates = [Candidate(token, self._vocabulary.spell(token), share) for token, share in top]
             run.inspection.looks.append(Look(len(run.trace.frames), candidates))
         rows = propose(
-            logits, none_barred, torch.from_numpy(draw).to(logits.device), settings, Sampler()
+            logits, none_barred, torch.from_numpy(draw).to(logits.device), settings, SamplerTraits()
         ).cpu()
         if rows.isnan().any():
             raise PlaygroundError("The model's output is not a number. Try dtype bfloat16 or float32.")

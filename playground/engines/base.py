@@ -75,11 +75,12 @@ class Run:
     def finished(self) -> bool:
         return self.trace.finish_reason is not None
 
+    def start_clock(self) -> None:
+        """An engine calls this as a step begins. Only the first call counts."""
+        self._began = self._began or perf_counter()
+
     def elapsed(self) -> float:
-        """Seconds since the first call, which an engine makes as the run's first step begins."""
-        now = perf_counter()
-        self._began = self._began or now
-        return self._spent_before + now - self._began
+        return self._spent_before + (perf_counter() - self._began if self._began else 0.0)
 
     def resume_clock(self, elapsed: float) -> None:
         self._began, self._spent_before = None, elapsed
@@ -173,7 +174,7 @@ class Engine(ABC, Generic[RunT]):
         self.close()
 
 
-class Plan(ABC):
+class Loader(ABC):
     """A model that has been recognised but not yet fetched, so that room can be found for it first."""
 
     name: str

@@ -14,7 +14,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 from playground.engines.base import Engine
 from playground.engines.loading.repository import Repository
 from playground.engines.loading.tokenizer_files import load_tokenizer, stop_ids
-from playground.engines.loading.transformers_loader import TransformersPlan
+from playground.engines.loading.transformers_loader import TransformersLoader
 from playground.engines.masked import configs
 from playground.engines.stock_families import AUTOREGRESSIVE, GEMMA
 from playground.engines.text.vocabulary import Vocabulary
@@ -41,7 +41,7 @@ def detect(raw: configs.RawConfig) -> str | None:
     return AUTOREGRESSIVE if writes else None
 
 
-class UnmaskedPlan(TransformersPlan):
+class StockLoader(TransformersLoader):
     def __init__(self, repository: Repository, options: LoadOptions, family: str) -> None:
         super().__init__(repository, options)
         self._family = family

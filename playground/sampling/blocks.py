@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from math import ceil
 
-from playground.sampling.traits import Sampler
+from playground.sampling.traits import SamplerTraits
 from playground.settings.text import TextSettings
 
 
@@ -24,20 +24,22 @@ class Block:
         return self.quotas[self.steps_taken] if self.steps_taken < len(self.quotas) else 0
 
 
-def block_spans(prompt_length: int, settings: TextSettings, sampler: Sampler) -> list[range]:
+def block_spans(prompt_length: int, settings: TextSettings, traits: SamplerTraits) -> list[range]:
     size, length = settings.block_length, settings.length
-    if sampler.grid_includes_prompt:
+    if traits.grid_includes_prompt:
         return [range(start, start + size) for start in range(-(prompt_length % size), length, size)]
     return [range(start, min(start + size, length)) for start in range(0, length, size)]
 
 
-def plan_block(index: int, span: range, masks: list[int], settings: TextSettings, sampler: Sampler) -> Block:
+def plan_block(
+    index: int, span: range, masks: list[int], settings: TextSettings, traits: SamplerTraits
+) -> Block:
     steps = ceil(settings.steps / ceil(settings.length / settings.block_length))
     parallel = settings.threshold != "off" or settings.entropy_bound != "off"
-    rule = (parallel and sampler.parallel_quota_rule) or sampler.quota_rule
-    cached = sampler.block_causal or (settings.cache != "none" and steps > 1)
-    if cached and sampler.shifted and masks[0] == span.start:
+    rule = (parallel and traits.parallel_quota_rule) or traits.quota_rule
+    cached = traits.block_causal or (settings.cache != "none" and steps > 1)
+    if cached and traits.shifted and masks[0] == span.start:
         # A shifted model predicts the block's first token from outside the cached steps' window,
         # so the one full pass must settle it.
         return Block(index, span, [1, *rule(len(masks) - 1, steps - 1)], cached, commits_first_alone=True)
-    return Block(index, span, rule(len(span) if sampler.grid_includes_prompt else len(masks), steps), cached)
+    return Block(index, span, rule(len(span) if traits.grid_includes_prompt else len(masks), steps), cached)

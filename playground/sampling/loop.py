@@ -14,7 +14,7 @@ from playground.sampling.blocks import Block, block_spans, plan_block
 from playground.sampling.choose import choose
 from playground.sampling.denoiser import Cache, Denoiser, Query
 from playground.sampling.propose import Floats, Proposals, likeliest, propose
-from playground.sampling.traits import Sampler, SpecialIds
+from playground.sampling.traits import SamplerTraits, SpecialIds
 from playground.settings.text import TextSettings
 
 
@@ -41,14 +41,16 @@ class Outcome:
     candidates: list[tuple[int, float]]  # the likeliest tokens at the watched position
 
 
-class Denoising:
+class Sampler:
     """One canvas on its way from noise to text. Positions count from the canvas's start."""
 
-    def __init__(self, layout: Layout, settings: TextSettings, sampler: Sampler, ids: SpecialIds) -> None:
-        self.layout, self.settings, self.sampler, self.ids = layout, settings, sampler, ids
+    def __init__(
+        self, layout: Layout, settings: TextSettings, traits: SamplerTraits, ids: SpecialIds
+    ) -> None:
+        self.layout, self.settings, self.traits, self.ids = layout, settings, traits, ids
         self.edits = settings.edit_threshold != "off"
         self._offset = len(layout.opening) + len(layout.prompt)
-        self._spans = block_spans(self._offset, settings, sampler)
+        self._spans = block_spans(self._offset, settings, traits)
         self._given = layout.canvas + [None] * (self._spans[-1].stop - settings.length)
         self.tokens = [ids.mask if token is None else token for token in self._given]
         self.noise = [token is None for token in self._given]
@@ -88,11 +90,11 @@ class Denoising:
             canvas = [t if given is None else mask for t, given in zip(self.tokens, self._given, strict=True)]
             views.append(([mask] * len(layout.prompt), canvas))
         sequences = [[*layout.opening, *prompt, *self._visible(c), *layout.closing] for prompt, c in views]
-        rows = [max(self._offset + position - self.sampler.shifted, 0) for position in self.positions]
+        rows = [max(self._offset + position - self.traits.shifted, 0) for position in self.positions]
         window = self._window(len(sequences[0]))
         grid = (
             (self.settings.block_length, self._offset + block.span.start)
-            if self.sampler.block_causal
+            if self.traits.block_causal
             else (None, 0)
         )
         return [
@@ -114,7 +116,7 @@ class Denoising:
                 logits[self.positions.index(self.watched[0])], barred, self.watched[1]
             )
         draws = torch.from_numpy(self._draws(stream=0)).to(logits.device)
-        return propose(logits, barred, draws, self.settings, self.sampler)
+        return propose(logits, barred, draws, self.settings, self.traits)
 
     def commit(self, proposals: Proposals) -> Outcome:
         block, positions = self.block, self.positions
@@ -179,7 +181,7 @@ class Denoising:
         for index in range(first, len(self._spans)):
             masks = self._masks_in(self._spans[index])
             if masks and masks[0] < self.settings.length:
-                self.block: Block = plan_block(index, self._spans[index], masks, self.settings, self.sampler)
+                self.block: Block = plan_block(index, self._spans[index], masks, self.settings, self.traits)
                 return
         self.complete = True
 
@@ -187,14 +189,14 @@ class Denoising:
         return [position for position in range(max(span.start, 0), span.stop) if self.noise[position]]
 
     def _visible(self, canvas: list[int]) -> list[int]:
-        lookahead = 0 if self.sampler.block_causal else self.settings.lookahead
+        lookahead = 0 if self.traits.block_causal else self.settings.lookahead
         if lookahead == "off":
             return canvas
         stop = self.block.span.stop + lookahead
         return canvas[:stop] + [self.ids.mask] * (stop - len(canvas))
 
     def _window(self, length: int) -> range:
-        if self.sampler.block_causal:
+        if self.traits.block_causal:
             return range(self._exactly_cached, length)
         if not self.block.cached or self.block.steps_taken == 0:
             return range(length)
@@ -212,9 +214,9 @@ class Denoising:
         return penalties
 
     def _recent_uses(self) -> dict[int, int]:
-        if self.sampler.penalty_memory is None:
+        if self.traits.penalty_memory is None:
             return self._uses
-        memory, cap = self.sampler.penalty_memory
+        memory, cap = self.traits.penalty_memory
         recent = range(max(self.block.span.start - memory, 0), self.block.span.stop)
         known = self.layout.prompt[-memory:] + [self.tokens[p] for p in recent if not self.noise[p]]
         return {token: min(uses, cap) for token, uses in Counter(known[-memory:]).items()}
@@ -227,16 +229,16 @@ class Denoising:
 
 
 @torch.inference_mode()
-def denoise(denoiser: Denoiser, canvases: Sequence[Denoising]) -> list[Outcome]:
+def denoise(denoiser: Denoiser, samplers: Sequence[Sampler]) -> list[Outcome]:
     """Advance every canvas by one step, with one call to the model and one transfer to the host."""
-    queries = [canvas.queries() for canvas in canvases]
+    queries = [sampler.queries() for sampler in samplers]
     predictions = iter(denoiser.predict([query for own in queries for query in own]))
     proposed = [
-        canvas.propose([next(predictions) for _ in own])
-        for canvas, own in zip(canvases, queries, strict=True)
+        sampler.propose([next(predictions) for _ in own])
+        for sampler, own in zip(samplers, queries, strict=True)
     ]
     on_host = torch.cat(proposed, dim=1).cpu()
     if on_host.isnan().any():
         raise PlaygroundError("The model's output is not a number. Try dtype bfloat16 or float32.")
     parts = on_host.split([len(own[0].rows) for own in queries], dim=1)
-    return [canvas.commit(Proposals(*part.numpy())) for canvas, part in zip(canvases, parts, strict=True)]
+    return [sampler.commit(Proposals(*part.numpy())) for sampler, part in zip(samplers, parts, strict=True)]

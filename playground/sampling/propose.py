@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from playground.sampling.traits import Sampler
+from playground.sampling.traits import SamplerTraits
 from playground.settings.text import TextSettings
 
 # Below this, dividing by the temperature would overflow float32.
@@ -30,16 +30,16 @@ class Proposals(NamedTuple):
 
 
 def propose(
-    logits: Tensor, barred: Tensor, draws: Tensor, settings: TextSettings, sampler: Sampler
+    logits: Tensor, barred: Tensor, draws: Tensor, settings: TextSettings, traits: SamplerTraits
 ) -> Tensor:
     """A (6, positions) tensor in the order of `Proposals`. `draws` has a uniform number for each position."""
     guess = _best_allowed(logits, barred)
     shaped = logits
-    if settings.temperature > 0 or sampler.scores_filtered:
-        shaped = _temper_and_filter(logits, guess, settings, sampler)
+    if settings.temperature > 0 or traits.scores_filtered:
+        shaped = _temper_and_filter(logits, guess, settings, traits)
     token = _draw(shaped, barred, draws) if settings.temperature > 0 else guess
 
-    probabilities = (shaped if sampler.scores_filtered else logits).softmax(-1)
+    probabilities = (shaped if traits.scores_filtered else logits).softmax(-1)
     confidence = probabilities.gather(-1, token)
     margin = entropy = torch.zeros_like(confidence)
     if settings.order == "margin":
@@ -66,14 +66,16 @@ def _best_allowed(logits: Tensor, barred: Tensor) -> Tensor:
     return best[:, None]
 
 
-def _temper_and_filter(logits: Tensor, guess: Tensor, settings: TextSettings, sampler: Sampler) -> Tensor:
+def _temper_and_filter(
+    logits: Tensor, guess: Tensor, settings: TextSettings, traits: SamplerTraits
+) -> Tensor:
     shaped = logits - logits.gather(-1, guess)
     if settings.temperature > 0:
         shaped /= max(settings.temperature, _LOWEST_TEMPERATURE)
     if settings.top_k == 0 and settings.top_p == 1:
         return shaped
     # The guess sits at 0 and always stays, even where barred tokens alone would fill the filter.
-    cutoff = _lowest_kept(shaped, settings.top_k, settings.top_p, sampler.top_p_first).clamp_max(0)
+    cutoff = _lowest_kept(shaped, settings.top_k, settings.top_p, traits.top_p_first).clamp_max(0)
     return shaped.masked_fill_(shaped < cutoff, -torch.inf)
 
 

@@ -6,7 +6,7 @@ from playground.sampling.quotas import QuotaRule, even_split
 
 
 @dataclass(frozen=True)
-class Sampler:
+class SamplerTraits:
     quota_rule: QuotaRule = even_split
     # The rule once a threshold or an entropy bound adds commits of its own, where that is another.
     parallel_quota_rule: QuotaRule | None = None

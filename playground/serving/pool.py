@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from playground import engines
-from playground.engines.base import Engine, ModelInfo, Plan
+from playground.engines.base import Engine, Loader, ModelInfo
 from playground.errors import PlaygroundError, presentable
 from playground.settings.loading import LoadOptions
 from playground.status import Progress, Status, format_bytes
@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 Key = tuple[str, LoadOptions]
 
 
-class Task(Generic[Result]):
+class BackgroundWork(Generic[Result]):
     """Slow work on a thread of its own, which any number of callers can watch or walk away from."""
 
     def __init__(self, action: str, work: Callable[[Progress], Result]) -> None:
@@ -56,8 +56,8 @@ class Task(Generic[Result]):
             self._future.set_exception(self._error)
 
 
-class _Slot:
-    loading: Task[Engine[Any]]
+class _PoolEntry:
+    loading: BackgroundWork[Engine[Any]]
 
     def __init__(self, key: Key) -> None:
         self.key = key
@@ -71,7 +71,7 @@ class Pool:
 
     def __init__(self, budget: int | None = None) -> None:
         self._budget = budget
-        self._slots: dict[Key, _Slot] = {}
+        self._slots: dict[Key, _PoolEntry] = {}
         self._changed = Condition()
         self._one_load_at_a_time = Lock()
 
@@ -98,25 +98,25 @@ class Pool:
             engine.close()
         self._slots.clear()
 
-    def _slot(self, key: Key) -> _Slot:
+    def _slot(self, key: Key) -> _PoolEntry:
         if key not in self._slots:
-            slot = self._slots[key] = _Slot(key)
-            slot.loading = Task(f"Loading {key[0]}", lambda progress: self._fill(slot, progress))
+            slot = self._slots[key] = _PoolEntry(key)
+            slot.loading = BackgroundWork(f"Loading {key[0]}", lambda progress: self._fill(slot, progress))
         return self._slots[key]
 
-    def _fill(self, slot: _Slot, progress: Progress) -> Engine[Any]:
+    def _fill(self, slot: _PoolEntry, progress: Progress) -> Engine[Any]:
         name, options = slot.key
         evicted: list[Key] = []
         try:
-            plan = engines.plan(name, options, progress)
-            budget = self._budget or plan.memory_budget
-            plan.check_fits(budget)
-            plan.download()
+            loader = engines.recognise(name, options, progress)
+            budget = self._budget or loader.memory_budget
+            loader.check_fits(budget)
+            loader.download()
             progress(Status("loading", f"Loading {name} after another model"))
             with self._one_load_at_a_time:
-                evicted = self._make_room(plan, budget, progress)
+                evicted = self._make_room(loader, budget, progress)
                 progress(Status("loading", f"Loading {name}"))
-                slot.engine = engine = plan.load()
+                slot.engine = engine = loader.load()
         except Exception:
             with self._changed:
                 self._slots.pop(slot.key, None)
@@ -126,9 +126,9 @@ class Pool:
         log_loaded(engine.info)
         return engine
 
-    def _make_room(self, plan: Plan, budget: int, progress: Progress) -> list[Key]:
+    def _make_room(self, loader: Loader, budget: int, progress: Progress) -> list[Key]:
         evicted = []
-        while sum(engine.info.bytes_held for engine in self.loaded().values()) + plan.bytes_needed > budget:
+        while sum(engine.info.bytes_held for engine in self.loaded().values()) + loader.bytes_needed > budget:
             with self._changed:
                 held = (slot for slot in self._slots.values() if slot.engine)
                 victim = min(held, key=lambda slot: (slot.users > 0, slot.last_used))

@@ -16,7 +16,7 @@ from playground.serving.access import ServedModels, is_path
 from playground.serving.jobs import CancelledError, Job
 from playground.serving.limits import Caps
 from playground.serving.options import ServeOptions
-from playground.serving.pool import Pool, Task
+from playground.serving.pool import BackgroundWork, Pool
 from playground.serving.scheduler import Scheduler
 from playground.status import Progress, Status
 
@@ -29,7 +29,7 @@ class DefaultModel:
     def __init__(self, named: str | None, fetch: Callable[[Progress], catalog.Default]) -> None:
         self._named = catalog.Default(named) if named else None
         self._fetch = fetch
-        self._choosing: Task[catalog.Default] | None = None
+        self._choosing: BackgroundWork[catalog.Default] | None = None
         self._lock = Lock()
 
     @property
@@ -41,7 +41,7 @@ class DefaultModel:
             return self._named.name
         with self._lock:
             if self._choosing is None or self._choosing.failed:
-                self._choosing = Task("Choosing a model for this machine", self._fetch)
+                self._choosing = BackgroundWork("Choosing a model for this machine", self._fetch)
             choosing = self._choosing
         return choosing.wait(progress).name
 
@@ -180,17 +180,17 @@ class Service:
         for source in self.options.model[1:]:
             try:
                 if not is_path(source):
-                    engines.plan(source, self.options.load_options(source)).download()
+                    engines.recognise(source, self.options.load_options(source)).download()
             except Exception as error:
                 log.error("%s", presentable(error, f"Fetching {source}"))
 
     def _launch(self, job: Job, request: Request | None, model: str | None, quantization: str | None) -> Job:
         # The caller's context goes along, since on ZeroGPU it says whose quota to use.
-        arguments = (self._see_through, job, request, model, quantization)
+        arguments = (self._run_to_the_end, job, request, model, quantization)
         Thread(target=copy_context().run, args=arguments, name="job", daemon=True).start()
         return job
 
-    def _see_through(
+    def _run_to_the_end(
         self, job: Job, request: Request | None, model: str | None, quantization: str | None
     ) -> None:
         """Each job waits on a thread of its own; only the scheduler's thread computes."""
@@ -201,7 +201,7 @@ class Service:
             pass
         except Exception as error:
             failure = presentable(error, "The request")
-            failure.args = (self._sayable(str(failure)),)
+            failure.args = (self._without_private_paths(str(failure)),)
         job.error = failure or job.overdue
         with self._lock:
             self._jobs.discard(job)
@@ -215,7 +215,7 @@ class Service:
         self, job: Job, request: Request | None, model: str | None, quantization: str | None
     ) -> None:
         def report(status: Status) -> None:
-            job.report(replace(status, message=self._sayable(status.message)))
+            job.report(replace(status, message=self._without_private_paths(status.message)))
 
         if not isinstance(model, str | None):
             raise PlaygroundError(f"model must be a hub id or a folder; got {model!r:.80}.", "model")
@@ -244,5 +244,5 @@ class Service:
         self.caps.check(engine, run.trace.settings)
         return request, run
 
-    def _sayable(self, message: str) -> str:
+    def _without_private_paths(self, message: str) -> str:
         return message if self.options.on_loopback else self.served.redact(message)

@@ -9,7 +9,7 @@ from playground.settings.description import MAX_SEED, Settings, describe
 MAX_SIDE = 2048
 PICTURES = ("image", "mask")  # the settings that hold a picture
 
-Scheduler = Literal["default", "ddim", "ddpm", "euler", "euler_a", "dpm++", "unipc"]
+NoiseScheduler = Literal["default", "ddim", "ddpm", "euler", "euler_a", "dpm++", "unipc"]
 
 
 class ImageSettings(Settings):
@@ -23,7 +23,7 @@ class ImageSettings(Settings):
     height: int = describe(512, "Height", "In pixels.", ge=8, le=MAX_SIDE)
     n: int = describe(1, "Count", "Pictures at once, each with its own seed.", ge=1, le=10)
     seed: int = describe(0, "Seed", "Repeats a run. Without one, a seed is drawn.", ge=0, le=MAX_SEED)
-    scheduler: Scheduler = describe("default", "Scheduler", "How each step removes noise.")
+    scheduler: NoiseScheduler = describe("default", "Scheduler", "How each step removes noise.")
     negative_prompt: str = describe(
         "", "Negative prompt", "What to steer away from. It needs guidance above 1."
     )

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from string import Template
 
+from playground import data_uris
 from playground.bundled import asset
 from playground.errors import PlaygroundError
 from playground.frames import Trace
@@ -36,6 +37,19 @@ def export(trace: Trace, file_format: str) -> bytes:
 
 def save_trace(trace: Trace, path: str | PathLike[str]) -> None:
     write_atomically(path, export(trace, format_of(path)))
+
+
+def save_images(trace: Trace, path: str | PathLike[str]) -> list[Path]:
+    pictures, target = trace.frames[-1].delta.pictures, Path(path)
+    if not pictures or trace.finish_reason != "stop":
+        raise PlaygroundError("Only a finished image run has images to save.")
+    if target.suffix.lower() != ".png":
+        raise PlaygroundError(f"Images are saved as .png; got {target.name!r}.")
+    numbered = [target.with_stem(f"{target.stem}-{i + 1}") for i in range(len(pictures.images))]
+    paths = numbered if numbered[1:] else [target]
+    for file, uri in zip(paths, pictures.images, strict=True):
+        write_atomically(file, data_uris.to_bytes(uri))
+    return paths
 
 
 def _to_html(trace: Trace) -> str:

@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import playground
 from playground import PlaygroundError
 from playground.engines.loading.repository import Repository
-from playground.engines.stock_families import plan_unmasked
+from playground.engines.stock_families import stock_loader
 from playground.settings.loading import LoadOptions
 from playground.settings.text import TextSettings
 from tests.support.oracle import FOLDERS, ORACLE
@@ -135,7 +135,7 @@ def test_what_cannot_be_honoured_is_refused(tiny, prompt, settings, message):
 
 @pytest.mark.parametrize("name", FOLDERS)
 def test_the_masked_families_pass_through(name):
-    assert plan_unmasked(Repository(str(ORACLE / name)), LoadOptions()) is None
+    assert stock_loader(Repository(str(ORACLE / name)), LoadOptions()) is None
 
 
 @pytest.mark.parametrize(
@@ -149,11 +149,11 @@ def test_the_masked_families_pass_through(name):
 )
 def test_a_causal_class_alone_does_not_make_a_baseline(tmp_path, config):
     (tmp_path / "config.json").write_text(json.dumps(config))
-    assert plan_unmasked(Repository(str(tmp_path)), LoadOptions()) is None
+    assert stock_loader(Repository(str(tmp_path)), LoadOptions()) is None
 
 
 def test_family_overrides_the_detection(folder):
-    assert plan_unmasked(Repository(str(folder)), LoadOptions(family="mdlm")) is None
+    assert stock_loader(Repository(str(folder)), LoadOptions(family="mdlm")) is None
     assert playground.load(folder, family="autoregressive", device="cpu").info.family == "autoregressive"
     for model, family in [(ORACLE / "dream", "autoregressive"), (folder, "diffusion-gemma")]:
         with pytest.raises(PlaygroundError, match=f"is not of the family {family}"):

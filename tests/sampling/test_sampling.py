@@ -7,19 +7,19 @@ import torch
 from playground.sampling.choose import choose
 from playground.sampling.propose import Proposals, propose
 from playground.sampling.quotas import even_split, rounded_split, timestep_split
-from playground.sampling.traits import Sampler
+from playground.sampling.traits import SamplerTraits
 from playground.settings.text import TextSettings
 from tests.support.oracle import tiny
 from tests.support.scripted import scripted
 
 MASK = torch.tensor([0])
-PLAIN = Sampler()
+PLAIN = SamplerTraits()
 
 
-def proposed(rows, sampler=PLAIN, **settings):
+def proposed(rows, traits=PLAIN, **settings):
     draws = (torch.arange(len(rows)) + 0.5) / len(rows)
     return Proposals(
-        *propose(torch.tensor(rows).log(), MASK, draws, TextSettings(**settings), sampler).numpy()
+        *propose(torch.tensor(rows).log(), MASK, draws, TextSettings(**settings), traits).numpy()
     )
 
 
@@ -62,7 +62,10 @@ def test_the_mask_is_never_proposed_but_counts_in_confidence():
         ({"temperature": 1, "top_k": 2}, [0, 5, 3, 0]),
         ({"temperature": 1, "top_p": 0.6}, [0, 5, 3, 0]),
         ({"temperature": 1, "top_k": 2, "top_p": 0.6}, [0, 1, 0, 0]),
-        ({"temperature": 1, "top_k": 2, "top_p": 0.6, "sampler": Sampler(top_p_first=True)}, [0, 5, 3, 0]),
+        (
+            {"temperature": 1, "top_k": 2, "top_p": 0.6, "traits": SamplerTraits(top_p_first=True)},
+            [0, 5, 3, 0],
+        ),
     ],
 )
 def test_tokens_are_drawn_in_the_right_shares(options, weights):
@@ -79,7 +82,7 @@ def test_a_wide_nucleus_is_not_cut_short():
 def test_families_score_on_the_plain_or_the_filtered_distribution():
     row = [[0.0, 0.5, 0.3, 0.2]]
     assert proposed(row, top_k=2).confidence[0] == pytest.approx(0.5)
-    assert proposed(row, Sampler(scores_filtered=True), top_k=2).confidence[0] == pytest.approx(0.625)
+    assert proposed(row, SamplerTraits(scores_filtered=True), top_k=2).confidence[0] == pytest.approx(0.625)
 
 
 ROWS = [[0, 0.4, 0.3, 0.3, 0], [0, 0.55, 0.15, 0.15, 0.15], [0, 0.6, 0.3, 0.05, 0.05], [0, 0.5, 0.5, 0, 0]]

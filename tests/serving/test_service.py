@@ -9,7 +9,7 @@ import torch
 
 from playground import PlaygroundError
 from playground.engines.base import Request
-from playground.engines.masked.loader import CheckpointPlan
+from playground.engines.masked.loader import MaskedLoader
 from playground.errors import QueueFullError
 from playground.serving.options import ServeOptions
 from playground.serving.pool import Pool
@@ -123,8 +123,8 @@ def test_a_run_in_flight_finishes_before_its_model_is_evicted():
 
 
 def test_a_failed_load_leaves_a_working_model(monkeypatch):
-    load = CheckpointPlan.load
-    monkeypatch.setattr(CheckpointPlan, "load", lambda plan: 1 / 0 if plan.name == DREAM else load(plan))
+    load = MaskedLoader.load
+    monkeypatch.setattr(MaskedLoader, "load", lambda plan: 1 / 0 if plan.name == DREAM else load(plan))
     with started(room_for("llada")) as service:
         with pytest.raises(PlaygroundError, match="failed with ZeroDivisionError"):
             service.load(DREAM).wait()

@@ -21,7 +21,7 @@ _scratch = TemporaryDirectory(prefix="gguf-tests-")
 def convert(model, kind, target, **options):
     from playground.engines.gguf import convert, source
 
-    convert.convert(source.Source(Repository(str(model)), None), kind, target, **options)
+    convert.convert(source.CheckpointReader(Repository(str(model)), None), kind, target, **options)
     return target
 
 

@@ -10,14 +10,14 @@ from pathlib import Path
 from queue import Empty
 from typing import Any
 
-from playground.engines.base import ModelInfo, Plan, Request, Run
+from playground.engines.base import Loader, ModelInfo, Request, Run
 from playground.engines.gemma.runner_canvas import RunnerCanvas, Splitter
-from playground.engines.gemma.runner_process import Commit, Done, Draft, Exchange, Record, Runner
+from playground.engines.gemma.runner_process import Commit, Done, Draft, Exchange, Runner, RunnerMessage
 from playground.engines.gguf.header import read_header
 from playground.engines.gguf.location import local_file
 from playground.engines.stock_families import GEMMA
 from playground.engines.text.answer import Answer
-from playground.engines.text.maskless import UnmaskedEngine, needs_a_prompt
+from playground.engines.text.maskless import MasklessEngine, needs_a_prompt
 from playground.engines.text.prompts import checked_message, checked_text
 from playground.errors import PlaygroundError
 from playground.frames import Delta, FinishReason, Frame, Trace
@@ -40,7 +40,7 @@ class RunnerRun(Run):
         self._passes = 0
         self._publish(elapsed=0.0)
 
-    def record(self, record: Record) -> Frame:
+    def record(self, record: RunnerMessage) -> Frame:
         canvas, blocks = self._canvas, self.request["n_blocks"]
         if isinstance(record, Done):
             return self._finish(record)
@@ -92,7 +92,7 @@ class RunnerRun(Run):
         return self.trace.append(delta)
 
 
-class RunnerEngine(UnmaskedEngine[RunnerRun]):
+class RunnerEngine(MasklessEngine[RunnerRun]):
     controls = frozenset({"length", "seed", "stop"})
 
     def __init__(self, info: ModelInfo, runner: Runner, metadata: Mapping[str, Any]) -> None:
@@ -127,7 +127,7 @@ class RunnerEngine(UnmaskedEngine[RunnerRun]):
         """A run whose next record has not come yet gets no frame."""
         frames = []
         for run in runs:
-            run.elapsed()
+            run.start_clock()
             run.exchange = run.exchange or self._runner.submit(run.request)
             try:
                 record = run.exchange.records.get(timeout=_PATIENCE_SECONDS)
@@ -160,7 +160,7 @@ class RunnerEngine(UnmaskedEngine[RunnerRun]):
         return messages
 
 
-class _RunnerPlan(Plan):
+class _RunnerLoader(Loader):
     def __init__(self, name: str, path: Path, options: LoadOptions, download: Callable[[], object]) -> None:
         self.name, self._path, self._options, self._download = name, path, options, download
         self._program = _program(name, options.gemma_runner)
@@ -211,9 +211,9 @@ class _RunnerPlan(Plan):
         return engine
 
 
-def plan_runner(name: str, path: Path, options: LoadOptions, download: Callable[[], object]) -> Plan:
+def runner_loader(name: str, path: Path, options: LoadOptions, download: Callable[[], object]) -> Loader:
     """`download` makes the file at `path` exist."""
-    return _RunnerPlan(name, Path(path), options, download)
+    return _RunnerLoader(name, Path(path), options, download)
 
 
 def _program(name: str, given: str | None) -> str:

@@ -19,7 +19,7 @@ import psutil
 
 from playground.errors import PlaygroundError, presentable
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("playground.engines.unmasked.runner_process")  # the name that the manual gives
 
 START_SECONDS = 900.0
 SILENCE_SECONDS = 900.0  # between two records; a pass over a long prompt takes minutes on a CPU
@@ -43,7 +43,7 @@ class Done(NamedTuple):
     ran_out_of_context: bool
 
 
-Record = Draft | Commit | Done
+RunnerMessage = Draft | Commit | Done
 
 
 @dataclass(eq=False)
@@ -51,7 +51,7 @@ class Exchange:
     """One request and the records that answer it. The last is a Done or an error."""
 
     request: Mapping[str, Any]
-    records: SimpleQueue[Record | PlaygroundError] = field(default_factory=SimpleQueue)
+    records: SimpleQueue[RunnerMessage | PlaygroundError] = field(default_factory=SimpleQueue)
     abandoned_at: float | None = None
 
     def abandon(self) -> None:

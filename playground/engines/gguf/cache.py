@@ -7,9 +7,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from huggingface_hub import constants
 
+from playground.engines.gguf.checkpoint_reader import CheckpointReader
 from playground.engines.gguf.checks import checked_header
 from playground.engines.gguf.convert import convert
-from playground.engines.gguf.source import Source
 from playground.errors import PlaygroundError
 from playground.status import Progress, Status
 
@@ -17,7 +17,7 @@ _FORMAT = 1  # raise it when the converter's output changes
 _READ_BY_THE_CONVERTER = (".safetensors", ".bin", ".json", ".jinja", ".txt")
 
 
-def converted(source: Source, kind: str, family: str | None, progress: Progress) -> Path:
+def converted(source: CheckpointReader, kind: str, family: str | None, progress: Progress) -> Path:
     """The checkpoint as a file of this type. It is converted again only if it has changed."""
     repository = source.repository
     identity = repository.folder.resolve() if repository.is_local else repository.name
@@ -48,7 +48,7 @@ def converted(source: Source, kind: str, family: str | None, progress: Progress)
     return path
 
 
-def _version(source: Source) -> object:
+def _version(source: CheckpointReader) -> object:
     if not source.repository.is_local:
         return source.repository.revision
     files = (path for path in source.repository.folder.iterdir() if path.suffix in _READ_BY_THE_CONVERTER)

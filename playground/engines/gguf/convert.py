@@ -13,10 +13,10 @@ from gguf import GGMLQuantizationType, LlamaFileType
 from tqdm import tqdm
 
 from playground.engines.gguf import child, layout, library
+from playground.engines.gguf.checkpoint_reader import CheckpointReader
 from playground.engines.gguf.engine import FAMILY_KEY, STOPS_KEY
 from playground.engines.gguf.head import BIAS_KEY
 from playground.engines.gguf.scratch import draft_of
-from playground.engines.gguf.source import Source
 from playground.engines.gguf.tokenizer import write_tokenizer
 from playground.errors import PlaygroundError
 from playground.status import Progress, Status, ignore_progress
@@ -32,7 +32,7 @@ _TENSOR_DONE = re.compile(r"\[ *(\d+)/ *(\d+)\]")
 Report = Callable[[float], None]
 
 
-def convert(source: Source, kind: str, target: Path, progress: Progress = ignore_progress) -> None:
+def convert(source: CheckpointReader, kind: str, target: Path, progress: Progress = ignore_progress) -> None:
     """`kind` is one of GGUF_TYPES. The target is replaced only once the new file is whole."""
     label = f"Converting {source.name} to {kind}"
     room = file_size(source, kind) + (file_size(source, "f16") if kind == "q4_k_m" else 0)
@@ -50,14 +50,14 @@ def convert(source: Source, kind: str, target: Path, progress: Progress = ignore
             (_write_through_f16 if kind == "q4_k_m" else _write)(source, kind, draft, report)
 
 
-def file_size(source: Source, kind: str) -> int:
+def file_size(source: CheckpointReader, kind: str) -> int:
     """Of the weights; for q4_k_m it is an estimate."""
     if kind == "q4_k_m":
         return int(file_size(source, "f16") * _Q4_K_M_SHARE_OF_F16)
     return sum(_stored_bytes(slot, kind) for slot in source.slots)
 
 
-def _write(source: Source, kind: str, path: Path, report: Report) -> None:
+def _write(source: CheckpointReader, kind: str, path: Path, report: Report) -> None:
     with closing(gguf.GGUFWriter(path, source.architecture)) as writer:
         _describe(writer, source, kind)
         for slot in source.slots:
@@ -73,7 +73,7 @@ def _write(source: Source, kind: str, path: Path, report: Report) -> None:
             report(done / total)
 
 
-def _write_through_f16(source: Source, kind: str, path: Path, report: Report) -> None:
+def _write_through_f16(source: CheckpointReader, kind: str, path: Path, report: Report) -> None:
     """Only llama.cpp itself can write the K types, and it reads them from a file."""
 
     def follow(line: str) -> None:
@@ -87,7 +87,7 @@ def _write_through_f16(source: Source, kind: str, path: Path, report: Report) ->
         raise PlaygroundError(f"llama.cpp could not quantize {source.name}: {reason}.", "model")
 
 
-def _describe(writer: gguf.GGUFWriter, source: Source, kind: str) -> None:
+def _describe(writer: gguf.GGUFWriter, source: CheckpointReader, kind: str) -> None:
     is_encoder = source.architecture == "modern-bert"
     # By this name llama.cpp knows that [MASK] takes the space before it.
     writer.add_name(f"{source.title} (modern-bert)" if is_encoder else source.title)
@@ -97,14 +97,14 @@ def _describe(writer: gguf.GGUFWriter, source: Source, kind: str) -> None:
     write_tokenizer(writer, source.name, source.tokenizer, source.config.vocab_size)
     mask, stops = source.special_ids()
     writer.add_mask_token_id(mask)
-    writer.add_diffusion_shift_logits(source.family.sampler.shifted)
+    writer.add_diffusion_shift_logits(source.family.traits.shifted)
     writer.add_string(FAMILY_KEY, source.family.name)
     writer.add_array(STOPS_KEY, stops)
     if is_encoder:
         writer.add_array(BIAS_KEY, source.tensor("decoder.bias", (source.config.vocab_size,)).tolist())
 
 
-def _stored_as(slot: layout.Slot, kind: str) -> GGMLQuantizationType:
+def _stored_as(slot: layout.TensorSlot, kind: str) -> GGMLQuantizationType:
     # llama.cpp wants vectors in float32. Rounding a router would change which experts are chosen.
     if kind == "f32" or len(slot.shape) == 1 or "ffn_gate_inp" in slot.name:
         return GGMLQuantizationType.F32
@@ -112,5 +112,5 @@ def _stored_as(slot: layout.Slot, kind: str) -> GGMLQuantizationType:
     return GGMLQuantizationType.Q8_0 if kind == "q8_0" and fills_blocks else GGMLQuantizationType.F16
 
 
-def _stored_bytes(slot: layout.Slot, kind: str) -> int:
+def _stored_bytes(slot: layout.TensorSlot, kind: str) -> int:
     return prod(gguf.quant_shape_to_byte_shape(slot.shape, _stored_as(slot, kind)))

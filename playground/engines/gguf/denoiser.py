@@ -13,7 +13,7 @@ from torch import Tensor
 
 from playground.engines.gguf import library
 from playground.engines.gguf.head import MaskedLmHead
-from playground.engines.gguf.placement import Placement
+from playground.engines.gguf.placement import LayerPlacement
 from playground.errors import PlaygroundError
 from playground.sampling.denoiser import Query
 
@@ -26,7 +26,12 @@ class LlamaDenoiser:
     can_cache = False  # llama.cpp keeps no keys and values for these architectures
 
     def __init__(
-        self, name: str, path: Path, placement: Placement, flash_attention: bool, head: MaskedLmHead | None
+        self,
+        name: str,
+        path: Path,
+        placement: LayerPlacement,
+        flash_attention: bool,
+        head: MaskedLmHead | None,
     ) -> None:
         self._context: _Context | None = None
         self._model: Any = None

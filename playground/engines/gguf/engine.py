@@ -12,7 +12,7 @@ from playground.engines.gguf.head import MaskedLmHead
 from playground.engines.gguf.header import Header
 from playground.engines.gguf.location import GgufFile
 from playground.engines.gguf.offer import ARCHITECTURES
-from playground.engines.gguf.placement import Placement
+from playground.engines.gguf.placement import LayerPlacement
 from playground.engines.gguf.tokenizer import read_tokenizer
 from playground.engines.masked import families
 from playground.engines.masked.engine import MaskedEngine
@@ -28,7 +28,7 @@ _LEAST_WORKING_MEMORY = 2**30
 
 
 def load_engine(
-    name: str, file: GgufFile, header: Header, options: LoadOptions, placement: Placement
+    name: str, file: GgufFile, header: Header, options: LoadOptions, placement: LayerPlacement
 ) -> MaskedEngine:
     family = _family(name, header, options.family)
     size = header.tensors["token_embd.weight"].shape[0]
@@ -86,8 +86,8 @@ def _family(name: str, header: Header, chosen: str | None) -> families.Family:
         title = f"{header.metadata.get('general.name', '')} {name.rpartition('/')[2]}"
         chosen = families.detect({"model_type": "dream"}, name, title).name
     family = families.named(chosen or ARCHITECTURES[header.architecture][0])
-    shifted = bool(header.metadata.get("diffusion.shift_logits", family.sampler.shifted))
-    return replace(family, sampler=replace(family.sampler, shifted=shifted))
+    shifted = bool(header.metadata.get("diffusion.shift_logits", family.traits.shifted))
+    return replace(family, traits=replace(family.traits, shifted=shifted))
 
 
 def _mask_id(name: str, header: Header, tokenizer: Any, size: int) -> int:

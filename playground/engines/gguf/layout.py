@@ -10,7 +10,7 @@ from playground.errors import PlaygroundError
 
 
 @dataclass(frozen=True)
-class Slot:
+class TensorSlot:
     """One tensor of the file."""
 
     name: str
@@ -61,45 +61,45 @@ def write_sizes(writer: GGUFWriter, config: Any) -> None:
         writer.add_expert_feed_forward_length(config.moe_intermediate_size)
 
 
-def slots(architecture: str, config: Any) -> list[Slot]:
+def slots(architecture: str, config: Any) -> list[TensorSlot]:
     return list(_encoder(config) if architecture == "modern-bert" else _decoder(architecture, config))
 
 
-def _decoder(architecture: str, config: Any) -> Iterator[Slot]:
+def _decoder(architecture: str, config: Any) -> Iterator[TensorSlot]:
     width, head = config.hidden_size, _head_size(config)
-    yield Slot("token_embd.weight", "model.embed_tokens.weight", (config.vocab_size, width))
-    yield Slot("output_norm.weight", "model.norm.weight", (width,))
+    yield TensorSlot("token_embd.weight", "model.embed_tokens.weight", (config.vocab_size, width))
+    yield TensorSlot("output_norm.weight", "model.norm.weight", (width,))
     if not config.tie_word_embeddings:
-        yield Slot("output.weight", "lm_head.weight", (config.vocab_size, width))
+        yield TensorSlot("output.weight", "lm_head.weight", (config.vocab_size, width))
     elif architecture == "llada-moe":  # the only one that cannot fall back on the embeddings
-        yield Slot("output.weight", "model.embed_tokens.weight", (config.vocab_size, width))
+        yield TensorSlot("output.weight", "model.embed_tokens.weight", (config.vocab_size, width))
     shared = config.num_key_value_heads
     for layer in range(config.num_hidden_layers):
         ours, stock = f"blk.{layer}", f"model.layers.{layer}"
-        yield Slot(f"{ours}.attn_norm.weight", f"{stock}.input_layernorm.weight", (width,))
+        yield TensorSlot(f"{ours}.attn_norm.weight", f"{stock}.input_layernorm.weight", (width,))
         for part, heads in (("q", config.num_attention_heads), ("k", shared), ("v", shared)):
             name, source = f"{ours}.attn_{part}", f"{stock}.self_attn.{part}"
             paired = heads if architecture == "llada" and part != "v" else 0
-            yield Slot(f"{name}.weight", f"{source}_proj.weight", (heads * head, width), paired)
+            yield TensorSlot(f"{name}.weight", f"{source}_proj.weight", (heads * head, width), paired)
             if architecture == "dream":
-                yield Slot(f"{name}.bias", f"{source}_proj.bias", (heads * head,))
+                yield TensorSlot(f"{name}.bias", f"{source}_proj.bias", (heads * head,))
             if architecture == "llada-moe" and part != "v":
-                yield Slot(f"{name}_norm.weight", f"{source}_norm.weight", (head,))
-        yield Slot(f"{ours}.attn_output.weight", f"{stock}.self_attn.o_proj.weight", (width, width))
-        yield Slot(f"{ours}.ffn_norm.weight", f"{stock}.post_attention_layernorm.weight", (width,))
+                yield TensorSlot(f"{name}_norm.weight", f"{source}_norm.weight", (head,))
+        yield TensorSlot(f"{ours}.attn_output.weight", f"{stock}.self_attn.o_proj.weight", (width, width))
+        yield TensorSlot(f"{ours}.ffn_norm.weight", f"{stock}.post_attention_layernorm.weight", (width,))
         yield from (_experts if architecture == "llada-moe" else _dense)(ours, f"{stock}.mlp", config)
 
 
-def _dense(ours: str, stock: str, config: Any) -> Iterator[Slot]:
+def _dense(ours: str, stock: str, config: Any) -> Iterator[TensorSlot]:
     for part, shape in _gated(config.hidden_size, config.intermediate_size).items():
-        yield Slot(f"{ours}.ffn_{part}.weight", f"{stock}.{part}_proj.weight", shape)
+        yield TensorSlot(f"{ours}.ffn_{part}.weight", f"{stock}.{part}_proj.weight", shape)
 
 
-def _experts(ours: str, stock: str, config: Any) -> Iterator[Slot]:
+def _experts(ours: str, stock: str, config: Any) -> Iterator[TensorSlot]:
     count = config.num_experts
-    yield Slot(f"{ours}.ffn_gate_inp.weight", f"{stock}.gate.weight", (count, config.hidden_size))
+    yield TensorSlot(f"{ours}.ffn_gate_inp.weight", f"{stock}.gate.weight", (count, config.hidden_size))
     for part, shape in _gated(config.hidden_size, config.moe_intermediate_size).items():
-        yield Slot(
+        yield TensorSlot(
             f"{ours}.ffn_{part}_exps.weight", f"{stock}.experts.{{}}.{part}_proj.weight", (count, *shape)
         )
 
@@ -108,22 +108,24 @@ def _gated(width: int, inner: int) -> dict[str, tuple[int, int]]:
     return {"gate": (inner, width), "up": (inner, width), "down": (width, inner)}
 
 
-def _encoder(config: Any) -> Iterator[Slot]:
+def _encoder(config: Any) -> Iterator[TensorSlot]:
     width, inner = config.hidden_size, config.intermediate_size
-    yield Slot("token_embd.weight", "model.embeddings.tok_embeddings.weight", (config.vocab_size, width))
-    yield Slot("token_embd_norm.weight", "model.embeddings.norm.weight", (width,))
-    yield Slot("output_norm.weight", "model.final_norm.weight", (width,))
-    yield Slot("cls.weight", "head.dense.weight", (width, width))
-    yield Slot("cls.norm.weight", "head.norm.weight", (width,))
+    yield TensorSlot(
+        "token_embd.weight", "model.embeddings.tok_embeddings.weight", (config.vocab_size, width)
+    )
+    yield TensorSlot("token_embd_norm.weight", "model.embeddings.norm.weight", (width,))
+    yield TensorSlot("output_norm.weight", "model.final_norm.weight", (width,))
+    yield TensorSlot("cls.weight", "head.dense.weight", (width, width))
+    yield TensorSlot("cls.norm.weight", "head.norm.weight", (width,))
     for layer in range(config.num_hidden_layers):
         ours, stock = f"blk.{layer}", f"model.layers.{layer}"
         if layer:
-            yield Slot(f"{ours}.attn_norm.weight", f"{stock}.attn_norm.weight", (width,))
-        yield Slot(f"{ours}.attn_qkv.weight", f"{stock}.attn.Wqkv.weight", (3 * width, width))
-        yield Slot(f"{ours}.attn_output.weight", f"{stock}.attn.Wo.weight", (width, width))
-        yield Slot(f"{ours}.ffn_norm.weight", f"{stock}.mlp_norm.weight", (width,))
-        yield Slot(f"{ours}.ffn_up.weight", f"{stock}.mlp.Wi.weight", (2 * inner, width))
-        yield Slot(f"{ours}.ffn_down.weight", f"{stock}.mlp.Wo.weight", (width, inner))
+            yield TensorSlot(f"{ours}.attn_norm.weight", f"{stock}.attn_norm.weight", (width,))
+        yield TensorSlot(f"{ours}.attn_qkv.weight", f"{stock}.attn.Wqkv.weight", (3 * width, width))
+        yield TensorSlot(f"{ours}.attn_output.weight", f"{stock}.attn.Wo.weight", (width, width))
+        yield TensorSlot(f"{ours}.ffn_norm.weight", f"{stock}.mlp_norm.weight", (width,))
+        yield TensorSlot(f"{ours}.ffn_up.weight", f"{stock}.mlp.Wi.weight", (2 * inner, width))
+        yield TensorSlot(f"{ours}.ffn_down.weight", f"{stock}.mlp.Wo.weight", (width, inner))
 
 
 def _head_size(config: Any) -> int:

@@ -2,15 +2,15 @@
 
 from math import prod
 
-from playground.engines.base import Plan
+from playground.engines.base import Loader
 from playground.engines.gguf import cache, child
+from playground.engines.gguf.checkpoint_reader import CheckpointReader
 from playground.engines.gguf.checks import checked_header
 from playground.engines.gguf.convert import file_size
 from playground.engines.gguf.engine import check_family, file_type, load_engine
 from playground.engines.gguf.header import Header
 from playground.engines.gguf.location import GgufFile, local_file
 from playground.engines.gguf.placement import place
-from playground.engines.gguf.source import Source
 from playground.engines.loading import quantization
 from playground.engines.loading.hardware import pick_device
 from playground.engines.loading.repository import Repository
@@ -20,7 +20,7 @@ from playground.settings.loading import GGUF_TYPES, LoadOptions
 from playground.status import Progress
 
 
-class FilePlan(Plan):
+class FileLoader(Loader):
     def __init__(self, name: str, file: GgufFile, options: LoadOptions) -> None:
         check_family(name, file.architecture, options.family)
         self._file, self._options, self._placement = file, options, place(options)
@@ -48,10 +48,10 @@ class FilePlan(Plan):
         return load_engine(self.name, self._file, self._header, self._options, self._placement)
 
 
-class ConversionPlan(Plan):
+class ConversionLoader(Loader):
     def __init__(self, name: str, options: LoadOptions, progress: Progress) -> None:
         self._options, self._progress, self._placement = options, progress, place(options)
-        self._source = Source(Repository(name, progress), options.family)
+        self._source = CheckpointReader(Repository(name, progress), options.family)
         self.name, self.memory_budget = name, self._placement.memory_budget
         self.quantizations = GGUF_TYPES
         self.bytes_needed = self.bytes_as(options.quantization)

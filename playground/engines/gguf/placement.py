@@ -12,14 +12,14 @@ from playground.settings.loading import LoadOptions
 
 
 @dataclass(frozen=True)
-class Placement:
+class LayerPlacement:
     device: str
     gpu_layers: int  # -1 is all
     card: int | None  # None spreads the layers over every card
     memory_budget: int
 
 
-def place(options: LoadOptions) -> Placement:
+def place(options: LoadOptions) -> LayerPlacement:
     device, layers = options.device, options.gpu_layers
     if options.dtype not in ("auto", "float32"):
         raise PlaygroundError(
@@ -36,7 +36,7 @@ def place(options: LoadOptions) -> Placement:
     host_budget = hardware.memory_budget(torch.device("cpu"))
     has_gpu = library.can_use_a_gpu()
     if device == "cpu" or layers == 0 or (device == "auto" and layers is None and not has_gpu):
-        return Placement("cpu", 0, None, host_budget)
+        return LayerPlacement("cpu", 0, None, host_budget)
     if not has_gpu:
         setting, value = ("gpu_layers", layers) if layers else ("device", device)
         raise PlaygroundError(
@@ -50,4 +50,4 @@ def place(options: LoadOptions) -> Placement:
     budget = hardware.memory_budget(seen)
     if seen.type == "cuda" and layers not in (None, -1):
         budget += host_budget
-    return Placement("gpu" if seen.type == "cpu" else str(seen), layers or -1, seen.index, budget)
+    return LayerPlacement("gpu" if seen.type == "cpu" else str(seen), layers or -1, seen.index, budget)

@@ -1,11 +1,11 @@
 """Image diffusion, on diffusers."""
 
-from playground.engines.base import Plan
+from playground.engines.base import Loader
 from playground.engines.loading.repository import Repository
 from playground.settings.loading import LoadOptions
 
 
-def plan_images(repository: Repository, options: LoadOptions) -> Plan:
-    from playground.engines.images.loader import PipelinePlan
+def image_loader(repository: Repository, options: LoadOptions) -> Loader:
+    from playground.engines.images.loader import PipelineLoader
 
-    return PipelinePlan(repository, options)
+    return PipelineLoader(repository, options)

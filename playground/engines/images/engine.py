@@ -8,8 +8,8 @@ from typing import Any
 from playground import data_uris
 from playground.engines.base import Engine, ModelInfo, Prompt, Request
 from playground.engines.images import requests, schedulers
-from playground.engines.images.families import Family, Task, abilities_of, denoiser_of
-from playground.engines.images.offload import Placement
+from playground.engines.images.families import ImageTask, PipelineFamily, abilities_of, denoiser_of
+from playground.engines.images.offload import Offload
 from playground.engines.images.previews import Previewer
 from playground.engines.images.run import ImageRun
 from playground.engines.loading.hardware import return_freed_memory
@@ -23,11 +23,11 @@ class ImageEngine(Engine[ImageRun]):
         self,
         info: ModelInfo,
         title: str,
-        family: Family,
+        family: PipelineFamily,
         pipeline: Any,
-        classes: dict[Task, Any],
+        classes: dict[ImageTask, Any],
         previewer: Previewer,
-        placement: Placement,
+        placement: Offload,
     ) -> None:
         self.info = info
         self.abilities = abilities_of(title, pipeline, classes)

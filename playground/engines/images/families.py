@@ -12,15 +12,19 @@ from playground.engines.images import schedulers
 from playground.errors import PlaygroundError
 from playground.settings.images import MAX_SIDE
 
-Task = Literal["generate", "vary", "inpaint"]
+ImageTask = Literal["generate", "vary", "inpaint"]
 
-_SUFFIXES: dict[Task, str] = {"generate": "Pipeline", "vary": "Img2ImgPipeline", "inpaint": "InpaintPipeline"}
+_SUFFIXES: dict[ImageTask, str] = {
+    "generate": "Pipeline",
+    "vary": "Img2ImgPipeline",
+    "inpaint": "InpaintPipeline",
+}
 _NOT_FOR_PICTURES = ("num_frames", "video_length", "audio_length_in_s", "audio_end_in_s", "class_labels")
 _UNCONDITIONAL_STEPS = 50  # their pipelines ask for 1,000
 
 
 @dataclass(frozen=True)
-class Family:
+class PipelineFamily:
     name: str
     tiny_autoencoder: str | None = None
     latent_channels: int = 0  # that the tiny autoencoder takes
@@ -28,13 +32,13 @@ class Family:
 
 
 _FAMILIES = {
-    "DDPM": Family("ddpm"),
-    "DDIM": Family("ddpm"),
-    "StableDiffusion": Family("stable-diffusion", "madebyollin/taesd", 4),
-    "LatentConsistencyModel": Family("lcm", "madebyollin/taesd", 4, tested=False),
-    "StableDiffusionXL": Family("sdxl", "madebyollin/taesdxl", 4),
-    "StableDiffusion3": Family("sd3", "madebyollin/taesd3", 16),
-    "Flux": Family("flux", "madebyollin/taef1", 16),
+    "DDPM": PipelineFamily("ddpm"),
+    "DDIM": PipelineFamily("ddpm"),
+    "StableDiffusion": PipelineFamily("stable-diffusion", "madebyollin/taesd", 4),
+    "LatentConsistencyModel": PipelineFamily("lcm", "madebyollin/taesd", 4, tested=False),
+    "StableDiffusionXL": PipelineFamily("sdxl", "madebyollin/taesdxl", 4),
+    "StableDiffusion3": PipelineFamily("sd3", "madebyollin/taesd3", 16),
+    "Flux": PipelineFamily("flux", "madebyollin/taef1", 16),
 }
 
 # Nothing in their files says that these were distilled, or what their authors advise.
@@ -46,7 +50,7 @@ _PUBLISHED: dict[str, dict[str, Any]] = {
 }
 
 
-def recognise(model: str, class_name: Any) -> tuple[Family, dict[Task, Any]]:
+def recognise(model: str, class_name: Any) -> tuple[PipelineFamily, dict[ImageTask, Any]]:
     """The family, and the pipeline class for each task that it has one for."""
     if not isinstance(class_name, str) or not hasattr(diffusers, class_name):
         message = (
@@ -68,7 +72,7 @@ def recognise(model: str, class_name: Any) -> tuple[Family, dict[Task, Any]]:
     ):
         message = f"{model} is a {class_name}. Name a one-stage text-to-image or unconditional image model."
         raise PlaygroundError(message, "model")
-    family = _FAMILIES.get(stem, Family(stem.lower(), tested=False))
+    family = _FAMILIES.get(stem, PipelineFamily(stem.lower(), tested=False))
     return family, {task: found for task, found in classes.items() if found}
 
 
@@ -83,7 +87,7 @@ def denoiser_of(pipeline: Any) -> Any:
 
 @dataclass(frozen=True)
 class Abilities:
-    tasks: frozenset[Task]
+    tasks: frozenset[ImageTask]
     takes_prompt: bool
     controls: frozenset[str]
     defaults: dict[str, Any]
@@ -92,12 +96,12 @@ class Abilities:
     most_steps: int
 
 
-def abilities_of(model: str, pipeline: Any, classes: dict[Task, Any]) -> Abilities:
+def abilities_of(model: str, pipeline: Any, classes: dict[ImageTask, Any]) -> Abilities:
     call, config = parameters(classes["generate"]), denoiser_of(pipeline).config
     takes_prompt = "prompt" in call
     # A denoiser that was trained for inpainting also reads the mask and the masked picture.
     only_inpaints = config.get("in_channels") == 9 and "inpaint" in classes
-    tasks: frozenset[Task] = frozenset(["inpaint"] if only_inpaints else classes)
+    tasks: frozenset[ImageTask] = frozenset(["inpaint"] if only_inpaints else classes)
     timestep_distilled = config.get("guidance_embeds") is False and "true_cfg_scale" in call
     embeds_guidance = bool(config.get("time_cond_proj_dim")) or "true_cfg_scale" in call
     honours = {

@@ -8,11 +8,11 @@ import diffusers
 import torch
 import transformers
 
-from playground.engines.base import ModelInfo, Plan
+from playground.engines.base import Loader, ModelInfo
 from playground.engines.images.components import Network, find_networks
 from playground.engines.images.engine import ImageEngine
 from playground.engines.images.families import recognise
-from playground.engines.images.offload import Placement, choose_placement
+from playground.engines.images.offload import Offload, choose_placement
 from playground.engines.images.previews import Previewer
 from playground.engines.loading import quantization
 from playground.engines.loading.hardware import BUILDING, memory_budget, pick_device, pick_dtype
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _TINY_AUTOENCODER_SCALE = 8
 
 
-class PipelinePlan(Plan):
+class PipelineLoader(Loader):
     def __init__(self, repository: Repository, options: LoadOptions) -> None:
         for library in (diffusers, transformers):  # what matters in their load reports becomes an error here
             library.utils.logging.disable_progress_bar()
@@ -99,7 +99,7 @@ class PipelinePlan(Plan):
             quantization.quantize(model, self._scheme, self._device)
         return model
 
-    def _place(self, scheme: str) -> Placement:
+    def _place(self, scheme: str) -> Offload:
         sizes = [
             quantization.bytes_needed(
                 self._skeletons[network.name], scheme if network.is_quantized else "none", self._dtype

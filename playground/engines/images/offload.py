@@ -8,7 +8,7 @@ import torch
 
 
 @dataclass(frozen=True)
-class Placement:
+class Offload:
     """The card holds everything, one network at a time, or one layer at a time."""
 
     offload: Literal["none", "networks", "layers"]
@@ -29,12 +29,12 @@ class Placement:
 
 def choose_placement(
     device: torch.device, networks: Iterable[int], largest_layer: int | None, card: int, host: int
-) -> Placement:
+) -> Offload:
     """All in bytes. `largest_layer` is None for weights that cannot move a layer at a time."""
     sizes = list(networks)
     if device.type == "cuda" and card < sum(sizes) <= host:
         if max(sizes) <= card:
-            return Placement("networks", device, max(sizes))
+            return Offload("networks", device, max(sizes))
         if largest_layer is not None:
-            return Placement("layers", device, largest_layer)
-    return Placement("none", device, sum(sizes))
+            return Offload("layers", device, largest_layer)
+    return Offload("none", device, sum(sizes))

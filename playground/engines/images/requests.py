@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import Image, ImageOps
 
-from playground.engines.images.families import Abilities, Task, parameters
+from playground.engines.images.families import Abilities, ImageTask, parameters
 from playground.errors import PlaygroundError
 from playground.settings.description import draw_seed, validate
 from playground.settings.images import ImageSettings
@@ -18,7 +18,7 @@ _MAX_PIXELS_IN_A_RUN = 10 * 1024 * 1024
 _STRENGTHS = {"vary": 0.75, "inpaint": 1.0}
 
 
-def task_of(settings: ImageSettings) -> Task:
+def task_of(settings: ImageSettings) -> ImageTask:
     return "generate" if settings.image is None else "vary" if settings.mask is None else "inpaint"
 
 

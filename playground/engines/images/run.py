@@ -47,7 +47,7 @@ class ImageRun(Run):
 
     def advance(self) -> Frame:
         assert self._loop
-        self.elapsed()
+        self.start_clock()
         return self.trace.append(self._loop.advance())
 
     def close(self) -> None:

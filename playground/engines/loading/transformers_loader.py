@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from playground.engines.base import ModelInfo, Plan
+from playground.engines.base import Loader, ModelInfo
 from playground.engines.loading import quantization, weights
 from playground.engines.loading.hardware import BUILDING, device_map, memory_budget, pick_device, pick_dtype
 from playground.engines.loading.repository import Repository
@@ -33,7 +33,7 @@ _SAFE_TO_CONVERT = frozenset(
 )
 
 
-class TransformersPlan(Plan):
+class TransformersLoader(Loader):
     def __init__(self, repository: Repository, options: LoadOptions) -> None:
         self.name, self._repository, self._options = repository.name, repository, options
         self._device = pick_device(options.device)

@@ -19,7 +19,7 @@ from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import OutOfMemoryError, PlaygroundError
 from playground.frames import Cell, Frame, Trace
 from playground.sampling.denoiser import Denoiser
-from playground.sampling.loop import Denoising, Layout, denoise
+from playground.sampling.loop import Layout, Sampler, denoise
 from playground.sampling.traits import SpecialIds
 from playground.settings.description import draw_seed, validate, whole_number
 from playground.settings.text import TextSettings
@@ -42,22 +42,22 @@ class MaskedEngine(TextEngine[MaskedRun]):
         self.info = info
         self._family, self._denoiser, self._vocabulary = family, denoiser, vocabulary
         self._ids, self._vocabulary_size = ids, vocabulary_size
-        sampler = family.sampler
+        traits = family.traits
         unusable = {
             "eos_penalty": not ids.stops,
-            "cache": sampler.block_causal or not denoiser.can_cache,
-            "lookahead": sampler.block_causal,
-            "edit_threshold": not sampler.can_edit,
-            "edit_steps": not sampler.can_edit,
+            "cache": traits.block_causal or not denoiser.can_cache,
+            "lookahead": traits.block_causal,
+            "edit_threshold": not traits.can_edit,
+            "edit_steps": not traits.can_edit,
         }
         self.controls = frozenset(name for name in TextSettings.model_fields if not unusable.get(name))
         self.opening_preset = "fast" if family.opens_on_fast else "exact"
 
     def neutral(self, name: str) -> Any:
-        return "prefix" if name == "cache" and self._family.sampler.block_causal else super().neutral(name)
+        return "prefix" if name == "cache" and self._family.traits.block_causal else super().neutral(name)
 
     def given(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        if self._family.sampler.block_causal and settings.get("cache") in ("none", "dual"):
+        if self._family.traits.block_causal and settings.get("cache") in ("none", "dual"):
             settings = {**settings, "cache": "prefix"}  # its cache is exact, so all three give one result
         return super().given(settings)
 
@@ -88,15 +88,15 @@ class MaskedEngine(TextEngine[MaskedRun]):
         holes = [cell.token_id if cell.state == "given" else None for cell in cells]
         layout = Layout(prompt.tokens, holes, prompt.opening, prompt.closing)
         prompt_tokens = len(prompt.opening) + len(prompt.tokens) + len(prompt.closing)
-        canvas = Denoising(layout, settings, self._family.sampler, self._ids)
-        self.check_context(prompt_tokens, settings.length, canvas.positions_beyond)
+        sampler = Sampler(layout, settings, self._family.traits, self._ids)
+        self.check_context(prompt_tokens, settings.length, sampler.positions_beyond)
 
         def transcribe(cells: Sequence[Cell]) -> Transcript:
             answer = Answer(settings.stop, self._family.stop_strings, prompt.text)
             return Transcript(cells, self._vocabulary, self._ids.stops, answer, prompt.drops_leading_space)
 
         trace = Trace(self.info.name, prompt.source, settings.model_dump(), prompt_tokens, ())
-        return MaskedRun(trace, canvas, cells, transcribe)
+        return MaskedRun(trace, sampler, cells, transcribe)
 
     def start_fork(
         self, trace: Trace, step: int, pin: Pins | None, remask: Iterable[int] | None
@@ -114,9 +114,9 @@ class MaskedEngine(TextEngine[MaskedRun]):
 
     def step(self, runs: Sequence[MaskedRun]) -> list[Frame]:
         for run in runs:
-            run.elapsed()
+            run.start_clock()
         try:
-            outcomes = denoise(self._denoiser, [run.canvas for run in runs])
+            outcomes = denoise(self._denoiser, [run.sampler for run in runs])
         except torch.OutOfMemoryError:
             # Nothing has been committed, so the step can be taken again with fewer runs.
             raise OutOfMemoryError(
@@ -125,7 +125,7 @@ class MaskedEngine(TextEngine[MaskedRun]):
         return [run.record(outcome) for run, outcome in zip(runs, outcomes, strict=True)]
 
     def release(self, run: MaskedRun) -> None:
-        run.canvas.release()
+        run.sampler.release()
         super().release(run)
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ from playground.engines import stock_families as unmasked
 from playground.engines.masked import configs
 from playground.errors import PlaygroundError
 from playground.sampling.quotas import even_split, rounded_split, timestep_split
-from playground.sampling.traits import Sampler
+from playground.sampling.traits import SamplerTraits
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Family:
     writes_special_tokens: bool = True
     thinks: bool = False
     chat_template: str | None = None  # where the tokenizer has none
-    sampler: Sampler = field(default_factory=Sampler)
+    traits: SamplerTraits = field(default_factory=SamplerTraits)
     # Unless they are set here, there is one block, and one step for each token.
     defaults: Mapping[str, Any] = field(default_factory=lambda: {"block_length": 32})
     canvas_defaults: Mapping[str, Any] = field(default_factory=dict)
@@ -48,7 +48,7 @@ _DREAM = Family(
     configs.qwen2,
     tokenizer_class="Qwen2Tokenizer",
     stop_tokens=("<|im_end|>", "<|endoftext|>", "<|dlm_pad|>"),
-    sampler=Sampler(timestep_split, even_split, shifted=True, scores_filtered=True, top_p_first=True),
+    traits=SamplerTraits(timestep_split, even_split, shifted=True, scores_filtered=True, top_p_first=True),
     defaults={"length": 256, "order": "entropy", "temperature": 0.2, "top_p": 0.95},
     # Dream scores after temperature and top-p, where nearly every token would pass a threshold.
     fast={
@@ -67,10 +67,10 @@ _MDLM = Family(
     tokenizer_class="Qwen2Tokenizer",
     mask_token="<|mask|>",
     stop_tokens=("<|im_end|>", "<|endoftext|>"),
-    sampler=Sampler(rounded_split),
+    traits=SamplerTraits(rounded_split),
 )
 
-_BLOCKS_FROM_START = Sampler(block_causal=True, grid_includes_prompt=True, scores_filtered=True)
+_BLOCKS_FROM_START = SamplerTraits(block_causal=True, grid_includes_prompt=True, scores_filtered=True)
 
 _LLADA2 = Family(
     "llada2",
@@ -78,7 +78,7 @@ _LLADA2 = Family(
     split_tensors=configs.llada2_tensors,
     mask_token="<|mask|>",
     stop_tokens=("<|role_end|>",),
-    sampler=replace(_BLOCKS_FROM_START, can_edit=True),
+    traits=replace(_BLOCKS_FROM_START, can_edit=True),
     defaults={"block_length": 32, "threshold": 0.95},
     fast={"threshold": 0.85},
     opens_on_fast=False,
@@ -94,7 +94,10 @@ FAMILIES = {
         replace(_DREAM, name="diffucoder", defaults={**_DREAM.defaults, "temperature": 0.4}),
         _MDLM,
         replace(
-            _MDLM, name="bd3lm", sampler=Sampler(rounded_split, block_causal=True), fast={"threshold": 0.9}
+            _MDLM,
+            name="bd3lm",
+            traits=SamplerTraits(rounded_split, block_causal=True),
+            fast={"threshold": 0.9},
         ),
         Family(
             "sdar",
@@ -102,7 +105,7 @@ FAMILIES = {
             tokenizer_class="Qwen2Tokenizer",
             stop_tokens=("<|im_end|>", "<|endoftext|>"),
             thinks=True,
-            sampler=_BLOCKS_FROM_START,
+            traits=_BLOCKS_FROM_START,
             defaults={"block_length": 4, "threshold": 0.85, "temperature": 1.0},
             fast={"threshold": 0.75},
             opens_on_fast=False,
@@ -120,7 +123,7 @@ FAMILIES = {
             head="masked",
             stop_strings=("\n[/Answer]", "[/Answer]"),
             chat_template=_TAGGED_TURNS,
-            sampler=Sampler(rounded_split),
+            traits=SamplerTraits(rounded_split),
         ),
         # A masked LM never learnt to write. Short blocks keep it near what it was trained on, the masks
         # ahead keep it from ending the text, and the penalty keeps it out of loops.
@@ -130,7 +133,7 @@ FAMILIES = {
             head="masked",
             tokenizer_class="AutoTokenizer",
             writes_special_tokens=False,
-            sampler=Sampler(penalty_memory=(48, 4)),
+            traits=SamplerTraits(penalty_memory=(48, 4)),
             defaults={
                 "length": 32,
                 "block_length": 8,

@@ -11,7 +11,7 @@ from playground.engines.gguf.offer import gguf_types_for
 from playground.engines.loading import weights
 from playground.engines.loading.repository import Repository
 from playground.engines.loading.tokenizer_files import load_tokenizer, stop_ids
-from playground.engines.loading.transformers_loader import TransformersPlan
+from playground.engines.loading.transformers_loader import TransformersLoader
 from playground.engines.masked import families
 from playground.engines.masked.attention import attention_for
 from playground.engines.masked.engine import MaskedEngine
@@ -22,7 +22,7 @@ from playground.sampling.traits import SpecialIds
 from playground.settings.loading import LoadOptions
 
 
-class CheckpointPlan(TransformersPlan):
+class MaskedLoader(TransformersLoader):
     def __init__(self, repository: Repository, options: LoadOptions) -> None:
         super().__init__(repository, options)
         title = repository.folder.resolve().name if repository.is_local else PurePath(repository.name).name
@@ -43,7 +43,7 @@ class CheckpointPlan(TransformersPlan):
         family = self._family
         if not self._options.family and self._config.model_type == "modernbert" and tokenizer.chat_template:
             family = families.named("modernbert-chat")
-        if family.sampler.block_causal and (block_length := self._trained_block_length()):
+        if family.traits.block_causal and (block_length := self._trained_block_length()):
             family = replace(family, defaults={**family.defaults, "block_length": block_length})
         tokenizer.chat_template = tokenizer.chat_template or family.chat_template
         mask_id = self._mask_id(tokenizer)

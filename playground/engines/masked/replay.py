@@ -21,7 +21,7 @@ class _Replay(MaskedRun):
 
     def __init__(self, fresh: MaskedRun, parent: Trace, last_step: int, vocabulary_size: int) -> None:
         Run.__init__(self, fresh.trace)
-        self.canvas, self.transcribe, self.transcript = fresh.canvas, fresh.transcribe, fresh.transcript
+        self.sampler, self.transcribe, self.transcript = fresh.sampler, fresh.transcribe, fresh.transcript
         check_belongs(parent, self.trace, vocabulary_size)
         self._script = deque(replace(f.delta, finish_reason=None) for f in parent.frames[1 : last_step + 1])
         self._skip_ahead()
@@ -34,7 +34,7 @@ class _Replay(MaskedRun):
         return self.trace.frames[-1]
 
     def _needs_model(self) -> bool:
-        return self.canvas.block.span.stop > self.canvas.settings.length
+        return self.sampler.block.span.stop > self.sampler.settings.length
 
     def _arrive(self) -> None:
         """The script has run out."""
@@ -43,27 +43,27 @@ class _Replay(MaskedRun):
         self.trace.append(self._script.popleft())
 
     def _skip_ahead(self) -> None:
-        canvas = self.canvas
+        sampler = self.sampler
         while self._script:
             delta = self._script[0]
             if delta.steered:
                 pins = {p: c.token_id for p, c in delta.cells if c.state == "final" and c.rule == "given"}
-                canvas.steer(pins, [position for position, cell in delta.cells if cell.state == "noise"])
+                sampler.steer(pins, [position for position, cell in delta.cells if cell.state == "noise"])
             elif self._needs_model():
-                canvas.scripted = self._written_by(delta)
+                sampler.scripted = self._written_by(delta)
                 return
             else:
-                canvas.advance(self._written_by(delta))
+                sampler.advance(self._written_by(delta))
             self._publish_next()
         self._arrive()
 
     def _written_by(self, delta: Delta) -> dict[int, int]:
-        canvas = self.canvas
+        sampler = self.sampler
         cells = ((position, cell) for position, cell in delta.cells if cell.state != "noise")
         written = {
-            p: cell.token_id for p, cell in cells if canvas.noise[p] or canvas.tokens[p] != cell.token_id
+            p: cell.token_id for p, cell in cells if sampler.noise[p] or sampler.tokens[p] != cell.token_id
         }
-        if canvas.complete or not written.keys() <= set(canvas.positions):
+        if sampler.complete or not written.keys() <= set(sampler.positions):
             raise foreign_trace(self.trace.model)
         return written
 
@@ -78,8 +78,8 @@ class ForkedRun(_Replay):
         super().__init__(fresh, parent, step, vocabulary_size)
 
     def _needs_model(self) -> bool:
-        block = self.canvas.block
-        fills_cache = block.cached and block.steps_taken == 0 and not self.canvas.sampler.block_causal
+        block = self.sampler.block
+        fills_cache = block.cached and block.steps_taken == 0 and not self.sampler.traits.block_causal
         return super()._needs_model() or (fills_cache and not self._edits and block.index == self._from.block)
 
     def _publish_next(self) -> None:
@@ -89,13 +89,13 @@ class ForkedRun(_Replay):
         super()._publish_next()
 
     def _arrive(self) -> None:
-        before, edits, canvas = self._from.cells, self._edits, self.canvas
-        self.transcript = edits.transcript_after(before, Cell(canvas.ids.mask, "noise"), self.transcribe)
+        before, edits, sampler = self._from.cells, self._edits, self.sampler
+        self.transcript = edits.transcript_after(before, Cell(sampler.ids.mask, "noise"), self.transcribe)
         self.resume_clock(self._from.elapsed)
         if edits:
-            canvas.steer(edits.pins, edits.remask)
+            sampler.steer(edits.pins, edits.remask)
             self.trace.append(
-                as_edit(self.delta(canvas.block.index, canvas.block.span, self._from.elapsed), before)
+                as_edit(self.delta(sampler.block.index, sampler.block.span, self._from.elapsed), before)
             )
         else:
             self.transcript.take_changes()  # the parent's frames have told all of it
@@ -113,8 +113,8 @@ class InspectionRun(_Replay):
         vocabulary_size: int,
     ) -> None:
         self._inspection, self._spell = inspection, spell
-        fresh.canvas.watched = (inspection.position, inspection.top)
-        open_ended = inspection.committed_at is None or fresh.canvas.edits
+        fresh.sampler.watched = (inspection.position, inspection.top)
+        open_ended = inspection.committed_at is None or fresh.sampler.edits
         last_step = len(parent.frames) - 1 if open_ended else inspection.committed_at or 0
         super().__init__(fresh, parent, last_step, vocabulary_size)
 
@@ -127,7 +127,7 @@ class InspectionRun(_Replay):
         return [Candidate(token, self._spell(token), probability) for token, probability in candidates]
 
     def _needs_model(self) -> bool:
-        return super()._needs_model() or self._inspection.position in self.canvas.positions
+        return super()._needs_model() or self._inspection.position in self.sampler.positions
 
     def _arrive(self) -> None:
         self.trace.finish_reason = "stop"

@@ -5,22 +5,20 @@ from collections.abc import Sequence
 from playground.engines.base import Run
 from playground.engines.text.transcript import Transcribe
 from playground.frames import Cell, Delta, FinishReason, Frame, Trace
-from playground.sampling.loop import Denoising, Outcome
+from playground.sampling.loop import Outcome, Sampler
 
 
 class MaskedRun(Run):
-    def __init__(
-        self, trace: Trace, canvas: Denoising, cells: Sequence[Cell], transcribe: Transcribe
-    ) -> None:
+    def __init__(self, trace: Trace, sampler: Sampler, cells: Sequence[Cell], transcribe: Transcribe) -> None:
         super().__init__(trace)
-        self.canvas = canvas
+        self.sampler = sampler
         self.transcribe = transcribe
         self.transcript = transcribe(cells)
-        self.trace.append(self.delta(canvas.block.index, canvas.block.span, elapsed=0.0))
+        self.trace.append(self.delta(sampler.block.index, sampler.block.span, elapsed=0.0))
 
     def record(self, outcome: Outcome) -> Frame:
         tokens, confidences, guesses, guess_confidences = (row.tolist() for row in outcome.proposals[:4])
-        transcript, length, drafts = self.transcript, self.canvas.settings.length, self.canvas.edits
+        transcript, length, drafts = self.transcript, self.sampler.settings.length, self.sampler.edits
         for index, position in enumerate(outcome.positions):
             if position >= length:
                 break
@@ -28,7 +26,7 @@ class MaskedRun(Run):
                 transcript.commit(
                     position, int(tokens[index]), confidences[index], outcome.chosen[index], drafts
                 )
-            elif self.canvas.noise[position]:
+            elif self.sampler.noise[position]:
                 transcript.guess(position, int(guesses[index]), guess_confidences[index])
         if outcome.block_finished:
             transcript.settle(self._on_canvas(outcome.span))
@@ -39,7 +37,7 @@ class MaskedRun(Run):
         cells, text, reasoning = self.transcript.take_changes()
         span = self._on_canvas(span)
         return Delta(
-            step=self.canvas.steps_taken,
+            step=self.sampler.steps_taken,
             block=block,
             elapsed=elapsed,
             cells=cells,
@@ -47,16 +45,16 @@ class MaskedRun(Run):
             reasoning=reasoning,
             span=(span.start, span.stop),
             end=self.transcript.end,
-            forward_passes=self.canvas.forward_passes,
+            forward_passes=self.sampler.forward_passes,
             completion_tokens=self.transcript.completion_tokens,
             finish_reason=self._finish_reason(),
         )
 
     def _on_canvas(self, span: range) -> range:
-        return range(max(span.start, 0), min(span.stop, self.canvas.settings.length))
+        return range(max(span.start, 0), min(span.stop, self.sampler.settings.length))
 
     def _finish_reason(self) -> FinishReason | None:
         transcript = self.transcript
-        if self.canvas.complete:
+        if self.sampler.complete:
             return "stop" if transcript.stopped or transcript.ends_in_given_text else "length"
-        return "stop" if transcript.stopped and self.canvas.settings.early_stop else None
+        return "stop" if transcript.stopped and self.sampler.settings.early_stop else None

@@ -9,7 +9,7 @@ import torch
 from playground.engines.base import ModelInfo, Request, Run, RunT
 from playground.engines.loading.hardware import return_freed_memory
 from playground.engines.text.answer import Answer
-from playground.engines.text.maskless import NO_TOKEN, UnmaskedEngine, needs_a_prompt
+from playground.engines.text.maskless import NO_TOKEN, MasklessEngine, needs_a_prompt
 from playground.engines.text.prompts import encode_prompt
 from playground.engines.text.transcript import Transcribe, Transcript
 from playground.engines.text.vocabulary import Vocabulary
@@ -61,7 +61,7 @@ class TranscribedRun(Run):
         )
 
 
-class InProcessEngine(UnmaskedEngine[RunT]):
+class InProcessEngine(MasklessEngine[RunT]):
     def __init__(
         self, info: ModelInfo, model: Any, vocabulary: Vocabulary, stop_ids: tuple[int, ...]
     ) -> None:
@@ -72,7 +72,7 @@ class InProcessEngine(UnmaskedEngine[RunT]):
         if self._model is None:
             raise PlaygroundError("This engine has been closed. Load the model again.")
         for run in runs:
-            run.elapsed()
+            run.start_clock()
         try:
             return [self._advance(run) for run in runs]
         except torch.OutOfMemoryError:

@@ -14,7 +14,7 @@ NO_TOKEN = -1  # the id of a cell that holds no token, where other families have
 _MAX_STEPS = 2 * MAX_LENGTH
 
 
-class UnmaskedEngine(TextEngine[RunT]):
+class MasklessEngine(TextEngine[RunT]):
     defaults: Mapping[str, Any]  # with length and block_length among them
     steps_per_block: int
 

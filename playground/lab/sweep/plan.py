@@ -46,7 +46,7 @@ class Trial:
         return self.trace is not None or self.error is not None
 
 
-class Slot(NamedTuple):
+class GridSlot(NamedTuple):
     """One prompt at one point of the axes."""
 
     case: int
@@ -61,7 +61,7 @@ class SweepPlan:
     axes: list[Axis]
     cases: list[Case]
     fixed: dict[str, Any]  # with model, quantization and seed, unless they are varied
-    slots: list[Slot] = field(init=False)
+    slots: list[GridSlot] = field(init=False)
 
     def __post_init__(self) -> None:
         self._trials: dict[str, Trial] = {}
@@ -92,7 +92,7 @@ class SweepPlan:
             groups.setdefault(trial.weights, []).append(trial)
         return dict(sorted(groups.items(), key=lambda group: group[0] not in loaded))
 
-    def _slot(self, case: int, point: tuple[int, ...]) -> Slot:
+    def _slot(self, case: int, point: tuple[int, ...]) -> GridSlot:
         varied = self.values_at(point)
         exact = None
         if not self.has_expected:
@@ -102,7 +102,7 @@ class SweepPlan:
             exact = self._trial(case, values, "the exact run")
             exact.is_exact = True
         name = ", ".join(f"{name} {label(value)}" for name, value in varied.items())
-        return Slot(case, point, self._trial(case, self.fixed | varied, name), exact)
+        return GridSlot(case, point, self._trial(case, self.fixed | varied, name), exact)
 
     def _trial(self, index: int, values: dict[str, Any], name: str) -> Trial:
         case = self.cases[index]

@@ -15,7 +15,7 @@ from playground.lab import evaluation as quality
 from playground.lab.prompt_files import Case
 from playground.lab.sweep import files as sweep_files
 from playground.lab.sweep.axes import label
-from playground.lab.sweep.plan import Slot, SweepPlan, Trial
+from playground.lab.sweep.plan import GridSlot, SweepPlan, Trial
 from playground.lab.sweep.plot import draw_plot
 
 _THUMBNAIL = 256
@@ -27,7 +27,7 @@ class SweepCell:
 
     values: dict[str, Any]
     _case: Case = field(repr=False)
-    _slot: Slot = field(repr=False)
+    _slot: GridSlot = field(repr=False)
     quality: float | None = None
 
     @property

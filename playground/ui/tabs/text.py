@@ -121,7 +121,7 @@ class TextTab:
             example.click(_take_example, [session, example], self._prompt, **PRIVATE).then(
                 self._run, inputs, shown, **PRIVATE
             )
-        page.load(self._pass_the_time, session, [shown, *self._recordings], **PRIVATE)
+        page.load(self._play_recording_while_loading, session, [shown, *self._recordings], **PRIVATE)
         for button, title in zip(self._recordings, recordings(), strict=True):
             button.click(_play_recording, [session, gr.State(title)], shown, **PRIVATE)
         accepted = gr.JSON(visible=False)
@@ -170,7 +170,7 @@ class TextTab:
             return {self._line: gr.skip()}
         return {self._line: [line async for line in self._load(values)][-1]} | self._adapt(values)
 
-    async def _pass_the_time(self, session: Session) -> dict[Any, Any]:
+    async def _play_recording_while_loading(self, session: Session) -> dict[Any, Any]:
         if self._service.health()["ok"] or session.stage.traces or session.stage.run.busy:
             return {self._player: gr.skip()}
         feed = await _play_recording(session, next(iter(recordings())))

@@ -16,7 +16,7 @@ import playground
 from playground import PlaygroundError
 from playground.engines.base import Request
 from playground.engines.gemma import runner_process
-from playground.engines.gemma.runner import plan_runner
+from playground.engines.gemma.runner import runner_loader
 from playground.settings.loading import LoadOptions
 from tests.support.servers import ROOT, until
 
@@ -51,13 +51,13 @@ class StandIn:
         self.program.chmod(0o755)
         write_gguf(self.model)
 
-    def plan(self, **options):
+    def loader(self, **options):
         options = LoadOptions(**{"gemma_runner": str(self.program)} | options)
-        return plan_runner("gemma", self.model, options, lambda: None)
+        return runner_loader("gemma", self.model, options, lambda: None)
 
     def load(self, start="", **options):
         (self.folder / "start").write_text(start)
-        return self.plan(**options).load()
+        return self.loader(**options).load()
 
     def noted(self, key):
         lines = (self.folder / "log").read_text().splitlines()
@@ -255,7 +255,7 @@ def test_load_options_reach_the_child(stand_in, options, environment, context):
 )
 def test_bad_load_options_are_refused_before_a_download(stand_in, options, message):
     with pytest.raises(PlaygroundError, match=message):
-        stand_in.plan(**options)
+        stand_in.loader(**options)
 
 
 def test_load_sends_the_file_to_the_runner(stand_in):
@@ -297,10 +297,10 @@ def test_a_forgotten_engine_leaves_no_child(stand_in):
 def test_a_busy_child_does_not_outlive_the_program(stand_in):
     program = f"""
 import pathlib
-from playground.engines.gemma.runner import plan_runner
+from playground.engines.gemma.runner import runner_loader
 from playground.settings.loading import LoadOptions
 options = LoadOptions(gemma_runner={str(stand_in.program)!r})
-engine = plan_runner("gemma", pathlib.Path({str(stand_in.model)!r}), options, print).load()
+engine = runner_loader("gemma", pathlib.Path({str(stand_in.model)!r}), options, print).load()
 frames = engine.stream({script("a", fault="hang")!r})
 next(frames), next(frames)
 """

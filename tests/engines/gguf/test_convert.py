@@ -34,7 +34,7 @@ def cache(tmp_path, monkeypatch):
 
 def conversion_steps(model, kind="q8_0"):
     statuses = []
-    engines.plan(str(model), LoadOptions(quantization=kind), statuses.append).download()
+    engines.recognise(str(model), LoadOptions(quantization=kind), statuses.append).download()
     return [status.fraction for status in statuses if status.message.startswith("Converting")]
 
 

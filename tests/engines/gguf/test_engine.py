@@ -147,7 +147,7 @@ def test_a_file_that_asks_for_a_start_token_gets_exactly_one(tmp_path):
     engine = playground.load(rewritten(tiny_file("llada"), tmp_path / "llada.gguf", metadata))
     case = cases("llada")[0]
     assert engine._vocabulary.opening == (296,)
-    assert engine.start(Request(case["messages"])).canvas.queries()[0].tokens.count(296) == 1
+    assert engine.start(Request(case["messages"])).sampler.queries()[0].tokens.count(296) == 1
     for sample in expected("llada")["tokenizer_samples"][:2]:
         assert engine._vocabulary.encode(sample["text"]) == sample["ids"]
 

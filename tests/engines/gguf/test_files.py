@@ -116,16 +116,16 @@ def published(hub, tmp_path):
 def test_a_split_file_on_the_hub_is_sized_first_and_downloaded_once(hub, published, tmp_path):
     rewritten(tiny_file("llada"), published / "llada.gguf", split_max_tensors=12)
     name = "tiny/llada-gguf:f32/llada-00001-of-00002.gguf"
-    plan = engines.plan(name, LoadOptions())
-    assert plan.bytes_needed == sum(part.stat().st_size for part in published.iterdir())
+    loader = engines.recognise(name, LoadOptions())
+    assert loader.bytes_needed == sum(part.stat().st_size for part in published.iterdir())
     assert not list((tmp_path / "cache").rglob("*.gguf"))
-    plan.download()
-    engine = plan.load()
+    loader.download()
+    engine = loader.load()
     assert answer(engine) == answer(tiny_engine("llada"))
     assert engine.info.revision == "c" * 40
 
     hub.requests.clear()
-    assert engines.plan(name, LoadOptions()).bytes_needed == plan.bytes_needed
+    assert engines.recognise(name, LoadOptions()).bytes_needed == loader.bytes_needed
     assert hub.requests == []
 
     (published / "llada-00002-of-00002.gguf").unlink()

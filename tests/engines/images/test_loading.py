@@ -10,7 +10,7 @@ import torch
 
 import playground
 from playground import PlaygroundError, catalog, engines
-from playground.engines.images.offload import Placement, choose_placement
+from playground.engines.images.offload import Offload, choose_placement
 from playground.engines.loading import hardware
 from playground.engines.loading.quantization import bytes_held
 from playground.serving.pool import Pool
@@ -38,7 +38,7 @@ def test_only_the_needed_files_are_fetched_and_then_none(hub, sd):
     ):
         (sd / surplus).write_text("not needed")
     hub.folders["test/sd"] = sd
-    engines.plan("test/sd", CPU).download()
+    engines.recognise("test/sd", CPU).download()
     assert sorted(hub.downloads) == needed
     hub.requests.clear()
     assert same(
@@ -118,7 +118,7 @@ def test_quantization_shrinks_the_denoiser_and_the_text_encoders(name, scheme):
 
 def test_text_and_image_models_share_one_budget():
     text, first, second = str(ORACLE / "llada"), str(folder("sd")), str(folder("ddpm"))
-    pool = Pool(budget=sum(engines.plan(name, CPU).bytes_needed for name in (text, first, second)) - 1)
+    pool = Pool(budget=sum(engines.recognise(name, CPU).bytes_needed for name in (text, first, second)) - 1)
     for name in (text, first, second):
         with pool.lease(name, CPU, ignore_progress):
             pass
@@ -137,7 +137,7 @@ def test_text_and_image_models_share_one_budget():
 )
 def test_a_small_card_holds_what_it_can(card, host, layer, offload, held):
     cuda = torch.device("cuda")
-    assert choose_placement(cuda, [12, 5], layer, card, host) == Placement(offload, cuda, held)
+    assert choose_placement(cuda, [12, 5], layer, card, host) == Offload(offload, cuda, held)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -146,10 +146,10 @@ def test_offloading_keeps_the_pixels(offload, device, monkeypatch):
     # diffusers would ask for "cpu:0", on which accelerate fails.
     stock = accelerate.cpu_offload
     monkeypatch.setattr(accelerate, "cpu_offload", lambda model, _, **more: stock(model, device, **more))
-    plan = engines.plan(str(folder("sd")), LoadOptions(device=device, dtype="float32"))
-    whole = plan.load()
-    plan.placement = Placement(offload, torch.device(device), 1)
-    offloaded = plan.load()
+    loader = engines.recognise(str(folder("sd")), LoadOptions(device=device, dtype="float32"))
+    whole = loader.load()
+    loader.placement = Offload(offload, torch.device(device), 1)
+    offloaded = loader.load()
     for settings in (QUICK, QUICK | {"image": photo()}):
         assert same(offloaded.generate("a", **settings).images, whole.generate("a", **settings).images)
     assert hasattr(offloaded.pipeline.unet, "_hf_hook")

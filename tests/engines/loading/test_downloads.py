@@ -26,7 +26,7 @@ def test_only_the_needed_files_are_fetched_with_progress_and_then_none(hub, copy
     for surplus in ("pytorch_model.bin", "modeling_llada.py", "model.onnx"):
         (folder / surplus).write_text("not needed")
     reports = []
-    engines.plan("test/llada", CPU, reports.append).download()
+    engines.recognise("test/llada", CPU, reports.append).download()
     assert sorted(hub.downloads) == sorted(
         p.name for p in (ORACLE / "llada").iterdir() if p.name != "expected.json"
     )

@@ -36,9 +36,9 @@ def error_of(engine, folder):
 def test_fewer_bits_hold_fewer_bytes_as_predicted_and_cost_more(folder):
     sizes, errors = [], []
     for scheme in ("none", "int8", "int4"):
-        plan = engines.plan(str(ORACLE / folder), LoadOptions(device="cpu", quantization=scheme))
-        engine = plan.load()
-        assert engine.info.bytes_held == pytest.approx(plan.bytes_needed, rel=0.1)
+        loader = engines.recognise(str(ORACLE / folder), LoadOptions(device="cpu", quantization=scheme))
+        engine = loader.load()
+        assert engine.info.bytes_held == pytest.approx(loader.bytes_needed, rel=0.1)
         stock = [name for name, _, _ in layers.convertible(engine._denoiser._model) if ".matrix" not in name]
         assert [name for name in stock if not name.endswith(".linear")] == []
         sizes.append(engine.info.bytes_held)
@@ -105,9 +105,9 @@ def test_only_what_the_device_can_run_is_offered(monkeypatch):
 
 
 def test_a_model_that_cannot_fit_is_told_the_quantization_that_would():
-    plan = engines.plan(str(ORACLE / "llada-moe"), LoadOptions(device="cpu"))
+    loader = engines.recognise(str(ORACLE / "llada-moe"), LoadOptions(device="cpu"))
     with pytest.raises(PlaygroundError, match=r"would fit with quantization int4 \("):
-        plan.check_fits(plan.bytes_as("int4"))
+        loader.check_fits(loader.bytes_as("int4"))
 
 
 def test_int8_keeps_the_answers_of_trained_weights(modernbert):

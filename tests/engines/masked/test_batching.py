@@ -44,11 +44,11 @@ def test_so_it_does_on_trained_weights(modernbert):
 def test_a_cache_is_updated_in_place_and_is_exact_while_nothing_has_changed(folder, cache):
     engine = tiny(folder)
     run = engine.start(Request("Name a boat.", {"length": 48, "block_length": 8, "cache": cache}))
-    [full] = run.canvas.queries()
+    [full] = run.sampler.queries()
     [first] = engine._denoiser.predict([full])
     addresses = [kept.data_ptr() for kept in full.cache.values()]
-    run.canvas.advance({})
-    [partial] = run.canvas.queries()
+    run.sampler.advance({})
+    [partial] = run.sampler.queries()
     [second] = engine._denoiser.predict([partial])
     assert len(partial.window) == (8 if cache == "dual" else 48)
     assert (first - second).abs().max() < 1e-4

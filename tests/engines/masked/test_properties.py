@@ -39,7 +39,7 @@ def check_run(folder, prompt, values):
     edits = settings.edit_threshold != "off"
     blocks = ceil(settings.length / settings.block_length)
     # A grid that counts from the prompt's start can cut the canvas into one more block, and overhang it.
-    overhangs = tiny(folder)._family.sampler.grid_includes_prompt
+    overhangs = tiny(folder)._family.traits.grid_includes_prompt
     assert len(frames) - 1 <= (blocks + overhangs) * (
         ceil(settings.steps / blocks) + edits * settings.edit_steps
     )

@@ -28,11 +28,11 @@ class PreloadedPool(Pool):
             message = f"ZeroGPU lends its GPU to PyTorch alone, so {name} cannot run as GGUF here."
             raise PlaygroundError(f"{message} Name a transformers checkpoint, without a GGUF type.", "model")
         log.info("Loading %s", name)
-        plan = engines.plan(name, options)
+        loader = engines.recognise(name, options)
         held = sum(engine.info.bytes_held for engine in self._engines.values())
-        plan.check_fits((self._budget or plan.memory_budget) - held)
-        plan.download()
-        engine = self._engines[name, options] = plan.load()
+        loader.check_fits((self._budget or loader.memory_budget) - held)
+        loader.download()
+        engine = self._engines[name, options] = loader.load()
         engine.quantizations = (engine.info.quantization,)
         log_loaded(engine.info)
 

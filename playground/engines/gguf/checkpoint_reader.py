@@ -17,7 +17,7 @@ from playground.engines.loading.repository import Repository
 from playground.engines.loading.tokenizer_files import load_tokenizer, stop_ids
 from playground.engines.loading.weights import download_weights
 from playground.engines.masked import families
-from playground.engines.masked.loader import CheckpointPlan
+from playground.engines.masked.loader import MaskedLoader
 from playground.errors import PlaygroundError
 from playground.settings.loading import LoadOptions
 
@@ -25,7 +25,7 @@ from playground.settings.loading import LoadOptions
 _REDUNDANT = re.compile(r"^(lm_head|decoder)\.weight$|\.inv_freq$")
 
 
-class Source(CheckpointPlan):
+class CheckpointReader(MaskedLoader):
     """It is recognised, and its tokens are found, exactly as for a run on torch."""
 
     def __init__(self, repository: Repository, family: str | None) -> None:
@@ -69,7 +69,7 @@ class Source(CheckpointPlan):
                 more = f" and {len(names) - 1} more tensors" if len(names) > 1 else ""
                 raise self._not_whole(f"{fault} {min(names)}{more}")
 
-    def weights(self, slot: layout.Slot) -> Tensor:
+    def weights(self, slot: layout.TensorSlot) -> Tensor:
         """In float32, arranged as llama.cpp wants them."""
         if "{}" in slot.source:
             return torch.stack([self.tensor(name, slot.shape[1:]) for name in _sources(slot)])
@@ -114,7 +114,7 @@ class Source(CheckpointPlan):
         )
 
 
-def _sources(slot: layout.Slot) -> list[str]:
+def _sources(slot: layout.TensorSlot) -> list[str]:
     return [slot.source.format(n) for n in range(slot.shape[0])] if "{}" in slot.source else [slot.source]
 
 
