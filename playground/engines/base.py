@@ -61,6 +61,8 @@ class ModelInfo:
     revision: str | None = None  # the hub's commit
     context: int = 0
     chats: bool = False  # otherwise it continues text
+    step_path: str = "eager"  # or "graphs", or "fused graphs"
+    notice: str | None = None  # why it runs more slowly than it could
 
 
 class Run:
