@@ -6,7 +6,10 @@ from itertools import groupby
 from math import ceil
 from pathlib import Path
 
+import torch
+
 import playground
+from playground.sampling.denoiser import Query
 
 ORACLE = Path(__file__).parents[1] / "data" / "oracle"
 FOLDERS = sorted(path.name for path in ORACLE.iterdir() if path.is_dir())
@@ -21,6 +24,20 @@ def expected(folder):
 @cache
 def tiny(folder):
     return playground.load(ORACLE / folder, device="cpu")
+
+
+def error_of(engine, folder):
+    """Against the authors' float32 logits, as a share of their size."""
+    sample = expected(folder)["forward"][0]
+    tokens, size = sample["input_ids"], sample["block_length"]
+    query = Query(
+        tokens, sample["positions"], range(len(tokens)), None, size, len(tokens) // (size or 1) * (size or 0)
+    )
+    with torch.inference_mode():
+        [logits] = engine._denoiser.predict([query])
+    return float(
+        (logits.cpu() - torch.tensor(sample["logits"])).norm() / torch.tensor(sample["logits"]).norm()
+    )
 
 
 def cases(folder):

@@ -8,26 +8,11 @@ import playground
 from playground import PlaygroundError, engines
 from playground.engines.loading import quantization
 from playground.engines.loading.quantization import layers, loading, onednn, schemes
-from playground.sampling.denoiser import Query
 from playground.settings.loading import LoadOptions
-from tests.support.oracle import ORACLE, expected, tiny
+from tests.support.oracle import ORACLE, error_of, tiny
 from tests.support.servers import MODERNBERT
 
 CPU = torch.device("cpu")
-
-
-def error_of(engine, folder):
-    """Against the authors' float32 logits, as a share of their size."""
-    sample = expected(folder)["forward"][0]
-    tokens, size = sample["input_ids"], sample["block_length"]
-    query = Query(
-        tokens, sample["positions"], range(len(tokens)), None, size, len(tokens) // (size or 1) * (size or 0)
-    )
-    with torch.inference_mode():
-        [logits] = engine._denoiser.predict([query])
-    return float(
-        (logits.cpu() - torch.tensor(sample["logits"])).norm() / torch.tensor(sample["logits"]).norm()
-    )
 
 
 @pytest.mark.parametrize(

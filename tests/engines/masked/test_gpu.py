@@ -9,8 +9,7 @@ import playground
 from playground.engines.base import Request
 from playground.engines.loading import hardware, quantization
 from playground.errors import OutOfMemoryError
-from tests.engines.loading.test_quantization import error_of
-from tests.support.oracle import FOLDERS, ORACLE, cases, expected, settings_of, tiny
+from tests.support.oracle import FOLDERS, ORACLE, cases, error_of, expected, settings_of, tiny
 
 
 @pytest.mark.parametrize(
