@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from playground.engines.gguf.offer import require_extra
+from playground.engines.loading.gguf_offer import require_extra
 from playground.errors import PlaygroundError
 from playground.settings.loading import GGUF_TYPES
 from playground.status import format_bytes

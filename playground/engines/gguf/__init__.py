@@ -1,7 +1,7 @@
 """GGUF files, on llama.cpp. Importing this package needs neither torch nor the extra."""
 
 from playground.engines.base import Loader
-from playground.engines.gguf.offer import require_extra
+from playground.engines.loading.gguf_offer import require_extra
 from playground.settings.loading import LoadOptions
 from playground.status import Progress
 

@@ -12,7 +12,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from playground.engines.gguf import layout
-from playground.engines.gguf.offer import architecture_for
+from playground.engines.loading.gguf_offer import architecture_for
 from playground.engines.loading.repository import Repository
 from playground.engines.loading.tokenizer_files import load_tokenizer, stop_ids
 from playground.engines.loading.weights import download_weights

@@ -5,7 +5,7 @@ from math import prod
 from pathlib import Path
 
 from playground.engines.gguf.header import Header, TensorEntry, cut_short, damaged, read_header
-from playground.engines.gguf.offer import ARCHITECTURES
+from playground.engines.loading.gguf_offer import ARCHITECTURES
 from playground.errors import PlaygroundError
 from playground.status import format_bytes
 

@@ -11,9 +11,9 @@ from playground.engines.gguf.denoiser import LlamaDenoiser
 from playground.engines.gguf.head import MaskedLmHead
 from playground.engines.gguf.header import Header
 from playground.engines.gguf.location import GgufFile
-from playground.engines.gguf.offer import ARCHITECTURES
 from playground.engines.gguf.placement import LayerPlacement
 from playground.engines.gguf.tokenizer import read_tokenizer
+from playground.engines.loading.gguf_offer import ARCHITECTURES
 from playground.engines.masked import families
 from playground.engines.masked.engine import MaskedEngine
 from playground.engines.text.vocabulary import Vocabulary

@@ -7,8 +7,8 @@ from typing import Any
 
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedModel
 
-from playground.engines.gguf.offer import gguf_types_for
 from playground.engines.loading import weights
+from playground.engines.loading.gguf_offer import gguf_types_for
 from playground.engines.loading.repository import Repository
 from playground.engines.loading.tokenizer_files import load_tokenizer, stop_ids
 from playground.engines.loading.transformers_loader import TransformersLoader

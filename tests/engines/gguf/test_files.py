@@ -8,7 +8,7 @@ import pytest
 
 import playground
 from playground import PlaygroundError, engines
-from playground.engines.gguf.offer import gguf_types_for
+from playground.engines.loading.gguf_offer import gguf_types_for
 from playground.errors import ModelUnavailableError
 from playground.settings.loading import GGUF_TYPES, LoadOptions
 from tests.support.gguf_files import rewritten, tiny_engine, tiny_file
