@@ -8,6 +8,7 @@ import playground
 from playground import PlaygroundError, engines
 from playground.engines.loading import quantization
 from playground.engines.loading.quantization import layers, loading, onednn, schemes
+from playground.engines.loading.quantization.weight_only import WeightOnlyMatrix
 from playground.settings.loading import LoadOptions
 from tests.support.oracle import ORACLE, error_of, tiny
 from tests.support.servers import MODERNBERT
@@ -52,8 +53,8 @@ def test_each_weight_is_quantized_before_the_next_is_read(monkeypatch):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_forms_that_a_card_uses_multiply_correctly(scheme, tolerance, dtype):
     generator = torch.Generator().manual_seed(0)
-    weight, inputs = torch.randn(64, 160, generator=generator), torch.randn(1, 5, 160, generator=generator)
-    matrix = schemes.make_matrix(weight.to(dtype), scheme, torch.device("cuda"))
+    weight, inputs = torch.randn(64, 192, generator=generator), torch.randn(1, 5, 192, generator=generator)
+    matrix = WeightOnlyMatrix(weight.to(dtype), scheme, CPU)
     with torch.inference_mode():
         product = matrix(inputs.to(dtype))
     assert 0 < (product - inputs @ weight.T).norm() / (inputs @ weight.T).norm() < tolerance
@@ -76,7 +77,7 @@ def test_int8_does_not_saturate_on_a_cpu_without_vnni():
 
 
 def test_a_failure_to_quantize_is_an_error(monkeypatch):
-    monkeypatch.setattr(schemes, "Nf4Matrix", lambda weight: 1 / 0)
+    monkeypatch.setattr(schemes, "WeightOnlyMatrix", lambda *_: 1 / 0)
     with pytest.raises(PlaygroundError, match="could not be held as int4"):
         playground.load(ORACLE / "llada", device="cpu", quantization="int4")
 

@@ -15,6 +15,7 @@ from playground.engines.loading.quantization.schemes import (
     make_matrix,
     scheme_for_head,
 )
+from playground.engines.loading.quantization.weight_only import StackedExperts, padding_of
 
 _EXPERT_WEIGHTS = ("gate_up_proj", "down_proj")
 # Routers are tiny, and a small error in one sends a token to other experts.
@@ -54,8 +55,8 @@ class HeldExperts(nn.Module):
 
 
 def convert(weight: Tensor, scheme: str, device: torch.device) -> nn.Module:
-    """One matrix, or a list of them for fused experts."""
-    if weight.ndim == 3:
+    """One matrix. Fused experts stay one on a card, and become a list elsewhere."""
+    if weight.ndim == 3 and device.type != "cuda":
         return nn.ModuleList(make_matrix(expert, scheme, device) for expert in weight)
     return make_matrix(weight, scheme, device)
 
@@ -89,7 +90,8 @@ def quantize(model: nn.Module, scheme: str, device: torch.device) -> None:
             if not hasattr(weight, "converted"):
                 weight.converted = convert(weight.data, own_scheme, device)
         matrices = [weight.converted for weight in weights]
-        held = HeldLinear(layer, *matrices) if isinstance(layer, nn.Linear) else HeldExperts(layer, *matrices)
+        experts: Any = HeldExperts if isinstance(matrices[0], nn.ModuleList) else StackedExperts
+        held = HeldLinear(layer, *matrices) if isinstance(layer, nn.Linear) else experts(layer, *matrices)
         model.set_submodule(path, held)
 
 
@@ -111,7 +113,8 @@ def bytes_needed(
     for _, layer, names in convertible(skeleton):
         own_scheme = scheme_for_head(scheme, device) if layer is head else scheme
         for weight in (getattr(layer, name) for name in names if converts(own_scheme, device, dtype)):
-            size = weight.numel() * BYTES_PER_WEIGHT.get(own_scheme, dtype.itemsize)
+            padding = padding_of(weight) / weight.shape[-1] if own_scheme == "int4" else 0
+            size = weight.numel() * (1 + padding) * BYTES_PER_WEIGHT.get(own_scheme, dtype.itemsize)
             if id(weight) in embeddings:  # a tied output layer gets a copy of its own
                 copies += size
             else:

@@ -4,10 +4,12 @@ import torch
 from torch import Tensor
 
 from playground.engines.loading.quantization import onednn
-from playground.engines.loading.quantization.matrices import NF4_BLOCK, Matrix, Nf4Matrix, TorchaoMatrix
+from playground.engines.loading.quantization.matrices import Matrix
+from playground.engines.loading.quantization.rounding import GROUP
+from playground.engines.loading.quantization.weight_only import WeightOnlyMatrix
 from playground.errors import PlaygroundError
 
-BYTES_PER_WEIGHT = {"int8": 1.0, "fp8": 1.0, "int4": 0.5 + 4 / NF4_BLOCK}
+BYTES_PER_WEIGHT = {"int8": 1.0, "fp8": 1.0, "int4": 0.5 + 4 / GROUP}
 
 
 def offered(device: torch.device) -> tuple[str, ...]:
@@ -37,11 +39,7 @@ def make_matrix(weight: Tensor, scheme: str, device: torch.device) -> Matrix:
     """`device` is where it will compute, which with offloading is not where the weight lies."""
     if scheme == "none":
         return onednn.PackedMatrix(weight)
-    if scheme == "int4":
-        return Nf4Matrix(weight)
-    if scheme == "fp8":
-        return TorchaoMatrix(weight, "Float8WeightOnlyConfig")
-    rotates = device.type == "cpu" and weight.shape[1] % onednn.ROTATION_BLOCK == 0
+    rotates = scheme == "int8" and device.type == "cpu" and weight.shape[1] % onednn.ROTATION_BLOCK == 0
     if rotates and onednn.int8_works():
         return onednn.RotatedInt8Matrix(weight)
-    return TorchaoMatrix(weight, "Int8WeightOnlyConfig")
+    return WeightOnlyMatrix(weight, scheme, device)

@@ -1,0 +1,116 @@
+"""Quantized weights times unquantized inputs. This form runs on any device, and is the one for a card."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from playground.engines.loading.quantization.matrices import Matrix
+from playground.engines.loading.quantization.rounding import GROUP, round_to_four_bits
+from playground.engines.loading.triton_support import triton_works
+
+_EIGHT_BITS = {"int8": (torch.int8, 127), "fp8": (torch.float8_e4m3fn, 448)}  # with the largest code
+_ROUNDED_AT_ONCE = 2**24  # weights; rounding makes several float32 copies of them
+
+
+class WeightOnlyMatrix(Matrix):
+    """Eight bits have a float32 scale for each output.
+
+    With four bits, a byte holds input i and the input half a row further on, and each group of inputs has
+    a float16 scale and centre. Both buffers are integers, so that casting the model leaves them alone, and
+    both have a row for each output.
+    """
+
+    codes: Tensor
+    scale_bits: Tensor
+
+    def __init__(self, weight: Tensor, scheme: str, device: torch.device) -> None:
+        """One matrix, or one for each expert. It is rounded on `device`, and kept where the weight lies."""
+        super().__init__()
+        self.scheme = scheme
+        rows = weight.flatten(0, -2)
+        parts = [_round(part.to(device), scheme) for part in rows.split(_ROUNDED_AT_ONCE // rows.shape[1])]
+        for name, pieces in zip(("codes", "scale_bits"), zip(*parts, strict=True), strict=True):
+            self.register_buffer(name, torch.cat(pieces).unflatten(0, weight.shape[:-1]).to(weight.device))
+        self.bytes_held = self.codes.nbytes + self.scale_bits.nbytes
+
+    def forward(self, inputs: Tensor, ends: Tensor | None = None) -> Tensor:
+        """With experts, the rows are sorted by expert, and `ends` has the row after each one's last."""
+        # An operator keeps torch.compile out of the product, but costs a call of its own.
+        multiply = _multiply_operator if torch.compiler.is_compiling() else _multiply
+        product = multiply(
+            inputs.reshape(-1, inputs.shape[-1]), self.codes, self.scale_bits, self.scheme, ends
+        )
+        return product.view(*inputs.shape[:-1], self.codes.shape[-2])
+
+
+class StackedExperts(nn.Module):
+    """All experts of a layer in two products. On Triton, nothing here waits for the host."""
+
+    def __init__(self, stock: nn.Module, gate_up: WeightOnlyMatrix, down: WeightOnlyMatrix) -> None:
+        super().__init__()
+        self.gate_up, self.down = gate_up, down
+        self.act_fn: Any = stock.act_fn
+
+    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        chosen, order = top_k_index.flatten().sort()
+        experts = torch.arange(len(self.down.codes), device=chosen.device)
+        ends = torch.searchsorted(chosen, experts, right=True, out_int32=True)
+        gate, up = self.gate_up(hidden_states[order // top_k_index.shape[1]], ends).chunk(2, dim=-1)
+        by_expert = self.down(self.act_fn(gate) * up, ends)
+        by_token = (
+            torch.empty_like(by_expert).index_copy_(0, order, by_expert).unflatten(0, top_k_index.shape)
+        )
+        weighted: Tensor = by_token * top_k_weights[..., None]
+        return weighted.sum(1).to(hidden_states.dtype)
+
+
+def padding_of(weight: Tensor) -> int:
+    """The inputs that four bits add to a row, so that each half of it has whole groups."""
+    return -weight.shape[-1] % (2 * GROUP)
+
+
+def _round(weight: Tensor, scheme: str) -> tuple[Tensor, Tensor]:
+    codes, scales = _four_bits(weight) if scheme == "int4" else _eight_bits(weight, *_EIGHT_BITS[scheme])
+    return codes.view(torch.uint8), scales.view(torch.int32)
+
+
+def _eight_bits(weight: Tensor, dtype: torch.dtype, largest: int) -> tuple[Tensor, Tensor]:
+    scales = weight.abs().amax(1).float().clamp_min_(1e-30) / largest
+    scaled = weight / scales[:, None]
+    return (scaled if dtype.is_floating_point else scaled.round_()).to(dtype).contiguous(), scales
+
+
+def _four_bits(weight: Tensor) -> tuple[Tensor, Tensor]:
+    rounded = round_to_four_bits(functional.pad(weight, (0, padding_of(weight))))
+    low, high = rounded.codes.chunk(2, dim=1)
+    return low | high << 4, torch.stack([rounded.scales, rounded.centres], dim=-1).half().flatten(1)
+
+
+def _multiply(inputs: Tensor, codes: Tensor, scale_bits: Tensor, scheme: str, ends: Tensor | None) -> Tensor:
+    scales = scale_bits
+    if scheme != "int4":
+        codes, scales = codes.view(_EIGHT_BITS[scheme][0]), scale_bits.view(torch.float32)
+    if len(inputs) and triton_works(inputs.device):
+        from playground.engines.loading.quantization import triton_products
+
+        return triton_products.multiply(inputs, codes, scales, ends)
+    if ends is None:
+        return _widen_and_multiply(inputs, codes, scales)
+    parts = enumerate(inputs.tensor_split(ends[:-1].tolist()))
+    return torch.cat([_widen_and_multiply(rows, codes[i], scales[i]) for i, rows in parts if len(rows)])
+
+
+def _widen_and_multiply(inputs: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
+    """The scales come before the product, since sums of raw codes overflow float16."""
+    if scales.ndim == 1:
+        return functional.linear(inputs, codes.to(inputs.dtype).mul_(scales[:, None]))
+    scale, centre = scales.view(torch.float16).unflatten(1, (-1, 1, 2)).to(inputs.dtype).unbind(-1)
+    centred = torch.cat([codes & 15, codes >> 4], dim=1).view(torch.int8).sub_(8)
+    weight = torch.addcmul(centre, centred.unflatten(1, (-1, GROUP)), scale).flatten(1)
+    return functional.linear(inputs, weight[:, : inputs.shape[1]])
+
+
+_multiply_operator = torch.library.custom_op("playground::weight_only_product", _multiply, mutates_args=())
+_multiply_operator.register_fake(lambda inputs, codes, *_: inputs.new_empty(inputs.shape[0], codes.shape[-2]))
