@@ -17,8 +17,10 @@ from playground.engines.text.transcript import Transcribe
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Trace
+from playground.sampling.processors import TextSoFar, processors_for
 from playground.sampling.propose import Proposals, likeliest, propose
 from playground.sampling.traits import SamplerTraits
+from playground.sampling.upload import Upload
 from playground.settings.description import whole_number
 from playground.settings.text import TextSettings
 from playground.traces.inspection import Candidate, Inspection, Look
@@ -115,21 +117,16 @@ class AutoregressiveEngine(InProcessEngine[AutoregressiveRun]):
 
     @torch.inference_mode()
     def _next_token(self, run: AutoregressiveRun) -> tuple[int, float]:
-        logits, settings = self._logits(run), run.settings
-        if settings.frequency_penalty and run.written:
-            uses = Counter(run.written)
-            logits[0, list(uses)] -= settings.frequency_penalty * logits.new_tensor(list(uses.values()))
-        if settings.eos_penalty:
-            logits[0, list(self._stop_ids)] -= settings.eos_penalty
-        draw = np.random.default_rng([len(run.written), 0, settings.seed]).random(1, dtype=np.float32)
-        none_barred = logits.new_empty(0, dtype=torch.long)
+        logits, settings, upload = self._logits(run), run.settings, Upload()
+        draws = np.random.default_rng([len(run.written), 0, settings.seed]).random(1, dtype=np.float32)
+        draw, none_barred = upload.floats(draws), logits.new_empty(0, dtype=torch.long)
+        for process in processors_for(TextSoFar(settings, Counter(run.written), self._stop_ids), upload):
+            process(logits)
         if run.inspection:
             top = likeliest(logits[0], none_barred, run.inspection.top)
             candidates = [Candidate(token, self._vocabulary.spell(token), share) for token, share in top]
             run.inspection.looks.append(Look(len(run.trace.frames), candidates))
-        rows = propose(
-            logits, none_barred, torch.from_numpy(draw).to(logits.device), settings, SamplerTraits()
-        ).cpu()
+        rows = propose(logits, none_barred, draw(logits.device), settings, SamplerTraits()).cpu()
         if rows.isnan().any():
             raise PlaygroundError("The model's output is not a number. Try dtype bfloat16 or float32.")
         proposals = Proposals(*rows.numpy())

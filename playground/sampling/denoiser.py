@@ -1,10 +1,12 @@
 """What the loop asks of a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from torch import Tensor
+
+from playground.sampling.upload import Upload
 
 # A denoiser's own notes on one sequence, such as each layer's keys and values.
 Cache = dict[Any, Any]
@@ -20,6 +22,8 @@ class Query:
     cache: Cache | None = None
     block_length: int | None = None  # for block-causal attention, whose last block starts at `last_block`
     last_block: int = 0
+    longest: int = 0  # the length that the sequence will reach, if it is still to grow
+    upload: Upload = field(default_factory=Upload)  # the step's one copy to the device, shared by its queries
 
 
 class Denoiser(Protocol):

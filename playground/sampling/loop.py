@@ -1,7 +1,7 @@
 """The one denoising step of every masked family: predict, propose, choose, commit."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +11,12 @@ from torch import Tensor
 from playground.errors import PlaygroundError
 from playground.frames import Rule
 from playground.sampling.blocks import Block, block_spans, plan_block
-from playground.sampling.choose import choose
 from playground.sampling.denoiser import Cache, Denoiser, Query
+from playground.sampling.processors import TextSoFar, processors_for
 from playground.sampling.propose import Floats, Proposals, likeliest, propose
+from playground.sampling.rules import Step, choose
 from playground.sampling.traits import SamplerTraits, SpecialIds
+from playground.sampling.upload import Upload
 from playground.settings.text import TextSettings
 
 
@@ -30,13 +32,13 @@ class Layout:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one step did. `chosen` holds indices into `positions`, as do the proposals."""
+    """What one step did. There is a proposal for each of `positions`."""
 
     block: int
     span: range
     positions: list[int]
     proposals: Proposals
-    chosen: dict[int, Rule]
+    chosen: dict[int, Rule]  # by position
     block_finished: bool
     candidates: list[tuple[int, float]]  # the likeliest tokens at the watched position
 
@@ -82,7 +84,7 @@ class Sampler:
         for cache in self._caches:
             cache.clear()
 
-    def queries(self) -> list[Query]:
+    def queries(self, upload: Upload) -> list[Query]:
         """The sequence as it stands and, under guidance, again with all that was given masked."""
         layout, mask, block = self.layout, self.ids.mask, self.block
         views = [(layout.prompt, self.tokens)]
@@ -97,35 +99,39 @@ class Sampler:
             if self.traits.block_causal
             else (None, 0)
         )
+        longest = self._offset + self.settings.length + self.positions_beyond + len(layout.closing)
         return [
-            Query(tokens, rows, window, cache if block.cached else None, *grid)
+            Query(tokens, rows, window, cache if block.cached else None, *grid, longest, upload)
             for tokens, cache in zip(sequences, self._caches, strict=True)
         ]
 
-    def propose(self, predictions: list[Tensor]) -> Tensor:
-        logits = predictions[0]
-        if self.settings.cfg_scale > 0:
-            logits = predictions[1] + (self.settings.cfg_scale + 1) * (logits - predictions[1])
-        if penalties := self._penalties():
-            penalised = torch.tensor(list(penalties), device=logits.device)
-            logits[:, penalised] -= logits.new_tensor(list(penalties.values()))
-        barred = torch.tensor(self.ids.barred, device=logits.device)
-        self._candidates = []
-        if self.watched and self.watched[0] in self.positions:
-            self._candidates = likeliest(
-                logits[self.positions.index(self.watched[0])], barred, self.watched[1]
-            )
-        draws = torch.from_numpy(self._draws(stream=0)).to(logits.device)
-        return propose(logits, barred, draws, self.settings, self.traits)
+    def proposer(self, upload: Upload) -> Callable[[list[Tensor]], Tensor]:
+        """From the logits of this step's queries to its proposals. What that needs joins the upload."""
+        processors = processors_for(TextSoFar(self.settings, self._recent_uses(), self.ids.stops), upload)
+        barred, draws = upload.integers(self.ids.barred), upload.floats(self._draws(stream=0))
+
+        def from_logits(predictions: list[Tensor]) -> Tensor:
+            logits, device = predictions[0], predictions[0].device
+            if self.settings.cfg_scale > 0:
+                logits = predictions[1] + (self.settings.cfg_scale + 1) * (logits - predictions[1])
+            for process in processors:
+                process(logits)
+            self._candidates = []
+            if self.watched and self.watched[0] in self.positions:
+                row = logits[self.positions.index(self.watched[0])]
+                self._candidates = likeliest(row, barred(device), self.watched[1])
+            return propose(logits, barred(device), draws(device), self.settings, self.traits)
+
+        return from_logits
 
     def commit(self, proposals: Proposals) -> Outcome:
         block, positions = self.block, self.positions
         if block.commits_first_alone and block.steps_taken == 0:
-            chosen: dict[int, Rule] = {0: "quota"}
+            chosen: dict[int, Rule] = {positions[0]: "quota"}
         else:
-            current = [None if self.noise[position] else self.tokens[position] for position in positions]
-            chosen = choose(proposals, current, block.quota, self._draws(stream=1), self.settings)
-        written = {positions[index]: int(proposals.token[index]) for index in chosen}
+            chosen = choose(self._step(positions, proposals))
+        tokens = dict(zip(positions, proposals.token.tolist(), strict=True))
+        written = {position: int(tokens[position]) for position in chosen}
         if self.scripted is not None:
             written = {p: token for p, token in written.items() if p >= self.settings.length} | dict(
                 self.scripted
@@ -203,15 +209,22 @@ class Sampler:
         start, stop = self._offset + self.block.span.start, self._offset + self.block.span.stop
         return range(start, stop if self.settings.cache == "dual" else length)
 
-    def _penalties(self) -> dict[int, float]:
-        settings, penalties = self.settings, {}
-        if settings.frequency_penalty:
-            penalties = {
-                token: settings.frequency_penalty * uses for token, uses in self._recent_uses().items()
-            }
-        if settings.eos_penalty:
-            penalties |= {token: penalties.get(token, 0) + settings.eos_penalty for token in self.ids.stops}
-        return penalties
+    def _step(self, positions: list[int], proposals: Proposals) -> Step:
+        def by_position(values: Floats) -> dict[int, np.float32]:
+            return dict(zip(positions, values, strict=True))
+
+        return Step(
+            index=self.steps_taken,
+            masks=[position for position in positions if self.noise[position]],
+            revisable={position: self.tokens[position] for position in positions if not self.noise[position]},
+            quota=self.block.quota,
+            proposal=dict(zip(positions, proposals.token.astype(int).tolist(), strict=True)),
+            confidence=by_position(proposals.confidence),
+            margin=by_position(proposals.margin),
+            entropy=by_position(proposals.entropy),
+            random=by_position(self._draws(stream=1)),
+            settings=self.settings,
+        )
 
     def _recent_uses(self) -> dict[int, int]:
         if self.traits.penalty_memory is None:
@@ -230,12 +243,13 @@ class Sampler:
 
 @torch.inference_mode()
 def denoise(denoiser: Denoiser, samplers: Sequence[Sampler]) -> list[Outcome]:
-    """Advance every canvas by one step, with one call to the model and one transfer to the host."""
-    queries = [sampler.queries() for sampler in samplers]
+    """Advance every canvas by one step, with one call to the model and one copy each way."""
+    upload = Upload()
+    queries = [sampler.queries(upload) for sampler in samplers]
+    proposers = [sampler.proposer(upload) for sampler in samplers]
     predictions = iter(denoiser.predict([query for own in queries for query in own]))
     proposed = [
-        sampler.propose([next(predictions) for _ in own])
-        for sampler, own in zip(samplers, queries, strict=True)
+        proposer([next(predictions) for _ in own]) for proposer, own in zip(proposers, queries, strict=True)
     ]
     on_host = torch.cat(proposed, dim=1).cpu()
     if on_host.isnan().any():

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from playground.sampling.choose import choose
+from playground.sampling import rules
+from playground.sampling.processors import TextSoFar, processors_for
 from playground.sampling.propose import Proposals, propose
 from playground.sampling.quotas import even_split, rounded_split, timestep_split
+from playground.sampling.rules import Step, choose
 from playground.sampling.traits import SamplerTraits
+from playground.sampling.upload import Upload
 from playground.settings.text import TextSettings
 from tests.support.oracle import tiny
 from tests.support.scripted import scripted
@@ -102,8 +105,34 @@ ROWS = [[0, 0.4, 0.3, 0.3, 0], [0, 0.55, 0.15, 0.15, 0.15], [0, 0.6, 0.3, 0.05, 
     ],
 )
 def test_which_positions_are_committed(settings, chosen):
-    draws = np.array([0.2, 0.9, 0.1, 0.5], dtype=np.float32)
-    assert choose(proposed(ROWS, **settings), [None] * 4, 1, draws, TextSettings(**settings)) == chosen
+    draws, result = np.array([0.2, 0.9, 0.1, 0.5], dtype=np.float32), proposed(ROWS, **settings)
+    known = (result.token, result.confidence, result.margin, result.entropy, draws)
+    step = Step(0, [0, 1, 2, 3], {}, 1, *(dict(enumerate(row)) for row in known), TextSettings(**settings))
+    assert choose(step) == chosen
+
+
+def test_a_rule_is_a_function_of_the_step_in_canvas_positions(monkeypatch):
+    monkeypatch.setitem(rules.RULES, "quota", lambda step: rules.Choice(step.masks[-step.quota :]))
+    trace = tiny("llada").generate("Hi", length=6, block_length=3, early_stop=False)
+    committed = [p for frame in trace.frames for p, cell in frame.delta.cells if cell.state == "final"]
+    assert list(dict.fromkeys(committed)) == [2, 1, 0, 5, 4, 3]
+
+
+def test_processors_subtract_each_penalty_from_its_own_tokens():
+    text = TextSoFar(TextSettings(frequency_penalty=0.5, eos_penalty=3), uses={1: 2, 3: 1}, stops=(2, 3))
+    logits = torch.zeros(2, 4)
+    for process in processors_for(text, Upload()):
+        process(logits)
+    assert logits.tolist() == [[0, -1, -3, -3.5]] * 2
+    assert processors_for(TextSoFar(TextSettings(), {1: 2}, (2,)), Upload()) == []
+
+
+def test_an_upload_gives_back_each_array_from_one_buffer():
+    upload, cpu = Upload(), torch.device("cpu")
+    parts = [upload.floats([0.5]), upload.integers([]), upload.integers([[1, 2], [3, 2**40]])]
+    assert [part(cpu).tolist() for part in parts] == [[0.5], [], [[1, 2], [3, 2**40]]]
+    assert len({part(cpu).untyped_storage().data_ptr() for part in parts}) == 1
+    assert upload.floats([2.0])(cpu).tolist() == [2.0]
 
 
 BASE = {"length": 24, "steps": 12, "block_length": 12, "temperature": 1.5, "seed": 1, "early_stop": False}

@@ -22,9 +22,9 @@ class MaskedRun(Run):
         for index, position in enumerate(outcome.positions):
             if position >= length:
                 break
-            if index in outcome.chosen:
+            if position in outcome.chosen:
                 transcript.commit(
-                    position, int(tokens[index]), confidences[index], outcome.chosen[index], drafts
+                    position, int(tokens[index]), confidences[index], outcome.chosen[position], drafts
                 )
             elif self.sampler.noise[position]:
                 transcript.guess(position, int(guesses[index]), guess_confidences[index])

@@ -10,6 +10,7 @@ from benchmarks.peer import PEER, peer_log
 from playground import PlaygroundError
 from playground.engines.base import Request
 from playground.sampling.denoiser import Query
+from playground.sampling.upload import Upload
 from tests.support.gguf_files import FOLDERS, convert, rewritten, tiny_engine, tiny_file
 from tests.support.oracle import cases, expected, settings_of, tiny, trajectory_of
 from tests.support.servers import MODERNBERT
@@ -147,7 +148,7 @@ def test_a_file_that_asks_for_a_start_token_gets_exactly_one(tmp_path):
     engine = playground.load(rewritten(tiny_file("llada"), tmp_path / "llada.gguf", metadata))
     case = cases("llada")[0]
     assert engine._vocabulary.opening == (296,)
-    assert engine.start(Request(case["messages"])).sampler.queries()[0].tokens.count(296) == 1
+    assert engine.start(Request(case["messages"])).sampler.queries(Upload())[0].tokens.count(296) == 1
     for sample in expected("llada")["tokenizer_samples"][:2]:
         assert engine._vocabulary.encode(sample["text"]) == sample["ids"]
 

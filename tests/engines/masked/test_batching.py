@@ -3,6 +3,7 @@
 import pytest
 
 from playground.engines.base import Request
+from playground.sampling.upload import Upload
 from tests.support.oracle import FOLDERS, tiny
 
 REQUESTS = [
@@ -44,11 +45,11 @@ def test_so_it_does_on_trained_weights(modernbert):
 def test_a_cache_is_updated_in_place_and_is_exact_while_nothing_has_changed(folder, cache):
     engine = tiny(folder)
     run = engine.start(Request("Name a boat.", {"length": 48, "block_length": 8, "cache": cache}))
-    [full] = run.sampler.queries()
+    [full] = run.sampler.queries(Upload())
     [first] = engine._denoiser.predict([full])
     addresses = [kept.data_ptr() for kept in full.cache.values()]
     run.sampler.advance({})
-    [partial] = run.sampler.queries()
+    [partial] = run.sampler.queries(Upload())
     [second] = engine._denoiser.predict([partial])
     assert len(partial.window) == (8 if cache == "dual" else 48)
     assert (first - second).abs().max() < 1e-4

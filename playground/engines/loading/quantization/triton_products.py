@@ -4,7 +4,7 @@ So a product reads each stored byte once. With few rows, that reading is all tha
 """
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import triton
@@ -57,7 +57,8 @@ def _tile_for(
 
 @triton.jit(do_not_specialize=["rows", "row_tiles"])
 def _product(
-    inputs: Any, codes: Any, scales: Any, ends: Any, parts: Any, rows: Any, row_tiles: Any,
+    inputs: tl.tensor, codes: tl.tensor, scales: tl.tensor, ends: tl.tensor, parts: tl.tensor,
+    rows: tl.tensor, row_tiles: tl.tensor,
     OUTPUTS: tl.constexpr, WIDTH: tl.constexpr, STORED: tl.constexpr, FOUR_BITS: tl.constexpr,
     EXPERTS: tl.constexpr, TILE_ROWS: tl.constexpr, TILE_OUTPUTS: tl.constexpr, TILE_INPUTS: tl.constexpr,
     SPLITS: tl.constexpr,
@@ -103,8 +104,8 @@ def _product(
 
 @triton.jit
 def _find_expert(
-    ends: Any, row_tile: Any, EXPERTS: tl.constexpr, ROOM: tl.constexpr, TILE_ROWS: tl.constexpr
-) -> Any:
+    ends: tl.tensor, row_tile: tl.tensor, EXPERTS: tl.constexpr, ROOM: tl.constexpr, TILE_ROWS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """The expert whose rows a tile holds, the tile's first row, and the row after the expert's last."""
     expert = tl.arange(0, ROOM)
     end = tl.load(ends + expert, expert < EXPERTS, 0)
@@ -116,12 +117,12 @@ def _find_expert(
 
 
 @triton.jit
-def _load(pointers: Any, inside: Any, WHOLE: tl.constexpr) -> Any:
+def _load(pointers: tl.tensor, inside: tl.tensor, WHOLE: tl.constexpr) -> tl.tensor:
     return tl.load(pointers) if WHOLE else tl.load(pointers, inside, 0.0)
 
 
 @triton.jit
-def _widen(codes: Any, pairs: Any, OUTPUTS: tl.constexpr, INPUTS: tl.constexpr) -> Any:
+def _widen(codes: tl.tensor, pairs: tl.tensor, OUTPUTS: tl.constexpr, INPUTS: tl.constexpr) -> tl.tensor:
     scale = pairs.to(tl.int16).to(tl.float16, bitcast=True).to(tl.float32)
     centre = (pairs >> 16).to(tl.int16).to(tl.float16, bitcast=True).to(tl.float32)
     # As the last bits of the float 2**23, a code needs no conversion, which is the slowest instruction here.
@@ -131,7 +132,9 @@ def _widen(codes: Any, pairs: Any, OUTPUTS: tl.constexpr, INPUTS: tl.constexpr) 
 
 
 @triton.jit(do_not_specialize=["count"])
-def _add_up(parts: Any, product: Any, count: Any, SPLITS: tl.constexpr, TILE: tl.constexpr) -> None:
+def _add_up(
+    parts: tl.tensor, product: tl.tensor, count: tl.tensor, SPLITS: tl.constexpr, TILE: tl.constexpr
+) -> None:
     """In a fixed order, which atomic additions would not keep."""
     place = tl.program_id(0) * TILE + tl.arange(0, TILE)
     total = tl.zeros((TILE,), tl.float32)
