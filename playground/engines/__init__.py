@@ -1,14 +1,13 @@
 """Engines turn requests into frames. Importing this package loads no torch."""
 
 import logging
-import os
 
 from playground.engines.base import Loader
+from playground.engines.loading import hub_kernels
 from playground.settings.loading import GGUF_TYPES, LoadOptions
 from playground.status import Progress, ignore_progress
 
-# On a GPU, transformers would fetch compiled kernels from the hub and run them, and fail without it.
-os.environ.setdefault("USE_HUB_KERNELS", "NO")
+hub_kernels.forbid()
 
 # As they are imported, torchao and bitsandbytes warn of optional kernels that are not used here.
 for _name in ("torchao", "torch.utils._pytree", "bitsandbytes.backends.cpu.ops"):
