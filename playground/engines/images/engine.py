@@ -68,7 +68,13 @@ class ImageEngine(Engine[ImageRun]):
         checked = getattr(self.pipeline, "safety_checker", None) is not None
         trace = Trace(self.info.name, prompt, values, tokens, ())
         run = ImageRun(
-            trace, settings, lambda: self._pipeline_for(settings), self.previewer, checked, provenance
+            trace,
+            settings,
+            lambda: self._pipeline_for(settings),
+            self.previewer,
+            self._placement,
+            checked,
+            provenance,
         )
         run.begin(self._starting_noise(settings), warnings)
         return run

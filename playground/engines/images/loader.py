@@ -9,12 +9,13 @@ import torch
 import transformers
 
 from playground.engines.base import Loader, ModelInfo
+from playground.engines.images import autoencoder, overflow
 from playground.engines.images.components import Network, find_networks
 from playground.engines.images.engine import ImageEngine
 from playground.engines.images.families import recognise
 from playground.engines.images.offload import Offload, choose_placement
 from playground.engines.images.previews import Previewer
-from playground.engines.loading import quantization
+from playground.engines.loading import hardware, quantization
 from playground.engines.loading.hardware import BUILDING, memory_budget, pick_device, pick_dtype
 from playground.engines.loading.repository import Repository
 from playground.errors import PlaygroundError
@@ -23,6 +24,7 @@ from playground.settings.loading import LoadOptions
 log = logging.getLogger(__name__)
 
 _TINY_AUTOENCODER_SCALE = 8
+_AUTOENCODERS = ("vae", "vqvae", "movq")
 
 
 class PipelineLoader(Loader):
@@ -45,7 +47,8 @@ class PipelineLoader(Loader):
             self._skeletons = {network.name: network.skeleton() for network in self._networks}
         self._tiny: Network | None = None
         self.name = repository.name
-        self.memory_budget = memory_budget(self._device)
+        self._cards = hardware.cards_of(self._device) if self._device.type == "cuda" else []
+        self.memory_budget = memory_budget(self._device, largest_part=0)
         self.quantizations = quantization.offered(self._device)
         self.placement = self._place(self._scheme)
         self.bytes_needed = self.placement.bytes_on_device
@@ -53,27 +56,51 @@ class PipelineLoader(Loader):
     def bytes_as(self, scheme: str) -> int:
         return self._place(scheme).bytes_on_device
 
+    def check_fits(self, budget: int) -> None:
+        """A pipeline runs on one card, however many there are. Only --max-memory can ask for more of it."""
+        if self._cards and budget <= self.memory_budget:
+            budget = min(budget, max(map(hardware.capacity_of, self._cards)))
+        super().check_fits(budget)
+
+    def has_room(self) -> bool:
+        return not self._cards or self.bytes_needed <= max(map(hardware.room_on, self._cards))
+
     def download(self) -> None:
         for network in self._networks:
             network.download(self._dtype)
         self._tiny = self._fetch_tiny_autoencoder()
 
     def load(self) -> ImageEngine:
-        networks = {network.name: self._load(network) for network in self._networks}
+        placement = replace(self.placement, device=self._pick_card())
+        try:
+            return self._build(placement)
+        except torch.OutOfMemoryError:
+            message = f"The device ran out of memory for {self.name}. Free some, or use quantization."
+            raise PlaygroundError(message, "model") from None
+
+    def _pick_card(self) -> torch.device:
+        if not self._cards:
+            return self._device
+        card = max(self._cards, key=hardware.free_on)
+        if self.bytes_needed > hardware.free_on(card):
+            raise hardware.no_room(self.name, self.bytes_needed, self._device)
+        return torch.device("cuda", card)
+
+    def _build(self, placement: Offload) -> ImageEngine:
+        networks = {network.name: self._load(network, placement.device) for network in self._networks}
         try:
             pipeline = self._classes["generate"].from_pretrained(self._repository.folder, **networks)
         except (OSError, ValueError) as error:
             raise self._repository.damaged("A tokenizer or scheduler file", str(error)[:120]) from error
         pipeline.set_progress_bar_config(disable=True)
         with BUILDING:
-            tiny = self._tiny.load(self._dtype).to(self._device) if self._tiny else None
+            tiny = self._tiny.load(self._dtype).to(placement.device) if self._tiny else None
         previewer = Previewer(networks.get("vae"), tiny, getattr(pipeline, "vae_scale_factor", 1))
-        placement = self.placement
         if placement.offload == "none":
             held = [*networks.values(), *([tiny] if tiny else [])]
             placement = replace(placement, bytes_on_device=sum(map(quantization.bytes_held, held)))
         else:
-            log.info("%s is larger than the card, so its %s take turns on it", self.name, placement.offload)
+            log.warning("%s: %s", self.name, placement.notice)
         placement.apply(pipeline)
         info = ModelInfo(
             name=self.name,
@@ -84,6 +111,7 @@ class PipelineLoader(Loader):
             bytes_held=placement.bytes_on_device,
             kind="image",
             revision=self._repository.revision,
+            notice=placement.notice,
         )
         # A picture that is passed on should not tell where its maker keeps their files.
         title = self._repository.folder.resolve().name if self._repository.is_local else self.name
@@ -91,32 +119,38 @@ class PipelineLoader(Loader):
         engine.quantizations = self.quantizations
         return engine
 
-    def _load(self, network: Network) -> torch.nn.Module:
-        """Each is quantized before the next is read, so that the whole is never held at full size."""
+    def _load(self, network: Network, device: torch.device) -> torch.nn.Module:
+        """Each is quantized before the next is read, and its layers visit the card for that one at a time."""
         with BUILDING:
             model = network.load(self._dtype)
         if network.is_quantized and self._scheme != "none":
-            quantization.quantize(model, self._scheme, self._device)
+            quantization.quantize(model, self._scheme, device)
+        if network.name in _AUTOENCODERS:
+            overflow.watch_decoder(model)
         return model
 
     def _place(self, scheme: str) -> Offload:
         sizes = [
             quantization.bytes_needed(
-                self._skeletons[network.name], scheme if network.is_quantized else "none", self._dtype
+                self._skeletons[network.name],
+                scheme if network.is_quantized else "none",
+                self._dtype,
+                self._device,
             )
             for network in self._networks
         ]
         weights = (weight for skeleton in self._skeletons.values() for weight in skeleton.parameters())
         layer = max(weight.numel() for weight in weights) * self._dtype.itemsize if scheme == "none" else None
-        card = memory_budget(torch.device(self._device.type, self._device.index or 0))
+        working = autoencoder.working_memory(self._skeletons.get("vae"), self._dtype)
+        card = max((hardware.capacity_of(card, working) for card in self._cards), default=0)
         return choose_placement(self._device, sizes, layer, card, memory_budget(torch.device("cpu")))
 
     def _fetch_tiny_autoencoder(self) -> Network | None:
         """The family's, if it reads this model's latents and can be had."""
-        name, autoencoder = self._family.tiny_autoencoder, self._skeletons.get("vae")
-        if not name or not isinstance(autoencoder, diffusers.AutoencoderKL):
+        name, full = self._family.tiny_autoencoder, self._skeletons.get("vae")
+        if not name or not isinstance(full, diffusers.AutoencoderKL):
             return None
-        config: Any = autoencoder.config
+        config: Any = full.config
         shape = config.latent_channels, 2 ** (len(config.block_out_channels) - 1)
         if shape != (self._family.latent_channels, _TINY_AUTOENCODER_SCALE) or config.latents_mean:
             return None

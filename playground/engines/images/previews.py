@@ -44,8 +44,9 @@ class Previewer:
         # At full size it has a tenth of the arithmetic of a guided step, which a CPU cannot spare.
         shrink = min(0.5 if grid.device.type == "cpu" else 1, _LONGEST_SIDE / max(size))
         smaller = [max(1, round(side * shrink)) for side in grid.shape[2:]]
-        grid = functional.adaptive_avg_pool2d(grid.float(), (smaller[0], smaller[1]))
-        return _to_images(self._tiny.decode(grid.to(self._tiny.dtype)).sample)
+        # On the CPU, since MPS pools only to sizes that divide evenly.
+        pooled = functional.adaptive_avg_pool2d(grid.cpu().float(), (smaller[0], smaller[1]))
+        return _to_images(self._tiny.decode(pooled.to(grid.device, self._tiny.dtype)).sample)
 
     @property
     def _channels(self) -> int:

@@ -1,20 +1,25 @@
 """One call of a pipeline, as frames."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from PIL.Image import Image
 
 from playground.engines.base import Run
-from playground.engines.images import schedulers
+from playground.engines.images import autoencoder, schedulers
 from playground.engines.images.families import parameters
+from playground.engines.images.offload import Offload
+from playground.engines.images.overflow import check_finite
 from playground.engines.images.previews import Previewer, blur, encode, shrunk
 from playground.engines.library_loop import LibraryLoop, dismiss_workers
 from playground.errors import PlaygroundError
 from playground.frames import Delta, Frame, Pictures, Trace
 from playground.settings.images import ImageSettings
 from playground.traces.image_files import png_with_settings
+
+_TILED = "Memory was short, so the picture was worked in tiles. It differs slightly from one made whole."
 
 
 class ImageRun(Run):
@@ -24,6 +29,7 @@ class ImageRun(Run):
         settings: ImageSettings,
         prepare: Callable[[], Any],
         previewer: Previewer,
+        placement: Offload,
         checked: bool,
         provenance: dict[str, Any],
     ) -> None:
@@ -31,7 +37,8 @@ class ImageRun(Run):
         super().__init__(trace)
         self._settings, self._previewer, self._provenance = settings, previewer, provenance
         self._size = settings.width, settings.height
-        self._checked = checked
+        self._placement, self._checked = placement, checked
+        self._tiled = False
         self._withheld: list[Pictures] = []  # the sharp previews, until the result has passed
         self._loop: LibraryLoop[Delta] | None = LibraryLoop(
             lambda hand_over: self._call(prepare(), hand_over)
@@ -61,14 +68,20 @@ class ImageRun(Run):
         def observe(seen: schedulers.Observation) -> None:
             nonlocal taken, last
             taken, last = taken + 1, seen
-            if not seen.is_last:  # the last step's frame waits for the decoder
+            check_finite(seen.sample, "denoiser")
+            if seen.is_last:  # its frame waits for the decoder
+                self._fit_autoencoder(pipeline)
+            else:
                 samples = self._previewer.samples(seen.sample, self._size)
                 pictures = self._show(samples, self._previewer.guesses(seen.guess, self._size))
                 hand_over(self._delta(taken, pictures))
 
         schedulers.watch(pipeline.scheduler, observe)
+        if self._settings.image is not None:
+            self._fit_autoencoder(pipeline)
         try:
-            output = pipeline(**self._arguments(type(pipeline)))
+            with _tidying_up(pipeline):
+                output = pipeline(**self._arguments(type(pipeline)))
         except ValueError as error:
             if taken:
                 raise
@@ -76,12 +89,15 @@ class ImageRun(Run):
         except torch.OutOfMemoryError:
             message = "The device ran out of memory. Ask for a smaller size or fewer pictures, or quantize."
             raise PlaygroundError(message, "n") from None
-        except BaseException:
-            pipeline.maybe_free_model_hooks()  # an offloaded model leaves the card after a stop too
-            raise
         flags = output.get("nsfw_content_detected") or output.get("nsfw_detected")
         samples = self._previewer.samples(last.sample, self._size) if last else []
         return self._result(taken, samples, output.images, flags or [False] * len(output.images))
+
+    def _fit_autoencoder(self, pipeline: Any) -> None:
+        """Just before each use, since runs share it and the free memory changes."""
+        if vae := getattr(pipeline, "vae", None):
+            spare = self._placement.spare_for_autoencoder(pipeline)
+            self._tiled |= autoencoder.fit(vae, self._size, self._settings.n, spare)
 
     def _arguments(self, pipeline_class: Any) -> dict[str, Any]:
         settings, accepted = self._settings, parameters(pipeline_class)
@@ -127,8 +143,23 @@ class ImageRun(Run):
             for i, flag in enumerate(flags)
             if flag
         )
+        warnings += (_TILED,) if self._tiled else ()
         pictures = Pictures(shown, files, any(flags))
         return self._delta(passes, pictures, unblurred=unblurred, warnings=warnings, finish_reason="stop")
+
+
+@contextmanager
+def _tidying_up(pipeline: Any) -> Iterator[None]:
+    """A pipeline does this itself only when its call comes to the end."""
+    vae = getattr(pipeline, "vae", None)
+    dtype = vae.dtype if vae else None
+    try:
+        yield
+    except BaseException:
+        if vae and vae.dtype != dtype:  # SDXL widens it for decoding
+            vae.to(dtype=dtype)
+        pipeline.maybe_free_model_hooks()  # an offloaded model leaves the card
+        raise
 
 
 def _reveal(sharp: Pictures, blurred: Pictures, flags: Sequence[bool]) -> Pictures:

@@ -6,74 +6,106 @@ import re
 import sys
 from pathlib import Path
 from threading import Lock
-from typing import Any
 
 import psutil
 import torch
 
+from playground.engines.loading import cards
 from playground.errors import PlaygroundError
+from playground.status import format_bytes
 
 # Building a model changes torch's default dtype for the whole process, so one thread does it at a time.
 BUILDING = Lock()
 
 # The rest is for activations, logits and whatever else runs on the machine.
 _SHARE_FOR_WEIGHTS = 0.85
+_SHARE_KEPT_FREE = 0.1  # of a card, however much of it other programs hold
+_USUAL_LARGEST_PART = 1_250_000_000  # the embeddings of an 8B model
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+# The least that was ever in use on each card outside torch. Later readings may include llama.cpp's
+# models, which are ours to unload, so they say nothing about what could fit.
+_held_by_others: dict[int, int] = {}
 
 
 def pick_device(name: str) -> torch.device:
-    cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    present = ["cuda", *(f"cuda:{index}" for index in range(cards))] if cards else []
+    if name == "cpu":
+        return torch.device(name)
+    usable = cards.usable()
+    present = ["cuda", *(f"cuda:{index}" for index in usable)] if usable else []
     present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
-    if name == "auto":
-        return torch.device(present[0])
-    if name not in present:
+    chosen = present[0] if name == "auto" else name
+    if chosen not in present:
         message = f"device must be one of auto, {', '.join(present)} on this machine; got {name!r}."
-        raise PlaygroundError(message, "device")
-    return torch.device(name)
+        obstacle = cards.obstacle(name) if name.startswith("cuda") else None
+        raise PlaygroundError(f"{message} {obstacle}" if obstacle else message, "device")
+    # To torch, plain "cuda" is the first card.
+    return torch.device(f"cuda:{usable[0]}" if chosen == "cuda" and usable[0] else chosen)
 
 
 def pick_dtype(name: str, device: torch.device) -> torch.dtype:
     if name != "auto":
         return {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}[name]
     if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+        oldest = min(torch.cuda.get_device_capability(card) for card in cards_of(device) or [0])
+        return torch.bfloat16 if oldest[0] >= 8 else torch.float16
     if device.type == "mps":
         return torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float16
     # Most CPUs multiply bfloat16 several times slower than float32.
     return torch.float32
 
 
-def memory_budget(device: torch.device) -> int:
-    """The bytes that weights may take on this device. Plain "cuda" stands for all the cards."""
+def memory_budget(device: torch.device, largest_part: int = _USUAL_LARGEST_PART) -> int:
+    """The bytes that weights may take on this device. Plain "cuda" stands for all the cards.
+
+    Where a model passes from one card to the next, room for up to its largest part stays empty.
+    """
     if device.type == "cuda":
-        total = sum(torch.cuda.get_device_properties(card).total_memory for card in _cards(device))
-    elif device.type == "mps":
+        sizes = [capacity_of(card) for card in cards_of(device)]
+        return max(*sizes, sum(max(size - largest_part, 0) for size in sizes[:-1]) + sizes[-1])
+    if device.type == "mps":
         total = torch.mps.recommended_max_memory()
     else:
         total = min([psutil.virtual_memory().total, *_container_limits()])
     return int(total * _SHARE_FOR_WEIGHTS)
 
 
-def device_map(device: torch.device, bytes_needed: int) -> dict[str, Any]:
-    """Arguments for `from_pretrained`: the emptiest card if the weights fit on it, else all the cards."""
-    if device.type != "cuda":
-        return {"device_map": {"": device}}
-    room = {card: _room_on(card) for card in _cards(device)}
-    emptiest = max(room, key=room.__getitem__)
-    if bytes_needed <= room[emptiest] or len(room) == 1:
-        return {"device_map": {"": torch.device("cuda", emptiest)}}
-    return {"device_map": "balanced", "max_memory": room}
+def cards_of(device: torch.device) -> list[int]:
+    return cards.usable() if device.index is None else [device.index]
 
 
-def _cards(device: torch.device) -> list[int]:
-    return list(range(torch.cuda.device_count())) if device.index is None else [device.index]
-
-
-def _room_on(card: int) -> int:
+def capacity_of(card: int, working: int = 0) -> int:
+    """The room for weights once every model of ours has left. `working` bytes stay free beside them."""
     free, total = torch.cuda.mem_get_info(card)
+    others = total - free - torch.cuda.memory_reserved(card)
+    others = _held_by_others[card] = min(others, _held_by_others.get(card, others))
+    return _for_weights(total, total - others, working)
+
+
+def room_on(card: int) -> int:
+    """The room for more weights, as things are now."""
+    free, total = torch.cuda.mem_get_info(card)
+    ours = _for_weights(total, free + torch.cuda.memory_reserved(card), 0)
+    return max(ours - torch.cuda.memory_allocated(card), 0)
+
+
+def free_on(card: int) -> int:
+    """All that torch could still allocate."""
     reusable = torch.cuda.memory_reserved(card) - torch.cuda.memory_allocated(card)
-    return max(int(free + reusable - total * (1 - _SHARE_FOR_WEIGHTS)), 0)
+    return torch.cuda.mem_get_info(card)[0] + reusable
+
+
+def no_room(model: str, bytes_needed: int, device: torch.device) -> PlaygroundError:
+    free = " and ".join(f"{format_bytes(free_on(card))} on cuda:{card}" for card in cards_of(device))
+    cure = "Close what else uses the card, or use quantization."
+    return PlaygroundError(
+        f"{model} needs {format_bytes(bytes_needed)}, and only {free} is free. {cure}", "model"
+    )
+
+
+def _for_weights(total: int, available: int, working: int) -> int:
+    kept_free = max(total * _SHARE_KEPT_FREE, working)
+    return max(int(min(total * _SHARE_FOR_WEIGHTS, available - kept_free)), 0)
 
 
 def _container_limits() -> list[int]:

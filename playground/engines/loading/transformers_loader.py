@@ -1,6 +1,7 @@
 """What planning and loading have in common for every checkpoint that transformers holds."""
 
 import sys
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -8,8 +9,8 @@ import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from playground.engines.base import Loader, ModelInfo
-from playground.engines.loading import quantization, weights
-from playground.engines.loading.hardware import BUILDING, device_map, memory_budget, pick_device, pick_dtype
+from playground.engines.loading import hardware, quantization, spreading, weights
+from playground.engines.loading.hardware import BUILDING, memory_budget, pick_device, pick_dtype
 from playground.engines.loading.repository import Repository
 from playground.engines.loading.tokenizer_files import download_tokenizer
 from playground.errors import PlaygroundError
@@ -50,6 +51,9 @@ class TransformersLoader(Loader):
             return int(self._skeleton.num_parameters()) * self._dtype.itemsize
         return quantization.bytes_needed(self._skeleton, scheme, self._dtype, self._device)
 
+    def has_room(self) -> bool:
+        return self._device.type != "cuda" or self._plan(hardware.room_on) is not None
+
     def download(self) -> None:
         download_tokenizer(self._repository)
         weights.download_weights(self._repository)
@@ -65,10 +69,35 @@ class TransformersLoader(Loader):
         if self._options.quantization not in self.quantizations:
             raise self._cannot_convert()
         self.bytes_needed = self.bytes_as(self._options.quantization)
+        if self._device.type == "cuda":
+            self.memory_budget = memory_budget(self._device, max(part.size for part in self._parts()))
+
+    def _parts(self) -> list[spreading.Part]:
+        def size_of(module: torch.nn.Module) -> int:
+            return quantization.bytes_needed(module, self._options.quantization, self._dtype, self._device)
+
+        return spreading.parts_of(self._skeleton, self.bytes_needed, size_of)
+
+    def _plan(self, room_on: Callable[[int], int]) -> dict[str, Any] | None:
+        """The emptiest card if the weights fit on it, else all the cards."""
+        room = {card: room_on(card) for card in hardware.cards_of(self._device)}
+        emptiest = max(room, key=room.__getitem__)
+        if self.bytes_needed <= room[emptiest]:
+            return {"": torch.device("cuda", emptiest)}
+        return spreading.spread(self._parts(), room)
+
+    def _device_map(self) -> dict[str, Any]:
+        if self._device.type != "cuda":
+            return {"": self._device}
+        # With --max-memory, weights may take what is otherwise kept free.
+        plan = self._plan(hardware.room_on) or self._plan(hardware.free_on)
+        if plan is None:
+            raise hardware.no_room(self.name, self.bytes_needed, self._device)
+        return plan
 
     def _load_model(self, **options: Any) -> PreTrainedModel:
         scheme = self._options.quantization
-        options |= device_map(self._device, self.bytes_needed)
+        options["device_map"] = self._device_map()
         if self._is_safe_to_convert or scheme != "none":
             options |= quantization.while_loading(scheme)
         with BUILDING:

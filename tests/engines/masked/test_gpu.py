@@ -12,19 +12,6 @@ from playground.errors import OutOfMemoryError
 from tests.support.oracle import FOLDERS, ORACLE, cases, error_of, expected, settings_of, tiny
 
 
-@pytest.mark.parametrize(
-    ("gigabytes", "placement"),
-    [
-        (8, {"device_map": {"": torch.device("cuda", 1)}}),
-        (16, {"device_map": "balanced", "max_memory": {0: 9e9, 1: 12e9}}),
-    ],
-)
-def test_a_model_takes_the_emptiest_card_or_spreads(monkeypatch, gigabytes, placement):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(hardware, "_room_on", [9e9, 12e9].__getitem__)
-    assert hardware.device_map(torch.device("cuda"), gigabytes * 10**9) == placement
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_float32_on_a_card_gives_the_cpus_tokens(folder):
@@ -69,7 +56,7 @@ def test_running_out_of_memory_leaves_the_engine_working(monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two cards")
 def test_a_model_too_large_for_one_card_spreads(monkeypatch):
-    monkeypatch.setattr(hardware, "_room_on", lambda card: tiny("llada").info.bytes_held * 3 // 4)
+    monkeypatch.setattr(hardware, "room_on", lambda card: tiny("llada").info.bytes_held * 3 // 4)
     engine = playground.load(ORACLE / "llada", dtype="float32")
     assert len(set(engine._denoiser._model.hf_device_map.values())) > 1
     assert error_of(engine, "llada") < 1e-3
