@@ -6,6 +6,7 @@ import sys
 import typer
 
 from playground.cli.convert import convert
+from playground.cli.doctor import doctor
 from playground.cli.image import image
 from playground.cli.models import models
 from playground.cli.replay import replay
@@ -14,7 +15,7 @@ from playground.cli.sweep import sweep
 from playground.cli.text import text
 from playground.errors import PlaygroundError
 
-COMMANDS = (serve, text, image, sweep, replay, convert, models)
+COMMANDS = (serve, text, image, sweep, replay, convert, models, doctor)
 
 
 def main() -> None:
