@@ -1,19 +1,19 @@
+"""The `gpu` tests run without Gradio or Playwright, so the fixtures that need those import them."""
+
 import shutil
 import signal
 
 import pytest
 import torch
 from hypothesis import settings
-from playwright.sync_api import expect, sync_playwright
 
 import playground
+from playground.catalog import FALLBACK
 from tests.support.hub import local_hub
 from tests.support.oracle import ORACLE
-from tests.support.servers import MODERNBERT, served
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-expect.set_options(timeout=60_000)
 # A shell's background jobs ignore Ctrl-C, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -26,7 +26,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def modernbert():
-    return playground.load(MODERNBERT, device="cpu")
+    return playground.load(FALLBACK.name, device="cpu")
 
 
 @pytest.fixture
@@ -37,18 +37,25 @@ def copy_of(tmp_path):
 
 @pytest.fixture(scope="session")
 def trained_server():
-    with served(model=[MODERNBERT]) as server:
+    from tests.support.servers import served
+
+    with served(model=[FALLBACK.name]) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def tiny_server():
+    from tests.support.servers import served
+
     with served(model=[str(ORACLE / "llada"), str(ORACLE / "dream")]) as server:
         yield server
 
 
 @pytest.fixture(scope="module")
 def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=60_000)
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     flags = [
         "--disable-background-networking",
@@ -63,6 +70,8 @@ def browser():
 @pytest.fixture
 def open_page(browser):
     """Opens the page in a tab. The test fails on an error in the console or a request to another host."""
+    from playwright.sync_api import expect
+
     context = browser.new_context(viewport={"width": 1360, "height": 900})
     context.set_default_timeout(60_000)
     faults = []

@@ -94,14 +94,20 @@ class Sampler:
         sequences = [[*layout.opening, *prompt, *self._visible(c), *layout.closing] for prompt, c in views]
         rows = [max(self._offset + position - self.traits.shifted, 0) for position in self.positions]
         window = self._window(len(sequences[0]))
-        grid = (
-            (self.settings.block_length, self._offset + block.span.start)
-            if self.traits.block_causal
-            else (None, 0)
-        )
+        block_length = self.settings.block_length if self.traits.block_causal else None
+        last_block = self._offset + block.span.start if block_length else 0
         longest = self._offset + self.settings.length + self.positions_beyond + len(layout.closing)
         return [
-            Query(tokens, rows, window, cache if block.cached else None, *grid, longest, upload)
+            Query(
+                tokens,
+                rows,
+                window,
+                cache if block.cached else None,
+                block_length,
+                last_block,
+                longest,
+                upload,
+            )
             for tokens, cache in zip(sequences, self._caches, strict=True)
         ]
 

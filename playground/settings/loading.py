@@ -21,6 +21,12 @@ class LoadOptions(Settings):
     max_context: int | None = describe(
         None, "Context", "The most tokens in a prompt plus its canvas.", ge=8, le=1_048_576
     )
+    cuda_graphs: bool = describe(
+        True, "CUDA graphs", "Replay a text model's step as a graph, where the card and the model allow it."
+    )
+    compile: bool = describe(
+        True, "Compile", "Fuse those graphs with torch.compile. Quicker steps, after a slower first load."
+    )
     gpu_layers: int | None = describe(
         None, "GPU layers", "GGUF: how many layers go to the GPU; -1 is all.", ge=-1, le=9999
     )

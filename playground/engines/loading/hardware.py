@@ -39,6 +39,9 @@ def pick_device(name: str) -> torch.device:
         message = f"device must be one of auto, {', '.join(present)} on this machine; got {name!r}."
         obstacle = cards.obstacle(name) if name.startswith("cuda") else None
         raise PlaygroundError(f"{message} {obstacle}" if obstacle else message, "device")
+    if chosen.startswith("cuda"):
+        # From Hopper on, torch tries it first. It plans each new shape slowly, in a cache that never shrinks.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     # To torch, plain "cuda" is the first card.
     return torch.device(f"cuda:{usable[0]}" if chosen == "cuda" and usable[0] else chosen)
 

@@ -4,15 +4,16 @@ Stock decoders are causal unless told otherwise. With this function in their pla
 lengths share one pass without padding, and none can see another.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface, PreTrainedConfig
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, AttentionInterface, PreTrainedConfig
 
+from playground.errors import PlaygroundError
 from playground.sampling.denoiser import Query
 
 PACKED = "playground_packed"
@@ -22,7 +23,13 @@ _PACKABLE = frozenset({"llama", "qwen2", "qwen3", "qwen3_moe", "glm4_moe", "mode
 
 
 def attention_for(config: PreTrainedConfig) -> str | None:
-    return PACKED if config.model_type in _PACKABLE else None
+    """None for an encoder that keeps its stock attention."""
+    if config.model_type in _PACKABLE:
+        return PACKED
+    if type(config) not in MODEL_FOR_MASKED_LM_MAPPING or getattr(config, "is_decoder", False):
+        message = f"A {config.model_type} decoder cannot be made bidirectional here, and would stay causal."
+        raise PlaygroundError(f"{message} Accepted: {', '.join(sorted(_PACKABLE))}.", "model")
+    return None
 
 
 @dataclass
@@ -68,32 +75,48 @@ class Segment:
         return None
 
 
-def packed_attention(
+def attend_by_segment(
+    segments: Sequence[Segment],
     module: nn.Module,
     query: Tensor,  # (1, heads, columns, head size), like key and value
     key: Tensor,
     value: Tensor,
+    scaling: float,
+    reach: int | None,
+) -> Tensor:
+    outputs = []
+    for segment in segments:
+        own, mask = segment.columns, segment.mask(reach, query.device)
+        keys, values = segment.remember(module, key[:, :, own], value[:, :, own])
+        outputs.append(attend_in_groups(query[:, :, own], keys, values, mask, scaling).transpose(1, 2))
+    return torch.cat(outputs, dim=1)
+
+
+def attend_in_groups(
+    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scaling: float
+) -> Tensor:
+    """Several heads of the query may share one of the keys."""
+    sharing = query.shape[1] // keys.shape[1]
+    if sharing > 1 and not query.is_cpu:
+        # With a mask, or before Ampere, enable_gqa would pick the kernel that stores every score.
+        keys, values, sharing = keys.repeat_interleave(sharing, 1), values.repeat_interleave(sharing, 1), 1
+    return scaled_dot_product_attention(query, keys, values, mask, scale=scaling, enable_gqa=sharing > 1)
+
+
+def _packed_attention(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
     attention_mask: Tensor | None,
     *,
-    segments: Sequence[Segment],
+    attend: Callable[..., Tensor],
     scaling: float,
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    outputs = []
-    for segment in segments:
-        own = segment.columns
-        keys, values = segment.remember(module, key[:, :, own], value[:, :, own])
-        attended = scaled_dot_product_attention(
-            query[:, :, own],
-            keys,
-            values,
-            attn_mask=segment.mask(sliding_window, query.device),
-            scale=scaling,
-            enable_gqa=query.shape[1] != key.shape[1],
-        )
-        outputs.append(attended.transpose(1, 2))
-    return torch.cat(outputs, dim=1), None
+    """`attend` comes from the denoiser, which knows where each sequence and its cache lie."""
+    return attend(module, query, key, value, scaling, sliding_window), None
 
 
-AttentionInterface.register(PACKED, packed_attention)
+AttentionInterface.register(PACKED, _packed_attention)

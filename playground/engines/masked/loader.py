@@ -15,7 +15,7 @@ from playground.engines.loading.transformers_loader import TransformersLoader
 from playground.engines.masked import families
 from playground.engines.masked.attention import attention_for
 from playground.engines.masked.engine import MaskedEngine
-from playground.engines.masked.torch_denoiser import TorchDenoiser
+from playground.engines.masked.step_paths import choose_step_path
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.sampling.traits import SpecialIds
@@ -36,6 +36,7 @@ class MaskedLoader(TransformersLoader):
         except KeyError as error:
             message = f"{repository.name} is not a {self._family.name} model: its config.json lacks {error}."
             raise PlaygroundError(message, "model") from None
+        self._attention = attention_for(config)
         self._measure(AutoModelForMaskedLM if self._family.head == "masked" else AutoModelForCausalLM, config)
 
     def load(self) -> MaskedEngine:
@@ -62,10 +63,12 @@ class MaskedLoader(TransformersLoader):
         model = self._load_model(
             state_dict=split(weights.mapped_tensors(self._repository), self._config) if split else None,
             key_mapping=dict(family.tensor_names) or None,
-            attn_implementation=attention_for(self._config),
+            attn_implementation=self._attention,
         )
         info = self._info(model, family.name, _context(model, tokenizer), vocabulary.chats)
-        engine = MaskedEngine(info, family, TorchDenoiser(model), vocabulary, ids, self._config.vocab_size)
+        denoiser, path, notice = choose_step_path(model, self._options)
+        info = replace(info, bytes_held=info.bytes_held + denoiser.cache_bytes, step_path=path, notice=notice)
+        engine = MaskedEngine(info, family, denoiser, vocabulary, ids, self._config.vocab_size)
         engine.quantizations = self.quantizations + gguf_types_for(family.name, self._config.model_type)
         return engine
 

@@ -28,11 +28,11 @@ class Tile(NamedTuple):
 
 
 def multiply(
-    inputs: Tensor, codes: Tensor, scales: Tensor, ends: Tensor | None = None, tile: Tile | None = None
+    inputs: Tensor, codes: Tensor, scales: Tensor | None, ends: Tensor | None = None, tile: Tile | None = None
 ) -> Tensor:
     """(rows, inputs) times what `WeightOnlyMatrix` stores. `ends` has the row after each expert's last."""
     (rows, width), (outputs, stored) = inputs.shape, codes.shape[-2:]
-    four_bits, experts = scales.dtype == torch.int32, 0 if ends is None else len(ends)
+    four_bits, experts = codes.dtype == torch.uint8, 0 if ends is None else len(ends)
     tile = tile or _tile_for(rows, outputs, stored, four_bits, inputs.dtype, inputs.device)
     parts = inputs.new_empty(tile.splits, rows, outputs, dtype=torch.float32 if tile.splits > 1 else None)
     row_tiles = triton.cdiv(rows, tile.rows) + experts  # each expert may leave one part empty
@@ -95,8 +95,10 @@ def _product(
                 total = tl.dot(weights.to(dtype), values, total, input_precision="ieee")
         else:
             values = _load(row_inputs + column[:, None], column[:, None] < WIDTH, whole)
+            if stored.dtype.is_fp8():
+                stored = stored.to(tl.float16).to(tl.float32)  # far quicker than straight to bfloat16
             total = tl.dot(stored.to(dtype), values, total, input_precision="ieee")
-    if not FOUR_BITS:
+    if scales is not None and not FOUR_BITS:
         total *= tl.load(scales + read)[:, None]
     place = (tl.program_id(1) * rows + row[None, :]) * OUTPUTS + output[:, None]
     tl.store(parts + place, total, (row[None, :] < end) & (output[:, None] < OUTPUTS))

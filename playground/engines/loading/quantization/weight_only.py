@@ -37,18 +37,32 @@ class WeightOnlyMatrix(Matrix):
 
     def forward(self, inputs: Tensor, ends: Tensor | None = None) -> Tensor:
         """With experts, the rows are sorted by expert, and `ends` has the row after each one's last."""
-        # An operator keeps torch.compile out of the product, but costs a call of its own.
-        multiply = _multiply_operator if torch.compiler.is_compiling() else _multiply
-        product = multiply(
-            inputs.reshape(-1, inputs.shape[-1]), self.codes, self.scale_bits, self.scheme, ends
-        )
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        product: Tensor = torch.ops.playground.multiply(rows, self.codes, self.scale_bits, self.scheme, ends)
         return product.view(*inputs.shape[:-1], self.codes.shape[-2])
+
+
+class WholeExperts(nn.Module):
+    """The experts' unquantized matrices, called in the same way."""
+
+    def __init__(self, weight: nn.Parameter) -> None:
+        super().__init__()
+        self.codes = weight
+
+    def forward(self, inputs: Tensor, ends: Tensor) -> Tensor:
+        product: Tensor = torch.ops.playground.multiply(inputs, self.codes, None, "none", ends)
+        return product
 
 
 class StackedExperts(nn.Module):
     """All experts of a layer in two products. On Triton, nothing here waits for the host."""
 
-    def __init__(self, stock: nn.Module, gate_up: WeightOnlyMatrix, down: WeightOnlyMatrix) -> None:
+    def __init__(
+        self,
+        stock: nn.Module,
+        gate_up: WeightOnlyMatrix | WholeExperts,
+        down: WeightOnlyMatrix | WholeExperts,
+    ) -> None:
         super().__init__()
         self.gate_up, self.down = gate_up, down
         self.act_fn: Any = stock.act_fn
@@ -88,22 +102,28 @@ def _four_bits(weight: Tensor) -> tuple[Tensor, Tensor]:
     return low | high << 4, torch.stack([rounded.scales, rounded.centres], dim=-1).half().flatten(1)
 
 
-def _multiply(inputs: Tensor, codes: Tensor, scale_bits: Tensor, scheme: str, ends: Tensor | None) -> Tensor:
-    scales = scale_bits
-    if scheme != "int4":
-        codes, scales = codes.view(_EIGHT_BITS[scheme][0]), scale_bits.view(torch.float32)
+def _multiply(
+    inputs: Tensor, codes: Tensor, scales: Tensor | None, scheme: str, ends: Tensor | None
+) -> Tensor:
+    if scales is not None and scheme in _EIGHT_BITS:
+        codes, scales = codes.view(_EIGHT_BITS[scheme][0]), scales.view(torch.float32)
     if len(inputs) and triton_works(inputs.device):
         from playground.engines.loading.quantization import triton_products
 
-        return triton_products.multiply(inputs, codes, scales, ends)
+        with torch.cuda.device_of(inputs):
+            return triton_products.multiply(inputs, codes, scales, ends)
     if ends is None:
         return _widen_and_multiply(inputs, codes, scales)
-    parts = enumerate(inputs.tensor_split(ends[:-1].tolist()))
-    return torch.cat([_widen_and_multiply(rows, codes[i], scales[i]) for i, rows in parts if len(rows)])
+    chosen = [(i, rows) for i, rows in enumerate(inputs.tensor_split(ends[:-1].tolist())) if len(rows)]
+    return torch.cat(
+        [_widen_and_multiply(rows, codes[i], None if scales is None else scales[i]) for i, rows in chosen]
+    )
 
 
-def _widen_and_multiply(inputs: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
+def _widen_and_multiply(inputs: Tensor, codes: Tensor, scales: Tensor | None) -> Tensor:
     """The scales come before the product, since sums of raw codes overflow float16."""
+    if scales is None:
+        return functional.linear(inputs, codes)
     if scales.ndim == 1:
         return functional.linear(inputs, codes.to(inputs.dtype).mul_(scales[:, None]))
     scale, centre = scales.view(torch.float16).unflatten(1, (-1, 1, 2)).to(inputs.dtype).unbind(-1)
@@ -112,5 +132,8 @@ def _widen_and_multiply(inputs: Tensor, codes: Tensor, scales: Tensor) -> Tensor
     return functional.linear(inputs, weight[:, : inputs.shape[1]])
 
 
-_multiply_operator = torch.library.custom_op("playground::weight_only_product", _multiply, mutates_args=())
-_multiply_operator.register_fake(lambda inputs, codes, *_: inputs.new_empty(inputs.shape[0], codes.shape[-2]))
+# As an operator, it is left whole by torch.compile.
+_OPERATOR = "playground::multiply"
+torch.library.define(_OPERATOR, torch.library.infer_schema(_multiply, mutates_args=()))
+torch.library.impl(_OPERATOR, "default", _multiply)
+torch.library.register_fake(_OPERATOR, lambda rows, codes, *_: rows.new_empty(rows.shape[0], codes.shape[-2]))

@@ -1,0 +1,131 @@
+"""What a step costs on a card, for each step path and scheme: python -m benchmarks.cuda"""
+
+import argparse
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+
+import playground
+from benchmarks.workload import PROMPT, TOKENIZER, WORK
+from playground.engines.base import Request
+from playground.engines.loading import hardware, quantization
+from playground.engines.masked import families
+
+CARD = torch.device("cuda", 0)
+BATCH = 16
+STEPS_A_BLOCK = WORK["steps"] * WORK["block_length"] // WORK["length"]
+
+# A tiny checkpoint of the family, and the real model's sizes.
+SHAPES: dict[str, tuple[str, dict[str, Any]]] = {
+    "qwen3-0.6b": ("a2d-qwen3-mdlm", {
+        "vocab_size": 151936, "hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 28,
+        "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128, "tie_word_embeddings": True,
+    }),
+    "llada-8b": ("llada", {
+        "embedding_size": 126464, "d_model": 4096, "mlp_hidden_size": 12288, "n_layers": 32, "n_heads": 32,
+        "n_kv_heads": 32,
+    }),
+    "llada-moe-7b": ("llada-moe", {
+        "vocab_size": 157184, "hidden_size": 2048, "expert_intermediate_size": 1024, "num_hidden_layers": 16,
+        "num_attention_heads": 16, "num_key_value_heads": 16, "head_dim": 128, "num_experts": 64,
+        "num_experts_per_tok": 8,
+    }),
+}  # fmt: skip
+
+
+@contextmanager
+def checkpoint(shape: str) -> Iterator[Path]:
+    """Random weights, drawn on the card."""
+    tiny, sizes = SHAPES[shape]
+    with TemporaryDirectory() as name:
+        folder = Path(name) / shape
+        shutil.copytree(TOKENIZER.with_name(tiny), folder, ignore=shutil.ignore_patterns("*.safetensors*"))
+        raw = json.loads((folder / "config.json").read_text()) | sizes
+        torch.manual_seed(0)
+        with CARD:
+            config = families.detect(raw, shape, shape).stock_config(raw)
+            AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+        (folder / "config.json").write_text(json.dumps(raw))
+        hardware.return_freed_memory()
+        yield folder
+
+
+def step_times(engine: Any, requests: int = 1) -> list[float]:
+    """Whole steps in ms, with sampling and frames. Each ends with a copy to the host, so none overlap."""
+    settings = WORK | {"cache": "dual"}
+    runs = [engine.start(Request(PROMPT[i:] + PROMPT[:i], settings)) for i in range(requests)]
+    times = []
+    while not runs[0].finished:
+        began = perf_counter()
+        engine.step(runs)
+        times.append(1000 * (perf_counter() - began))
+    for run in runs:
+        engine.release(run)
+    return times
+
+
+def measure(folder: Path, **options: Any) -> str:
+    began = perf_counter()
+    with playground.load(folder, device=str(CARD), **options) as engine:
+        load = perf_counter() - began
+        step_times(engine)
+        runs = [step_times(engine) for _ in range(3)]
+        batch = sum(step_times(engine, BATCH))
+        reserved, info = torch.cuda.memory_reserved(CARD), engine.info
+    cached = median(time for run in runs for step, time in enumerate(run) if step % STEPS_A_BLOCK)
+    full = median(time for run in runs for time in run[::STEPS_A_BLOCK])
+    alone, together = (1000 * WORK["length"] / ms for ms in (median(map(sum, runs)), batch / BATCH))
+    sizes = f"{info.bytes_held / 1e9:.1f} | {reserved / 1e9:.1f}"
+    figures = f"{cached:.2f} | {full:.2f} | {alone:,.0f} | {together:,.0f} | {sizes} | {load:.0f}"
+    return f"| {info.step_path} | {info.quantization} | {figures} | {info.notice or ''} |"
+
+
+def bytes_a_second() -> float:
+    """Read plus written, in a large copy."""
+    source = torch.randint(256, (2**29,), dtype=torch.uint8, device=CARD)
+    target, times = torch.empty_like(source), []
+    for _ in range(10):
+        began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        began.record()
+        target.copy_(source)
+        ended.record()
+        ended.synchronize()
+        times.append(began.elapsed_time(ended) / 1000)
+    return 2 * source.nbytes / median(times)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shape", choices=SHAPES, action="append", help="repeatable; all by default")
+    shapes = parser.parse_args().shape or list(SHAPES)
+    print(f"{torch.cuda.get_device_name(CARD)} copies {bytes_a_second() / 1e12:.2f} TB a second.")
+    sides = [
+        {"cuda_graphs": False},
+        {"compile": False},
+        *({"quantization": q} for q in quantization.offered(CARD)),
+    ]
+    for shape in shapes:
+        print(f"\n### {shape}\n")
+        try:
+            with checkpoint(shape) as folder:
+                print(
+                    f"| Step path | Scheme | Cached step, ms | Full step, ms | Tokens a second | {BATCH} at once "
+                    "| Held, GB | Reserved, GB | Load, s | Notice |\n" + "|---" * 10 + "|"
+                )
+                for options in sides:
+                    print(measure(folder, **options), flush=True)
+        except (torch.OutOfMemoryError, playground.PlaygroundError) as error:
+            print(f"\nLeft out: {str(error).partition('. ')[0]}.")
+
+
+if __name__ == "__main__":
+    main()

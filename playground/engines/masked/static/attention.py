@@ -1,0 +1,54 @@
+"""Attention over the preallocated cache, in which each token sees one stretch of slots.
+
+That covers separate requests, block-causal families and local layers alike. The stretches are data and
+not shapes, so one graph serves every mix of requests.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from playground.engines.loading.triton_support import triton_works
+from playground.engines.masked.attention import attend_in_groups
+
+
+def pooled_attention(
+    pool: tuple[Tensor, Tensor],  # one layer's keys and values, (slots, heads, head size)
+    places: Tensor,  # (3, tokens): each one's slot, the first that it sees, and the one after the last
+    slots_in_sight: int,
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    scaling: float,
+    reach: int | None,
+) -> Tensor:
+    slot, first, end = places
+    for stored, new in zip(pool, (key, value), strict=True):
+        # A masked NaN still spreads, and would reach every later run.
+        stored.index_put_((slot,), new[0].transpose(0, 1).nan_to_num())
+    if reach:
+        first, end = first.maximum(slot - reach + 1), end.minimum(slot + reach)
+    attended: Tensor = torch.ops.playground.attend_to_slots(
+        query[0].transpose(0, 1), *pool, first, end, scaling, slots_in_sight
+    )
+    return attended[None]
+
+
+def _attend(
+    query: Tensor, keys: Tensor, values: Tensor, first: Tensor, end: Tensor, scaling: float, in_sight: int
+) -> Tensor:
+    if triton_works(query.device):
+        from playground.engines.masked.static import triton_attention
+
+        return triton_attention.attend(query, keys, values, first, end, scaling)
+    slots = torch.arange(in_sight, device=query.device)
+    seen = (first[:, None] <= slots) & (slots < end[:, None])
+    query, keys, values = (part.transpose(0, 1)[None] for part in (query, keys[:in_sight], values[:in_sight]))
+    return attend_in_groups(query, keys, values, seen, scaling)[0].transpose(0, 1).contiguous()
+
+
+# As an operator, it is left whole by torch.compile.
+_OPERATOR = "playground::attend_to_slots"
+torch.library.define(_OPERATOR, torch.library.infer_schema(_attend, mutates_args=()))
+torch.library.impl(_OPERATOR, "default", _attend)
+torch.library.register_fake(_OPERATOR, lambda query, *_: query.new_empty(query.shape))

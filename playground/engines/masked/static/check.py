@@ -1,0 +1,39 @@
+"""Holds a static step to the eager one, on the model that has just been loaded."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from playground.sampling.denoiser import Denoiser, Query
+
+# As shares of the logits' spread. Sixteen bits leave a few percent between any two orders of summing.
+_TOLERANCE = {4: 0.005, 2: 0.15}
+
+
+class MismatchError(Exception):
+    pass
+
+
+@torch.inference_mode()
+def check_agreement(static: Denoiser, eager: Denoiser, vocabulary_size: int, dtype: torch.dtype) -> None:
+    for ours, theirs in zip(_trial(static, vocabulary_size), _trial(eager, vocabulary_size), strict=True):
+        spread = (theirs - theirs.mean(-1, keepdim=True)).norm(dim=-1)
+        # The median, since rounding may send a single token to another expert.
+        error = float(((ours - theirs).norm(dim=-1) / spread).median())
+        if not error <= _TOLERANCE[dtype.itemsize]:
+            raise MismatchError(f"its logits differ from the eager step's by {error:.1%}")
+
+
+def _trial(denoiser: Denoiser, vocabulary_size: int) -> Iterator[Tensor]:
+    """A bidirectional sequence beside a block-causal one: first whole, then a changed window of each."""
+    tokens = np.random.default_rng(0).integers(min(vocabulary_size, 5000), size=(4, 21)).tolist()
+    rows, window = list(range(12, 21)), range(12, 21)
+    queries = [Query(tokens[0], rows, range(21), {}), Query(tokens[1], rows, range(21), {}, 9, 12)]
+    yield from denoiser.predict(queries)
+    changed = zip(queries, tokens[2:], strict=True)
+    yield from denoiser.predict(
+        [replace(q, tokens=q.tokens[:12] + new[12:], window=window) for q, new in changed]
+    )

@@ -1,0 +1,76 @@
+"""Picks the quickest way to step a model that proves right on this machine."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from transformers import PreTrainedModel
+
+from playground.engines.loading.hardware import return_freed_memory
+from playground.engines.loading.triton_support import why_no_triton
+from playground.engines.masked.static.check import check_agreement
+from playground.engines.masked.static.denoiser import StaticDenoiser
+from playground.engines.masked.static.graphs import GraphRecorder
+from playground.engines.masked.static.trunk import Compiler, bytes_a_slot
+from playground.engines.masked.torch_denoiser import TorchDenoiser
+from playground.settings.loading import LoadOptions
+
+log = logging.getLogger(__name__)
+
+_MOST_SLOTS = 16_384  # a full batch of runs with 1,024 positions each
+_SHARE_FOR_SLOTS = 0.06  # of the card's memory
+
+_COMPILER: Compiler = partial(torch.compile, fullgraph=True)
+
+
+class StepPath(NamedTuple):
+    denoiser: TorchDenoiser
+    name: str = "eager"
+    notice: str | None = None
+
+
+def choose_step_path(model: PreTrainedModel, options: LoadOptions) -> StepPath:
+    eager, card = TorchDenoiser(model), model.device
+    on_one_card = card.type == "cuda" and all(weight.device == card for weight in model.parameters())
+    if not (options.cuda_graphs and on_one_card and eager.can_cache):
+        return StepPath(eager)
+    no_triton = why_no_triton(card)
+    notice = no_triton and f"{no_triton}, so steps are slower than this card allows."
+    if no_triton and any(name.endswith(".experts") for name, _ in model.named_modules()):
+        return StepPath(eager, notice=notice)  # its experts would wait for the host
+
+    def build(compiler: Compiler | None) -> StaticDenoiser:
+        return StaticDenoiser(model, _slots_for(model), GraphRecorder(card), compiler)
+
+    candidates = {"fused graphs": partial(build, _COMPILER)} if options.compile and not no_triton else {}
+    return first_that_agrees(model, candidates | {"graphs": partial(build, None)}, notice)
+
+
+def first_that_agrees(
+    model: PreTrainedModel, candidates: dict[str, Callable[[], StaticDenoiser]], notice: str | None = None
+) -> StepPath:
+    eager = TorchDenoiser(model)
+    for name, build in candidates.items():
+        try:
+            return StepPath(_checked(build(), eager, model), name, notice)
+        except Exception as error:  # drivers and compilers fail in many ways, and the next path may do
+            log.debug("The step could not run as %s", name, exc_info=error)
+            cause = str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__
+            notice = f"Steps are slower than this card allows, since {name} failed: {cause}."
+        finally:
+            return_freed_memory()
+    return StepPath(eager, notice=notice)
+
+
+@torch.inference_mode()
+def _checked(static: StaticDenoiser, eager: TorchDenoiser, model: PreTrainedModel) -> StaticDenoiser:
+    check_agreement(static, eager, model.config.vocab_size, model.dtype)
+    static.record_buckets()
+    return static
+
+
+def _slots_for(model: PreTrainedModel) -> int:
+    free, total = torch.cuda.mem_get_info(model.device)
+    return min(_MOST_SLOTS, int(min(total * _SHARE_FOR_SLOTS, free / 3)) // bytes_a_slot(model))
