@@ -44,7 +44,7 @@ def random_llada(folder: Path, kind: str) -> Path:
     torch.manual_seed(0)
     source = CheckpointReader(Repository(str(checkpoint)), None)
     tensors = {
-        slot.source: torch.randn(slot.shape) * 0.02 if slot.shape[1:] else torch.ones(slot.shape)
+        slot.stock_name: torch.randn(slot.shape) * 0.02 if slot.shape[1:] else torch.ones(slot.shape)
         for slot in source.slots
     }
     save_file(tensors, checkpoint / "model.safetensors")

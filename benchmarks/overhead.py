@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 import playground
 from benchmarks.workload import PROMPT, WORK, random_checkpoint
 from tests.support.pages import generate, set_number, status, without_early_stop
-from tests.support.servers import served
+from tests.support.servers import engine_of, served
 
 ROUNDS = 3
 
@@ -41,7 +41,7 @@ def streaming_to_a_browser() -> None:
         served(model=[str(folder)], quantization="int8") as server,
         sync_playwright() as playwright,
     ):
-        engine, finished = server.service.engine(), []
+        engine, finished = engine_of(server.service), []
         server.service.on_finish.append(finished.append)
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(server.url)

@@ -147,7 +147,4 @@ def load(
         {"device": device, "dtype": dtype, "quantization": quantization, "family": family, **more},
     )
     share_one_heap()
-    loader = engines.recognise(fetch_default(options).name if model is None else fspath(model), options)
-    loader.check_fits(loader.memory_budget)
-    loader.download()
-    return loader.load()
+    return engines.fetch(fetch_default(options).name if model is None else fspath(model), options).load()

@@ -26,7 +26,7 @@ class EndpointHandler:
         try:
             return {"generated_text": self._generate(data)}
         except Exception as error:
-            return {"error": self._service.served.redact(str(presentable(error, "The request")))}
+            return {"error": self._service.access.redact(str(presentable(error, "The request")))}
 
     def _generate(self, data: Any) -> str:
         if not isinstance(data, Mapping) or data.get("inputs") is None:
@@ -47,7 +47,7 @@ class EndpointHandler:
 
         fields = Fields(parameters)
         with fields.in_clients_words():
-            request = Request(inputs, fields.settings(self._service.engine()), raw=bool(raw))
+            request = Request(inputs, fields.settings(self._service.describe()), raw=bool(raw))
             trace = self._service.submit(request).wait()
         assert trace
         return (inputs if echoes else "") + trace.text

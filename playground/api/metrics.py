@@ -39,7 +39,7 @@ def _add_gauges(service: Service, registry: CollectorRegistry) -> None:
         return sum(job.status.stage != "running" for job in service.jobs)
 
     def weights() -> int:
-        return sum(engine.info.bytes_held for engine in service.pool.loaded().values())
+        return sum(model.info.bytes_held for model in service.executor.loaded().values())
 
     for name, meaning, read in (
         ("runs_running", "Runs that are being stepped.", running),
@@ -49,7 +49,7 @@ def _add_gauges(service: Service, registry: CollectorRegistry) -> None:
             "The most runs that may be waiting or running.",
             lambda: service.options.max_queue,
         ),
-        ("models_loaded", "Models in memory.", lambda: len(service.pool.loaded())),
+        ("models_loaded", "Models in memory.", lambda: len(service.executor.loaded())),
         ("model_memory_bytes", "Memory held by the loaded models' weights.", weights),
         ("process_memory_bytes", "The server's resident memory.", lambda: psutil.Process().memory_info().rss),
     ):

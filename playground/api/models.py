@@ -17,27 +17,27 @@ class Choice:
     name: str | None  # None is the default, which for images may not have been chosen yet
     quantization: str | None
     kind: Kind
-    served: bool
+    offered: bool
 
 
 def choose_model(
     service: Service, name: str | None, quantization: str | None = None, kind: Kind = "text"
 ) -> Choice:
-    """A served model, as it is served, wherever the server listens. Raises the 400, 404 or 503."""
-    served, options = service.served, service.options
-    sources = list(served.ids(kind).values())
-    is_default = not name or served.source(name) in sources[:1]
-    if kind == "text" and (is_default or not sources) and not (health := service.health())["ok"]:
+    """An offered model, as it is offered, wherever the server listens. Raises the 400, 404 or 503."""
+    access, options = service.access, service.options
+    locations = list(access.ids(kind).values())
+    is_default = not name or access.location(name) in locations[:1]
+    if kind == "text" and (is_default or not locations) and not (health := service.health())["ok"]:
         raise NotReadyError(f"The model is not ready. {health['message']}")
     if not options.allow_any_model:
         if name:
-            served.check_served(name, kind)
-        engine = service.engine(name, kind=kind)
-        held = engine.info.quantization if engine else options.quantization  # a GGUF file has its own
+            access.check_offered(name, kind)
+        loaded = service.describe(name, kind=kind)
+        held = loaded.info.quantization if loaded else options.quantization  # a GGUF file has its own
         if quantization not in (None, held, options.quantization):
-            raise served.other_quantization(held)
+            raise access.other_quantization(held)
         quantization = None
-    return Choice(name or None, quantization, kind, not name or served.source(name) in sources)
+    return Choice(name or None, quantization, kind, not name or access.location(name) in locations)
 
 
 def models_router(service: Service) -> APIRouter:
@@ -46,12 +46,12 @@ def models_router(service: Service) -> APIRouter:
     def described() -> dict[str, dict[str, Any]]:
         models = {}
         for kind in KINDS:
-            for public_id in service.served.ids(kind):
-                engine = service.engine(public_id, kind=kind)
+            for public_id in service.access.ids(kind):
+                loaded = service.describe(public_id, kind=kind)
                 model = {"id": public_id, "object": "model", "created": started, "owned_by": "playground"}
-                model |= {"kind": kind, "loaded": engine is not None}
-                if engine and engine.info.context:
-                    model["max_model_len"] = engine.info.context
+                model |= {"kind": kind, "loaded": loaded is not None}
+                if loaded and loaded.info.context:
+                    model["max_model_len"] = loaded.info.context
                 models[public_id] = model
         return models
 
@@ -63,7 +63,7 @@ def models_router(service: Service) -> APIRouter:
     @router.get("/v1/models/{model:path}")
     async def retrieve_model(model: str) -> dict[str, Any]:
         models = described()
-        if found := models.get(service.served.public_id(model)):
+        if found := models.get(service.access.public_id(model)):
             return found
         message = f"The model {model!r:.200} is not served here. Served: {', '.join(models) or 'none yet'}."
         raise UnknownModelError(message, "model")

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from itertools import zip_longest
-from typing import Any
 
 from fastapi import Request as HttpRequest
 
 from playground.api.errors import NotReadyError
 from playground.api.models import Choice
-from playground.engines.base import Engine, Request
+from playground.engines.base import Request
+from playground.engines.description import ModelDescription
 from playground.errors import InternalError, ModelUnavailableError, PlaygroundError
 from playground.frames import Frame, Trace
 from playground.serving.access import UnknownModelError
@@ -38,14 +38,14 @@ class Runs:
         return runs
 
     @classmethod
-    async def engine(cls, service: Service, http: HttpRequest, choice: Choice) -> Engine[Any]:
-        """The loaded engine, for a request that cannot be put together without its defaults."""
-        if engine := service.engine(choice.name, choice.quantization, choice.kind):
-            return engine
+    async def describe(cls, service: Service, http: HttpRequest, choice: Choice) -> ModelDescription:
+        """The loaded model, for a request that cannot be put together without its defaults."""
+        if model := service.describe(choice.name, choice.quantization, choice.kind):
+            return model
         job = service.load(choice.name, choice.quantization, choice.kind, service.options.timeout)
         await cls(service, http, choice, [job])._wait()
-        assert job.engine
-        return job.engine
+        assert job.model
+        return job.model
 
     @property
     def traces(self) -> list[Trace]:
@@ -54,8 +54,8 @@ class Runs:
     @property
     def model(self) -> str:
         """The model's public id."""
-        served = self._service.served
-        return served.public_id(served.source(self._choice.name or self.traces[0].model))
+        access = self._service.access
+        return access.public_id(access.location(self._choice.name or self.traces[0].model))
 
     def cancel(self) -> None:
         for job in self._jobs:
@@ -95,14 +95,14 @@ class Runs:
 
     def _for_client(self, error: PlaygroundError) -> PlaygroundError:
         kind = type(error)
-        if error.setting == "model" and not any(job.engine for job in self._jobs):
-            if self._choice.served:
+        if error.setting == "model" and not any(job.model for job in self._jobs):
+            if self._choice.offered:
                 kind = NotReadyError
             elif isinstance(error, ModelUnavailableError):
                 kind = UnknownModelError
         elif kind is PlaygroundError and error.setting is None and len(self.traces) == len(self._jobs):
             kind = InternalError  # the request passed its checks, so a step that fails is no fault of it
-        return kind(self._service.served.redact(str(error)), error.setting)
+        return kind(self._service.access.redact(str(error)), error.setting)
 
     @contextmanager
     def _attended(self) -> Iterator[None]:

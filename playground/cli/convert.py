@@ -32,12 +32,12 @@ def convert(
     from playground.engines.gguf.checkpoint_reader import CheckpointReader
     from playground.engines.loading.repository import Repository
 
-    source, kind = CheckpointReader(Repository(model), family), kind.lower()
-    out = out or Path(f"{source.title}-{kind}.gguf")
+    checkpoint, kind = CheckpointReader(Repository(model), family), kind.lower()
+    out = out or Path(f"{checkpoint.title}-{kind}.gguf")
     # Left to its default, SIGTERM would end the process before the unfinished file is removed.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        converter.convert(source, kind, out)
+        converter.convert(checkpoint, kind, out)
     finally:
         signal.signal(signal.SIGTERM, before)
     print(f"Wrote {out} ({format_bytes(out.stat().st_size)})")

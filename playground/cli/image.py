@@ -38,8 +38,8 @@ def image(
 
     # All that can be checked comes before the load, which can take minutes.
     holding = validate(LoadOptions, {name: settings.pop(name) for name in _HOLDING})
-    validate(ImageSettings, settings)
     settings |= {name: open_picture(Path(settings[name]), name) for name in PICTURES if settings[name]}
+    request = Request(prompt, settings, kind="image")
     _check_writable(out or Path("image.png"))
 
     check_save_flag(save)
@@ -47,7 +47,7 @@ def image(
     engine = playground.load(name, **holding.model_dump())
     if engine.info.kind != "image":
         raise PlaygroundError(f"{name} is a text model. Name an image model.", "model")
-    run, console = engine.begin(Request(prompt, settings, kind="image")), Console(stderr=True)
+    run, console = engine.begin(request), Console(stderr=True)
     trace = run.trace
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("Denoising", total=trace.settings.steps * (trace.settings.strength or 1))

@@ -11,6 +11,6 @@ def serve(**given: Any) -> None:
     """Serve the page and the API. Each option can also be set as PLAYGROUND_<NAME>, or in .env."""
     options = validate(ServeOptions, given)
 
-    from playground import server
+    from playground import launch
 
-    server.serve(options)
+    launch.serve(options)

@@ -15,8 +15,9 @@ from playground.cli.flags import flags
 from playground.errors import PlaygroundError
 from playground.lab.sweep import files as sweep_files
 from playground.lab.sweep import sweep as run_sweep
-from playground.lab.sweep.axes import SYNTAX, assignments, label
+from playground.lab.sweep.axes import SYNTAX, label
 from playground.lab.sweep.results import Sweep
+from playground.settings.assignments import read_assignments
 from playground.settings.images import ImageSettings
 from playground.settings.loading import LoadOptions
 from playground.settings.signatures import with_settings
@@ -58,7 +59,7 @@ def sweep(
     targets = [sweep_files.check_target(path) for path in out or _unused_names()]
     if prompts and prompts.exists() and any(path.exists() and path.samefile(prompts) for path in targets):
         raise PlaygroundError(f"--out would overwrite the prompts in {prompts}. Name another file.", "out")
-    axes = assignments(vary, "--vary steps=4,8,16")
+    axes = read_assignments(vary)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     result = run_sweep(
         prompt,

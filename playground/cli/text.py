@@ -9,7 +9,7 @@ from playground.cli.flags import SaveFlag, check_save_flag, flags
 from playground.cli.terminal import animate, print_as_committed
 from playground.engines.base import Request
 from playground.errors import PlaygroundError
-from playground.settings.description import validate
+from playground.settings.description import checked, validate
 from playground.settings.loading import LoadOptions
 from playground.settings.signatures import with_settings
 from playground.settings.text import TextSettings
@@ -27,9 +27,9 @@ def text(
 ) -> None:
     """Generate text. It animates in a terminal, and prints plain text into a pipe."""
     holding = validate(LoadOptions, {name: settings.pop(name) for name in LoadOptions.model_fields})
-    validate(TextSettings, settings)  # before the load, which can take minutes
+    given = checked(TextSettings, settings)  # before standard input is waited for
     check_save_flag(save)
-    request = Request(sys.stdin.read().removesuffix("\n") if prompt == "-" else prompt, settings)
+    request = Request(sys.stdin.read().removesuffix("\n") if prompt == "-" else prompt, given)
     engine = playground.load(model, **holding.model_dump())
     if engine.info.kind != "text":
         raise PlaygroundError(f"{model} makes images. Use the image command.", "model")

@@ -1,8 +1,6 @@
 """An ordinary causal language model, one token a frame, for the diffusion models to be raced against."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import replace
 from inspect import signature
 from typing import Any
 
@@ -10,107 +8,98 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from playground.engines.base import ModelInfo, Pins, Request
-from playground.engines.text.in_process import EMPTY, InProcessEngine, TranscribedRun
-from playground.engines.text.steering import Edits, as_edit, check_belongs, read_edits
-from playground.engines.text.transcript import Transcribe
+from playground.engines.base import ForkRequest, InspectionRequest, ModelInfo, Request
+from playground.engines.stock.engine import StockEngine
+from playground.engines.text.resolver import TextResolver
+from playground.engines.text.run import Setup, TextRun
+from playground.engines.text.steering import Fork
+from playground.engines.text.transcript import Transcript
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
-from playground.frames import Frame, Trace
+from playground.frames import Delta, Frame
 from playground.sampling.processors import TextSoFar, processors_for
 from playground.sampling.propose import Proposals, likeliest, propose
 from playground.sampling.traits import SamplerTraits
 from playground.sampling.upload import Upload
-from playground.settings.description import whole_number
-from playground.settings.text import TextSettings
 from playground.traces.inspection import Candidate, Inspection, Look
 
 _CONTROLS = ("length", "temperature", "top_p", "top_k", "seed", "frequency_penalty", "early_stop", "stop")
 _OPTIONS = {"use_cache": True, "logits_to_keep": 1}  # for the models that take them
 
 
-class AutoregressiveRun(TranscribedRun):
-    def __init__(self, trace: Trace, prompt: list[int], transcribe: Transcribe) -> None:
-        super().__init__(trace, prompt, transcribe)
+class AutoregressiveRun(TextRun[Transcript]):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup.trace, setup.settings, setup.transcribe(setup.cells))
+        self.prompt = [*setup.prompt.opening, *setup.prompt.tokens]
         self.written: list[int] = []
         self.ahead: dict[int, int] = {}  # what a fork has left standing further on
         self.cache: Any = None
         self.cached = 0  # the tokens that it covers
         self.inspection: Inspection | None = None
+        self.trace.append(self.delta(block=0))
 
-    def write(self, token: int | None) -> bool:
-        """Add the token and those that stand directly after it. True once the canvas is full."""
+    def write(self, token: int | None) -> None:
+        """Add the token, and those that stand directly after it."""
         self.written += [] if token is None else [token]
         while len(self.written) in self.ahead:
             self.written.append(self.ahead[len(self.written)])
-        return len(self.written) == self.settings.length
 
-    def branch(self, parent: Trace, step: int, edits: Edits) -> None:
-        """Go on from a frame of `parent`."""
-        frame = parent.frames[step]
-        for earlier in parent.frames[1 : step + 1]:
-            self.trace.append(replace(earlier.delta, finish_reason=None) if edits else earlier.delta)
-        self.free_frames = step - frame.delta.forward_passes + bool(edits)
-        self.transcript = edits.transcript_after(frame.cells, EMPTY, self.transcribe)
-        self.resume_clock(frame.elapsed)
-        standing = {
-            position: cell.token_id for position, cell in enumerate(frame.cells) if cell.state != "noise"
-        }
-        self.ahead = {
-            position: standing[position] for position in standing.keys() - edits.remask
-        } | edits.pins
-        full = self.write(None)
-        if edits:
-            self.trace.append(as_edit(self.delta(len(self.written) - full, full), frame.cells))
-            self.resume_clock(self.trace.frames[-1].elapsed)
-        else:
-            self.transcript.take_changes()  # the parent's frames have told all of it
+    def delta_at(self, position: int) -> Delta:
+        """Each position is a block of its own."""
+        full = len(self.written) == self.settings.length
+        return self.delta(len(self.written) - 1 if full else position, complete=full)
+
+    def branch(self, fork: Fork) -> None:
+        for delta in fork.script():
+            self.trace.append(delta)
+        self.forward_passes, cells = fork.frame.delta.forward_passes, enumerate(fork.frame.cells)
+        standing = {p: c.token_id for p, c in cells if c.state != "noise" and p not in fork.edits.remask}
+        self.ahead = standing | fork.edits.pins
+        self.write(None)
+        fork.arrive(self, lambda: self.delta_at(len(self.written)))
 
 
-class AutoregressiveEngine(InProcessEngine[AutoregressiveRun]):
-    steps_per_block = 1
+class AutoregressiveEngine(StockEngine[AutoregressiveRun]):
     can_replay = True
 
     def __init__(
         self, info: ModelInfo, model: Any, vocabulary: Vocabulary, stop_ids: tuple[int, ...]
     ) -> None:
         super().__init__(info, model, vocabulary, stop_ids)
-        self.controls = frozenset([*_CONTROLS, *["eos_penalty"] * bool(stop_ids)])
-        self.defaults = {"length": TextSettings().length, "block_length": 1, "order": "left_to_right"}
+        controls = frozenset([*_CONTROLS, *["eos_penalty"] * bool(stop_ids)])
+        self.resolver = TextResolver(controls, {"block_length": 1, "order": "left_to_right"})
         parameters = signature(model.forward).parameters
         self._cache_name = next((name for name in ("cache", "state") if name in parameters), None)
         self._options = {name: value for name, value in _OPTIONS.items() if name in parameters}
 
     def start(self, request: Request) -> AutoregressiveRun:
-        return AutoregressiveRun(*self._prepare(request))
+        return AutoregressiveRun(self._set_up(request))
 
     def release(self, run: AutoregressiveRun) -> None:
         run.cache = None
         super().release(run)
 
-    def start_fork(
-        self, trace: Trace, step: int, pin: Pins | None, remask: Iterable[int] | None
-    ) -> AutoregressiveRun:
-        run = self.start(Request(trace.prompt, trace.settings))
-        check_belongs(trace, run.trace, self._vocabulary_size)
-        step = whole_number(step, "step", 0, len(trace.frames) - 1)
-        run.branch(
-            trace, step, read_edits(pin, remask, run.settings.length, self._vocabulary, self._vocabulary_size)
-        )
+    def start_fork(self, request: ForkRequest) -> AutoregressiveRun:
+        fork = self._read_fork(request)
+        run = AutoregressiveRun(fork.setup)
+        run.branch(fork)
         return run
 
-    def start_inspection(self, trace: Trace, inspection: Inspection) -> AutoregressiveRun:
+    def start_inspection(self, request: InspectionRequest) -> AutoregressiveRun:
         """The model looks at a position once, in the step that writes it."""
+        inspection = request.inspection
         looked = inspection.rule == "next_token" and inspection.committed_at
-        run = self.start_fork(trace, looked - 1 if looked else 0, None, None)
+        step = looked - 1 if looked else 0
+        run = self.start_fork(ForkRequest(parent=request.trace, step=step, caps=request.caps))
         run.inspection, run.trace.finish_reason = inspection, None if looked else "stop"
         return run
 
     def _advance(self, run: AutoregressiveRun) -> Frame:
         position, (token, confidence) = len(run.written), self._next_token(run)
         run.transcript.commit(position, token, confidence, "next_token")
-        full = run.write(token)
-        frame = run.publish(len(run.written) - 1 if full else position, settled=full)
+        run.write(token)
+        run.forward_passes += 1
+        frame = run.trace.append(run.delta_at(position))
         if run.inspection:
             run.trace.finish_reason = "stop"
         return frame

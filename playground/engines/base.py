@@ -5,25 +5,37 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from time import perf_counter
 from types import TracebackType
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Record, Trace
+from playground.settings.caps import NO_CAPS, Caps
+from playground.settings.description import Given, Settings, checked
+from playground.settings.images import ImageSettings, with_picture_paths
+from playground.settings.text import TextSettings
 from playground.status import format_bytes
 from playground.traces.inspection import Inspection
 
 Kind = Literal["text", "image"]
 KINDS: tuple[Kind, ...] = ("text", "image")
+SETTINGS: dict[Kind, type[Settings]] = {"text": TextSettings, "image": ImageSettings}
+GEMMA, AUTOREGRESSIVE = STOCK_FAMILIES = ("diffusion-gemma", "autoregressive")  # these have no mask token
 Pins = Mapping[Any, str | int]  # by position
 Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
 
 
 @dataclass(frozen=True)
 class Request:
+    """Its settings are checked as it is made, so a bad one is refused before any model is fetched."""
+
     prompt: Prompt = ""
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=Given)
     raw: bool = False  # a text prompt is continued as it is, without the chat template
     kind: Kind = "text"
+    caps: Caps = NO_CAPS
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "settings", checked(SETTINGS[self.kind], self.settings))
 
     def start_on(self, engine: "Engine[RunT]") -> "RunT":
         return engine.start(self)
@@ -37,7 +49,7 @@ class ForkRequest(Request):
     remask: Iterable[int] | None = None
 
     def start_on(self, engine: "Engine[RunT]") -> "RunT":
-        return engine.start_fork(self.parent, self.step, self.pin, self.remask)
+        return engine.start_fork(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +58,7 @@ class InspectionRequest(Request):
     inspection: Inspection
 
     def start_on(self, engine: "Engine[RunT]") -> "RunT":
-        return engine.start_inspection(self.trace, self.inspection)
+        return engine.start_inspection(self)
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,21 @@ class ModelInfo:
     chats: bool = False  # otherwise it continues text
     step_path: str = "eager"  # or "graphs", or "fused graphs"
     notice: str | None = None  # why it runs more slowly than it could
+
+    def check_makes(self, kind: Kind) -> None:
+        if kind != self.kind:
+            raise PlaygroundError(f"{self.name} makes {self.kind}, and this asks for {kind}.", "model")
+
+
+class Resolver(Protocol):
+    """Fills in what a request leaves out, and refuses what its model cannot honour. It is plain data."""
+
+    @property
+    def controls(self) -> frozenset[str]:
+        """The settings that the model honours."""
+
+    def resolve(self, model: str, given: Mapping[str, Any], caps: Caps) -> Settings:
+        """`given` has been checked. `model` is the name for messages."""
 
 
 class Run:
@@ -95,15 +122,19 @@ class Engine(ABC, Generic[RunT]):
     """A loaded model that advances runs step by step."""
 
     info: ModelInfo
-    controls: frozenset[str]  # the settings that it honours
+    resolver: Resolver
     quantizations: tuple[str, ...] = ("none",)  # those that this model can be loaded with here
-    opening_preset = "exact"  # the one that the page starts on
     max_batch = 1
     can_replay = False  # whether its runs can be forked and inspected
 
-    @abstractmethod
+    @property
+    def controls(self) -> frozenset[str]:
+        """The settings that it honours."""
+        return self.resolver.controls
+
     def resolve(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """The settings with all that was left out filled in."""
+        return dict(self.resolver.resolve(self.info.name, self._request("", settings).settings, NO_CAPS))
 
     @abstractmethod
     def start(self, request: Request) -> RunT:
@@ -113,10 +144,10 @@ class Engine(ABC, Generic[RunT]):
     def step(self, runs: Sequence[RunT]) -> list[Frame]:
         """Advance each unfinished run by one frame, which is also appended to its trace."""
 
-    def start_fork(self, trace: Trace, step: int, pin: Pins | None, remask: Iterable[int] | None) -> RunT:
+    def start_fork(self, request: ForkRequest) -> RunT:
         raise PlaygroundError(f"Runs of {self.info.name} cannot be forked: its library owns the loop.")
 
-    def start_inspection(self, trace: Trace, inspection: Inspection) -> RunT:
+    def start_inspection(self, request: InspectionRequest) -> RunT:
         raise PlaygroundError(f"Runs of {self.info.name} cannot be inspected: its library owns the loop.")
 
     def begin(self, request: Request) -> RunT:
@@ -135,10 +166,10 @@ class Engine(ABC, Generic[RunT]):
 
     def stream(self, prompt: Prompt = "", **settings: Any) -> Generator[Frame, None, None]:
         """Frames as they are computed. Closing the generator ends the run."""
-        return self.frames(self.begin(Request(prompt, settings)))
+        return self.frames(self.begin(self._request(prompt, settings)))
 
     def generate(self, prompt: Prompt = "", **settings: Any) -> Trace:
-        return self.complete(Request(prompt, settings))
+        return self.complete(self._request(prompt, settings))
 
     def fork(
         self, trace: Trace, step: int, pin: Pins | None = None, remask: Iterable[int] | None = None
@@ -166,6 +197,10 @@ class Engine(ABC, Generic[RunT]):
                 yield from self.step([run])
         finally:
             self.release(run)
+
+    def _request(self, prompt: Prompt, settings: Mapping[str, Any]) -> Request:
+        kind = self.info.kind
+        return Request(prompt, with_picture_paths(settings) if kind == "image" else settings, kind=kind)
 
     def __enter__(self) -> Self:
         return self

@@ -1,1 +1,1 @@
-"""Many callers on a few models: the service, its queue, its pool and its limits."""
+"""Many callers on a few models: the service, its jobs, and the executors that carry them out."""

@@ -1,4 +1,4 @@
-"""The models that the server was started with: their public ids, and who may name others."""
+"""The models on offer, which the server was started with: their public ids, and who may name others."""
 
 import os
 import re
@@ -15,58 +15,57 @@ _FOLDERS_OF_A_PATH = re.compile(r"""(?<![^\s'"(=])(?:[A-Za-z]:|~)?[/\\]+(?:[^\s/
 
 
 class UnknownModelError(PlaygroundError):
-    """The model is not one of those served."""
+    """The model is not one of those on offer."""
 
 
-def is_path(source: str) -> bool:
-    if source.startswith(("/", ".", "~")) or "\\" in source or source[1:3] == ":/":
+def is_path(location: str) -> bool:
+    if location.startswith(("/", ".", "~")) or "\\" in location or location[1:3] == ":/":
         return True
-    return os.access(source, os.F_OK) or (source.lower().endswith(".gguf") and ":" not in source)
+    return os.access(location, os.F_OK) or (location.lower().endswith(".gguf") and ":" not in location)
 
 
-class ServedModels:
-    """A source is a hub id or a path, as the pool loads it. An id is what clients call it."""
+class ModelAccess:
+    """A location is a hub id or a path, as it is loaded. An id is what clients call it."""
 
-    def __init__(self, options: ServeOptions, default: Callable[[Kind], str | None]) -> None:
+    def __init__(
+        self, options: ServeOptions, default: Callable[[Kind], str | None], fixed: bool = False
+    ) -> None:
+        """With `fixed` nothing more is loaded, not even an offered model with another quantization."""
         self._options, self._default = options, default
-        self.any_allowed = options.on_loopback or options.allow_any_model
-        self.fixed = False
+        self.any_allowed = not fixed and (options.on_loopback or options.allow_any_model)
+        self.fixed = fixed
         self._named: dict[Kind, list[str]] = {
             "text": options.model,
             "image": [options.image_model] if options.image_model else [],
         }
-        sources = [*self._named["text"], *self._named["image"]]
-        self._paths = set(filter(is_path, sources))
+        locations = [*self._named["text"], *self._named["image"]]
+        self._paths = set(filter(is_path, locations))
         self._ids: dict[str, str] = {}
-        for source, name in zip_longest(sources, options.served_model_name[: len(options.model)]):
-            self._ids.setdefault(source, name or self._free_id(source, sources))
-
-    def fix(self) -> None:
-        """From now on nothing is loaded, not even a served model with another quantization."""
-        self.any_allowed, self.fixed = False, True
+        for location, name in zip_longest(locations, options.served_model_name[: len(options.model)]):
+            self._ids.setdefault(location, name or self._free_id(location, locations))
 
     def ids(self, kind: Kind) -> dict[str, str]:
-        """Each id with its source, the default first. Empty until a default that was not named is chosen."""
+        """Each id with its location, the default first. Empty until an unnamed default is chosen."""
         if self._named[kind]:
-            return {self._ids[source]: source for source in self._named[kind]}
+            return {self._ids[location]: location for location in self._named[kind]}
         chosen = self._default(kind)
         renamed = self._options.served_model_name if kind == "text" else []
         return {next(iter(renamed), chosen): chosen} if chosen else {}
 
-    def source(self, name: str) -> str:
+    def location(self, name: str) -> str:
         return (self.ids("image") | self.ids("text")).get(name, name)
 
     def public_id(self, name: str) -> str:
-        ids = {source: public for public, source in (self.ids("image") | self.ids("text")).items()}
+        ids = {location: public for public, location in (self.ids("image") | self.ids("text")).items()}
         return ids.get(name, name)
 
-    def shown(self, source: str) -> str:
+    def shown(self, location: str) -> str:
         """The name on the page. Only the machine's own user sees paths."""
-        return self._ids[source] if source in self._paths and not self._options.on_loopback else source
+        return self._ids[location] if location in self._paths and not self._options.on_loopback else location
 
-    def check_served(self, name: str, kind: Kind) -> None:
+    def check_offered(self, name: str, kind: Kind) -> None:
         ids = self.ids(kind)
-        if self.source(name) not in ids.values():
+        if self.location(name) not in ids.values():
             choice = f"Choose {' or '.join(ids)}" if ids else "Leave model out for the default"
             message = f"The {kind} model {name!r:.200} is not served here. {choice}{self._others}."
             raise UnknownModelError(message, "model")
@@ -75,11 +74,11 @@ class ServedModels:
         message = f"quantization is {held} on this server. Leave it out{self._others}."
         return PlaygroundError(message, "quantization")
 
-    def check_allowed(self, source: str, quantization: str, kind: Kind) -> None:
+    def check_allowed(self, location: str, quantization: str, kind: Kind) -> None:
         """Quantizing in memory stays within the pool's budget, so anyone may. A conversion fills the disk."""
         if self.any_allowed:
             return
-        self.check_served(source, kind)
+        self.check_offered(location, kind)
         if self.fixed and quantization != self._options.quantization:
             raise self.other_quantization(self._options.quantization)
         if quantization in GGUF_TYPES and quantization != self._options.quantization:
@@ -90,7 +89,7 @@ class ServedModels:
             )
 
     def redact(self, message: str) -> str:
-        """The message with served paths replaced by their ids, and other paths cut to their last part."""
+        """The message with the models' paths replaced by their ids, and other paths cut to their last part."""
         for path in sorted(self._paths, key=len, reverse=True):
             for spelling in (str(_resolved(path)), path):
                 if len(Path(spelling).parts) > 1:
@@ -101,11 +100,11 @@ class ServedModels:
     def _others(self) -> str:
         return "" if self.fixed else "; --allow-any-model permits others"
 
-    def _free_id(self, source: str, sources: list[str]) -> str:
-        if source not in self._paths:
-            return source
-        name = Path(source).name.strip(".") or _resolved(source).name
-        taken = {*self._ids.values(), *self._options.served_model_name, *sources} - {source}
+    def _free_id(self, location: str, locations: list[str]) -> str:
+        if location not in self._paths:
+            return location
+        name = Path(location).name.strip(".") or _resolved(location).name
+        taken = {*self._ids.values(), *self._options.served_model_name, *locations} - {location}
         candidates = (name if number == 1 else f"{name}-{number}" for number in count(1))
         return next(candidate for candidate in candidates if candidate not in taken)
 

@@ -6,9 +6,9 @@ from contextlib import aclosing, suppress
 from itertools import count
 from threading import Event
 from time import monotonic
-from typing import Any
 
-from playground.engines.base import Engine, Kind
+from playground.engines.base import Kind
+from playground.engines.description import ModelDescription
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Trace
 from playground.status import Status
@@ -37,7 +37,7 @@ class Job:
         self.kind = kind
         self.number = next(_numbers)
         self.status = Status("queued", "Starting")
-        self.engine: Engine[Any] | None = None  # once the model is loaded
+        self.model: ModelDescription | None = None  # once it is loaded
         self.trace: Trace | None = None  # once the request has been checked
         self.error: PlaygroundError | None = None
         self._cancelled = False
@@ -70,6 +70,11 @@ class Job:
     def cancel(self) -> None:
         """End the run after the step in progress."""
         self._cancelled = True
+
+    def meet(self, model: ModelDescription) -> None:
+        """Take note of the loaded model, or refuse one of the other kind."""
+        model.info.check_makes(self.kind)
+        self.model = model
 
     def report(self, status: Status) -> None:
         if self.cancelled:

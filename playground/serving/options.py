@@ -79,7 +79,7 @@ class ServeOptions(BaseSettings, LoadOptions):
         )
 
     @model_validator(mode="after")
-    def _check_served_names(self) -> Self:
+    def _check_offered_names(self) -> Self:
         names = self.served_model_name
         if len(names) > max(len(self.model), 1) or len(set(names)) < len(names) or not all(names):
             message = f"served_model_name takes one name for each model, no two alike; got {names!r:.200}."

@@ -1,4 +1,4 @@
-"""What the page and the API share: the models on offer, the pool, and one queue."""
+"""What the page and the API share: the models on offer, one queue, and the executor behind it."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -8,17 +8,20 @@ from dataclasses import asdict, replace
 from threading import Lock, Thread
 from typing import Any
 
-from playground import catalog, engines
-from playground.engines.base import Engine, Kind, Request, Run
+from playground import catalog
+from playground.engines.base import Kind, Request
+from playground.engines.description import ModelDescription
 from playground.engines.loading.heap import share_one_heap
 from playground.errors import PlaygroundError, QueueFullError, presentable
-from playground.serving.access import ServedModels, is_path
+from playground.serving import space
+from playground.serving.access import ModelAccess
+from playground.serving.background import BackgroundWork
+from playground.serving.executors.base import Executor, ModelKey
+from playground.serving.executors.local.executor import LocalExecutor
 from playground.serving.jobs import CancelledError, Job
-from playground.serving.limits import Caps
 from playground.serving.options import ServeOptions
-from playground.serving.pool import BackgroundWork, Pool
-from playground.serving.scheduler import Scheduler
-from playground.status import Progress, Status
+from playground.settings.caps import Caps
+from playground.status import Progress, Status, ignore_progress
 
 log = logging.getLogger(__name__)
 
@@ -52,28 +55,29 @@ class ShuttingDownError(PlaygroundError):
 
 
 class Service:
-    """Callers on other machines get the served models alone, and never see their paths."""
+    """Callers on other machines get the offered models alone, and never see their paths."""
 
-    def __init__(self, options: ServeOptions, pool: Pool | None = None) -> None:
+    def __init__(self, options: ServeOptions, executor: Executor | None = None) -> None:
         share_one_heap()
         self.options = options
-        self.pool = pool or Pool(options.memory_budget)
+        self.executor = executor or _executor_for(options)
         self.caps = Caps(options.max_length, options.max_steps)
-        self.served = ServedModels(options, self._default_name)
+        self.access = ModelAccess(options, self._default_name, fixed=not self.executor.loads_on_demand)
         self.default = DefaultModel(
-            self.served.shown(options.model[0]) if options.model else None,
+            self.access.shown(options.model[0]) if options.model else None,
             lambda progress: catalog.fetch_default(options.load_options(), progress),
         )
         self.image_default = DefaultModel(
-            options.image_model and self.served.shown(options.image_model),
+            options.image_model and self.access.shown(options.image_model),
             lambda progress: catalog.fetch_image_default(options.load_options(), progress),
         )
         self.on_finish: list[Callable[[Job], None]] = []  # told of each request that ends
-        self._scheduler = Scheduler(options.cooldown)
         self._jobs: set[Job] = set()
         self._lock = Lock()
         self._warm_up: Job | None = None
         self._closed = False
+        if self.access.fixed:
+            self._prepare_all()
 
     @property
     def jobs(self) -> list[Job]:
@@ -84,7 +88,7 @@ class Service:
     def start(self) -> Job:
         """Begin to load the default model, and then to fetch the other text models."""
         self._warm_up = self.load()
-        Thread(target=self._fetch_others, args=(self._warm_up,), name="fetch", daemon=True).start()
+        Thread(target=self._prepare_others, args=(self._warm_up,), name="fetch", daemon=True).start()
         return self._warm_up
 
     def load(
@@ -98,7 +102,7 @@ class Service:
         return self._launch(Job(kind, timeout), None, model, quantization)
 
     def submit(self, request: Request, model: str | None = None, quantization: str | None = None) -> Job:
-        """Queue a request. Bad input surfaces as the job's error, before any pass."""
+        """Queue a request. What its model refuses surfaces as the job's error, before any pass."""
         return self.submit_all([request], model, quantization)[0]
 
     def submit_all(
@@ -124,31 +128,36 @@ class Service:
     def default_for(self, kind: Kind) -> DefaultModel:
         return self.image_default if kind == "image" else self.default
 
-    def engine(
+    def describe(
         self, model: str | None = None, quantization: str | None = None, kind: Kind = "text"
-    ) -> Engine[Any] | None:
-        """The engine if it is loaded, for reading its info and defaults."""
-        source = self.served.source(model or self._default_name(kind) or "")
-        engine = self.pool.loaded().get((source, self.options.load_options(source, quantization)))
-        return engine and self._labelled(engine)
+    ) -> ModelDescription | None:
+        """None unless the model is loaded."""
+        return self.executor.loaded().get(self.key(model or self._default_name(kind) or "", quantization))
+
+    def key(self, model: str, quantization: str | None = None) -> ModelKey:
+        """What the executor knows a model by."""
+        location = self.access.location(model)
+        return ModelKey(
+            location, self.options.load_options(location, quantization), self.access.shown(location)
+        )
 
     def health(self) -> dict[str, Any]:
         job, name = self._warm_up, self._default_name("text")
-        if name and (self.engine() or (job and job.done and not job.error)):
-            return {"status": "ok", "ok": True, "model": self.served.public_id(name)}
+        if name and (self.describe() or (job and job.done and not job.error)):
+            return {"status": "ok", "ok": True, "model": self.access.public_id(name)}
         if job and job.error:
-            return {"status": "error", "ok": False, "message": self.served.redact(str(job.error))}
-        message = self.served.redact(job.status.message) if job else "Starting"
+            return {"status": "error", "ok": False, "message": self.access.redact(str(job.error))}
+        message = self.access.redact(job.status.message) if job else "Starting"
         return {"status": "loading", "ok": False, "message": message}
 
     def models(self, kind: Kind = "text") -> list[dict[str, Any]]:
-        """The served, loaded and known models that a caller may name, with the default first."""
+        """The offered, loaded and known models that a caller may name, with the default first."""
         default = self._default_name(kind)
-        served = [self.served.shown(source) for source in self.served.ids(kind).values()]
-        infos = [self._labelled(engine).info for engine in self.pool.loaded().values()]
+        offered = [self.access.shown(location) for location in self.access.ids(kind).values()]
+        infos = [model.info for model in self.executor.loaded().values()]
         loaded = {info.name: asdict(info) for info in infos if info.kind == kind}
         known = {model.name: asdict(model) for model in catalog.KNOWN_MODELS if kind == "text"}
-        names = dict.fromkeys([*served, *loaded, *(known if self.served.any_allowed else ())])
+        names = dict.fromkeys([*offered, *loaded, *(known if self.access.any_allowed else ())])
         return [
             {"name": name, "kind": kind, "default": name == default, "loaded": name in loaded}
             | known.get(name, {})
@@ -161,28 +170,31 @@ class Service:
             self._closed = True
         for job in self.jobs:
             job.cancel()
-        self._scheduler.close()
-        self.pool.close()
+        self.executor.close()
 
     def _default_name(self, kind: Kind) -> str | None:
         chosen = self.default_for(kind).chosen
         return chosen.name if chosen else None
 
-    def _labelled(self, engine: Engine[Any]) -> Engine[Any]:
-        """Traces, messages and the page all take a model's name from its info, so a path is hidden there."""
-        if (name := self.served.shown(engine.info.name)) != engine.info.name:
-            engine.info = replace(engine.info, name=name)
-        return engine
+    def _prepare_all(self) -> None:
+        """For an executor that can load nothing later."""
+        for model in self.options.model or [self.default.wait(ignore_progress)]:
+            self.executor.prepare(self.key(model))
+        try:
+            self.executor.prepare(self.key(self.image_default.wait(ignore_progress)))
+        except PlaygroundError as error:
+            if self.options.image_model:
+                raise
+            log.warning("There is no image model. %s", error)
 
-    def _fetch_others(self, warm_up: Job) -> None:
+    def _prepare_others(self, warm_up: Job) -> None:
         with suppress(PlaygroundError):
             warm_up.wait()
-        for source in self.options.model[1:]:
+        for model in self.options.model[1:]:
             try:
-                if not is_path(source):
-                    engines.recognise(source, self.options.load_options(source)).download()
+                self.executor.prepare(self.key(model))
             except Exception as error:
-                log.error("%s", presentable(error, f"Fetching {source}"))
+                log.error("%s", presentable(error, f"Fetching {model}"))
 
     def _launch(self, job: Job, request: Request | None, model: str | None, quantization: str | None) -> Job:
         # The caller's context goes along, since on ZeroGPU it says whose quota to use.
@@ -193,7 +205,7 @@ class Service:
     def _run_to_the_end(
         self, job: Job, request: Request | None, model: str | None, quantization: str | None
     ) -> None:
-        """Each job waits on a thread of its own; only the scheduler's thread computes."""
+        """Each job waits on a thread of its own; the executor computes."""
         failure = None
         try:
             self._carry_out(job, request, model, quantization)
@@ -219,30 +231,21 @@ class Service:
 
         if not isinstance(model, str | None):
             raise PlaygroundError(f"model must be a hub id or a folder; got {model!r:.80}.", "model")
-        name = model or self.default_for(job.kind).wait(report)
-        source = self.served.source(name)
-        options = self.options.load_options(source, quantization)
-        self.served.check_allowed(source, options.quantization, job.kind)
-        with self.pool.lease(source, options, report) as engine:
-            if engine.info.kind != job.kind:
-                raise PlaygroundError(
-                    f"{name} makes {engine.info.kind}, and this asks for {job.kind}.", "model"
-                )
-            job.engine = self._labelled(engine)
-            if request is not None:
-                self._run(job, engine, request)
-
-    def _run(self, job: Job, engine: Engine[Any], request: Request) -> None:
-        _, run = self._begin(engine, request)
-        job.trace = run.trace
-        self._scheduler.drive(job, engine, run)
-
-    def _begin(self, engine: Engine[Any], request: Request) -> tuple[Request, Run]:
-        """The request within the caps, and its run."""
-        request = self.caps.admit(engine, request)
-        run = engine.begin(request)
-        self.caps.check(engine, run.trace.settings)
-        return request, run
+        key = self.key(model or self.default_for(job.kind).wait(report), quantization)
+        self.access.check_allowed(key.location, key.options.quantization, job.kind)
+        if request is None:
+            job.meet(self.executor.load(key, report))
+        else:
+            self.executor.run(key, replace(request, caps=self.caps), job, report)
 
     def _without_private_paths(self, message: str) -> str:
-        return message if self.options.on_loopback else self.served.redact(message)
+        return message if self.options.on_loopback else self.access.redact(message)
+
+
+def _executor_for(options: ServeOptions) -> Executor:
+    if not space.on_zero_gpu():
+        return LocalExecutor(options.memory_budget, options.cooldown)
+
+    from playground.serving.executors.zerogpu import ZeroGpuExecutor
+
+    return ZeroGpuExecutor(options)

@@ -100,6 +100,18 @@ def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
         raise PlaygroundError(message, name) from None
 
 
+class Given(dict[str, Any]):
+    """The settings that a caller set, after their check. A copy with changes is a plain dict again."""
+
+
+def checked(model: type[BaseModel], values: Mapping[str, Any]) -> Given:
+    """The values that are not None, in their proper types. What has been checked passes as it is."""
+    if isinstance(values, Given):
+        return values
+    valid = validate(model, values)
+    return Given((name, value) for name, value in valid if name in valid.model_fields_set)
+
+
 def whole_number(value: Any, name: str, low: int, high: int) -> int:
     """For the arguments whose range depends on a run."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:

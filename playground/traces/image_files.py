@@ -21,13 +21,13 @@ _ACCEPTED = "Give a PNG, JPEG, WebP, AVIF, GIF, BMP or TIFF file."
 _SETTINGS_KEY = "diffusion-playground"
 
 
-def open_picture(source: Any, setting: str = "image") -> Image.Image:
+def open_picture(file: Any, setting: str = "image") -> Image.Image:
     """An upright RGBA picture from a PIL image, bytes, a data URI or a Path.
 
     Text is never taken for a path or an address, since it may come from the network.
     """
     try:
-        image = source if isinstance(source, Image.Image) else _open(_content(source, setting))
+        image = file if isinstance(file, Image.Image) else _open(_content(file, setting))
         if not 0 < image.width * image.height <= MAX_PIXELS:
             raise Image.DecompressionBombError
         upright = _in_srgb(_in_eight_bits(ImageOps.exif_transpose(image)))
@@ -52,9 +52,9 @@ def transparent_part(picture: Image.Image) -> Image.Image | None:
     return part if part.getbbox() else None
 
 
-def open_mask(source: Any, size: tuple[int, int]) -> Image.Image:
+def open_mask(file: Any, size: tuple[int, int]) -> Image.Image:
     """White where to repaint: the mask's transparent part, or else its white part."""
-    picture = open_picture(source, "mask")
+    picture = open_picture(file, "mask")
     if picture.size != size:
         sizes = f"{size[0]}x{size[1]}; got {picture.width}x{picture.height}"
         raise PlaygroundError(f"The mask must have the image's size, {sizes}.", "mask")
@@ -72,12 +72,12 @@ def png_with_settings(image: Image.Image, settings: Mapping[str, Any]) -> str:
     return data_uris.from_image(image, pnginfo=text, compress_level=3)
 
 
-def saved_settings(source: Any) -> dict[str, Any] | None:
+def saved_settings(file: Any) -> dict[str, Any] | None:
     """What `png_with_settings` wrote, unchecked, or None for any other file."""
     with suppress(
         PlaygroundError, OSError, ValueError, KeyError, RecursionError, Image.DecompressionBombError
     ):
-        settings = json.loads(_open(_content(source, "image")).info[_SETTINGS_KEY])
+        settings = json.loads(_open(_content(file, "image")).info[_SETTINGS_KEY])
         return settings if isinstance(settings, dict) else None
     return None
 
@@ -88,25 +88,25 @@ def _open(content: bytes) -> Image.Image:
     return Image.open(BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
 
 
-def _content(source: Any, setting: str) -> bytes:
-    if isinstance(source, PathLike):
+def _content(file: Any, setting: str) -> bytes:
+    if isinstance(file, PathLike):
         try:
-            with Path(source).expanduser().open("rb") as file:
-                source = file.read(MAX_BYTES + 1)
+            with Path(file).expanduser().open("rb") as opened:
+                file = opened.read(MAX_BYTES + 1)
         except OSError as error:
             raise PlaygroundError(
-                f"The {setting} {source} cannot be read: {error.strerror}.", setting
+                f"The {setting} {file} cannot be read: {error.strerror}.", setting
             ) from None
-    elif isinstance(source, str) and source.startswith("data:"):
+    elif isinstance(file, str) and file.startswith("data:"):
         with suppress(ValueError):
-            source = data_uris.to_bytes(source)
-    if not isinstance(source, bytes):
-        raise PlaygroundError(f"{setting} must be a file or a base64 data URI; got {source!r:.80}.", setting)
-    if len(source) > MAX_BYTES:
+            file = data_uris.to_bytes(file)
+    if not isinstance(file, bytes):
+        raise PlaygroundError(f"{setting} must be a file or a base64 data URI; got {file!r:.80}.", setting)
+    if len(file) > MAX_BYTES:
         raise PlaygroundError(
             f"The {setting} is larger than {MAX_BYTES // 10**6} MB. Scale it down.", setting
         )
-    return source
+    return file
 
 
 def _in_eight_bits(image: Image.Image) -> Image.Image:

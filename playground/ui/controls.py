@@ -51,12 +51,5 @@ def from_widget(control: Control, value: Any) -> Any:
     return value
 
 
-def follow_defaults(
-    values: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[str, Any]
-) -> dict[str, Any]:
-    """What the user has moved stays; the rest takes the new defaults."""
-    return {name: new[name] if value == old[name] else value for name, value in values.items()}
-
-
 def tell(toast: Callable[[str], None], message: str) -> None:
     toast(escape(message))  # Gradio shows it as HTML

@@ -7,7 +7,8 @@ from typing import Any
 import gradio as gr
 
 from playground.bundled import asset
-from playground.engines.base import Engine, Kind, ModelInfo
+from playground.engines.base import Kind, ModelInfo
+from playground.engines.description import ModelDescription
 from playground.errors import PlaygroundError
 from playground.serving.service import DefaultModel, Service
 from playground.settings.description import controls
@@ -46,10 +47,20 @@ def quantization_dropdown(value: str) -> gr.Dropdown:
     )
 
 
-def offer_quantizations(service: Service, engine: Engine[Any]) -> dict[str, Any]:
-    schemes = [s for s in engine.quantizations if service.served.any_allowed or s not in GGUF_TYPES]
-    choices = list(dict.fromkeys([*schemes, engine.info.quantization]))
-    return gr.update(choices=choices, visible=len(choices) > 1 or not service.served.fixed)
+def offer_quantizations(service: Service, model: ModelDescription) -> dict[str, Any]:
+    """Each is labelled with the model's size in it. Its value is the scheme alone."""
+    access, held = service.access, model.info.quantization
+    choices = [
+        (f"{scheme} · {format_bytes(size)}", scheme)
+        for scheme, size in model.sizes.items()
+        if access.any_allowed or scheme not in GGUF_TYPES or scheme == held
+    ]
+    return gr.update(choices=choices, visible=len(choices) > 1 or not access.fixed)
+
+
+def name_quantization(scheme: str) -> dict[str, Any]:
+    """For a model that is named and not yet loaded."""
+    return gr.update(value=scheme, choices=list(dict.fromkeys(["none", scheme])))
 
 
 def picked(value: str | None) -> str | None:
@@ -68,9 +79,10 @@ async def show_loading(
             async for _ in updates:
                 if not job.done:
                     yield {"tone": "busy", "message": job.status.message, "fraction": job.status.fraction}
-            if job.engine:
-                info, chosen = job.engine.info, service.default_for(kind).chosen
-                notice = chosen.notice if chosen and chosen.name == info.name else None
+            if job.model:
+                info, chosen = job.model.info, service.default_for(kind).chosen
+                notices = (chosen.notice if chosen and chosen.name == info.name else None, info.notice)
+                notice = " ".join(filter(None, notices))
                 yield {"tone": "ready", "message": _describe(info), "notice": notice}
     except PlaygroundError as error:
         yield {"tone": "error", "message": str(error)}

@@ -8,15 +8,14 @@ import gradio as gr
 from playground.bundled import asset
 from playground.serving.service import Service
 from playground.traces.feed import player_style
-from playground.ui.endpoints.image import add_image_endpoint
+from playground.ui.endpoints.runs import add_run_endpoints
 from playground.ui.endpoints.sweep import add_sweep_endpoint
-from playground.ui.endpoints.text import add_endpoints
-from playground.ui.image_source import drop_target
 from playground.ui.tabs.compare import CompareTab
 from playground.ui.tabs.image import ImageTab
 from playground.ui.tabs.sweep import SweepTab
 from playground.ui.tabs.text import TextTab
 from playground.ui.trace_drops import take_traces
+from playground.ui.uploads import drop_target
 
 _UPLOADS_KEPT = (600, 3600)  # seconds: how often they are looked at, and the age at which they go
 
@@ -40,8 +39,7 @@ def build_page(service: Service) -> gr.Blocks:
         target = drop_target()
         images.take_pictures(target, tabs)
         take_traces(target, tabs, {"text": text, "image": images})
-        add_endpoints(service)
-        add_image_endpoint(service)
+        add_run_endpoints(service)
         add_sweep_endpoint(service)
     # The service has the queue that matters, so Gradio's lets everything through. On ZeroGPU None means 1.
     page.queue(max_size=sys.maxsize, default_concurrency_limit=None)
@@ -65,5 +63,5 @@ def launch_options() -> dict[str, Any]:
         button_primary_background_fill_hover="*primary_700",
         input_border_width="1px",
     )
-    style = asset("page.css") + asset("source.css") + asset("sweep/view.css") + player_style()
+    style = asset("page.css") + asset("starting-picture.css") + asset("sweep/view.css") + player_style()
     return {"theme": theme, "head": f"<style>{style}</style>", "footer_links": ["api", "settings"]}

@@ -10,7 +10,7 @@ from uuid import uuid4
 import gradio as gr
 
 from playground.bundled import asset
-from playground.engines.base import Engine
+from playground.engines.description import ModelDescription
 from playground.errors import PlaygroundError
 from playground.frames import Trace
 from playground.serving.service import Service
@@ -19,7 +19,7 @@ _ALWAYS_SHOWN = ("length", "steps", "block_length", "temperature", "seed")
 _OPENAI_NAMES = {"length": "max_tokens", **{name: name for name in ("temperature", "seed", "top_p", "stop")}}
 _KEY = "PLAYGROUND_API_KEY"
 _IMPORT_OS = "import os\n"
-_NOT_SERVED = "# The HTTP routes take this model or quantization only if the server has --allow-any-model.\n"
+_NOT_OFFERED = "# The HTTP routes take this model or quantization only if the server has --allow-any-model.\n"
 
 
 def snippet_box() -> gr.HTML:
@@ -33,17 +33,19 @@ def snippet_box() -> gr.HTML:
     )
 
 
-def snippets(service: Service, engine: Engine[Any], trace: Trace, quantization: str | None) -> dict[str, Any]:
+def snippets(
+    service: Service, model: ModelDescription, trace: Trace, quantization: str | None
+) -> dict[str, Any]:
     """The box's value. Only the browser knows the server's address, so it fills that in."""
-    options, served, address = service.options, service.served, uuid4().hex
+    options, access, address = service.options, service.access, uuid4().hex
     prompt = trace.prompt
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    source = served.source(trace.model)
-    as_served = quantization in (None, options.quantization)
-    settings = ({} if as_served else {"quantization": quantization}) | _needed(engine, trace.settings)
-    call = {"model": served.public_id(source), "messages": messages, **settings}
-    reachable = options.allow_any_model or (as_served and source in served.ids("text").values())
-    warning, keyed = "" if reachable else _NOT_SERVED, bool(options.api_key)
+    location = access.location(trace.model)
+    as_offered = quantization in (None, options.quantization)
+    settings = ({} if as_offered else {"quantization": quantization}) | _needed(model, trace.settings)
+    call = {"model": access.public_id(location), "messages": messages, **settings}
+    reachable = options.allow_any_model or (as_offered and location in access.ids("text").values())
+    warning, keyed = "" if reachable else _NOT_OFFERED, bool(options.api_key)
     code = {
         "curl": warning + _curl(address, call, keyed),
         "openai": warning + _openai(address, call, keyed),
@@ -52,22 +54,22 @@ def snippets(service: Service, engine: Engine[Any], trace: Trace, quantization: 
     return {"address": address, "code": code}
 
 
-def _needed(engine: Engine[Any], resolved: Mapping[str, Any]) -> dict[str, Any]:
+def _needed(model: ModelDescription, resolved: Mapping[str, Any]) -> dict[str, Any]:
     """The main settings, and of the others those that the model would not arrive at by itself."""
     settings = {
-        name: value for name, value in resolved.items() if name in engine.controls and value is not None
+        name: value for name, value in resolved.items() if name in model.controls and value is not None
     }
-    target = _unseeded(engine, settings)
+    target = _unseeded(model, settings)
     for name in reversed(list(settings)):
         rest = {other: value for other, value in settings.items() if other != name}
         with suppress(PlaygroundError):
-            if name not in (*_ALWAYS_SHOWN, "canvas") and _unseeded(engine, rest) == target:
+            if name not in (*_ALWAYS_SHOWN, "canvas") and _unseeded(model, rest) == target:
                 settings = rest
     return settings
 
 
-def _unseeded(engine: Engine[Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    return engine.resolve(settings) | {"seed": None}
+def _unseeded(model: ModelDescription, settings: Mapping[str, Any]) -> dict[str, Any]:
+    return model.resolve(settings) | {"seed": None}
 
 
 def _curl(address: str, call: Mapping[str, Any], keyed: bool) -> str:

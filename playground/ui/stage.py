@@ -109,7 +109,7 @@ class Stage:
     def _submit(self, service: Service, request: Request, trace: Trace) -> Job:
         quantization = trace.made_with.get("quantization")
         # A file must not start a download or a load.
-        if trace is self._recording and not service.engine(trace.model, quantization):
+        if trace is self._recording and not service.describe(trace.model, quantization):
             raise PlaygroundError(f"Candidates and forks need {trace.model}. Load it under Model.")
         return service.submit(request, trace.model, quantization)
 

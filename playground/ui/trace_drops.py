@@ -10,7 +10,7 @@ from playground.errors import PlaygroundError
 from playground.frames import Trace
 from playground.traces.files import open_trace
 from playground.ui.controls import PRIVATE, Values, tell
-from playground.ui.image_source import uploaded
+from playground.ui.uploads import uploaded
 
 
 class TakesTraces(Protocol):

@@ -7,7 +7,7 @@ from gradio_client.exceptions import AppError
 from playwright.sync_api import expect
 
 from playground import PlaygroundError
-from playground.serving.access import ServedModels
+from playground.serving.access import ModelAccess
 from playground.serving.options import ServeOptions
 from tests.support.clients import CHAT, HI, http, openai_client, post
 from tests.support.oracle import ORACLE
@@ -109,7 +109,7 @@ def test_a_503_while_loading_and_then_any_model_if_allowed(hub):
 
 
 def names(**options):
-    return ServedModels(ServeOptions(_env_file=None, **options), lambda kind: None)
+    return ModelAccess(ServeOptions(_env_file=None, **options), lambda kind: None)
 
 
 def test_public_ids_are_distinct_and_are_never_paths():

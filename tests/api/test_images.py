@@ -16,7 +16,7 @@ from playground.engines.base import Request
 from playground.traces.image_files import saved_settings
 from tests.support.oracle import ORACLE
 from tests.support.pipelines import engine, folder, left_half, photo, same
-from tests.support.servers import Gate, served, until
+from tests.support.servers import Gate, engine_of, served, until
 
 QUICK = {"steps": 4, "seed": 3}
 
@@ -125,7 +125,7 @@ def test_text_is_answered_during_a_long_image_run_which_stops_within_a_step(serv
         [job] = server.service.jobs
         assert server.service.submit(Request("Hi", {"length": 8})).wait().finish_reason
         assert not job.done
-        with Gate(job.engine) as gate:
+        with Gate(engine_of(server.service, kind="image")) as gate:
             until(lambda: gate.waiting)
             job.cancel()
     assert job.wait().finish_reason == "cancelled"

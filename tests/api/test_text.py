@@ -9,7 +9,7 @@ from tests.support.clients import HI, events, http, openai_client, post
 from tests.support.gemma import write_tiny_gemma
 from tests.support.oracle import tiny
 from tests.support.scripted import scripted
-from tests.support.servers import served
+from tests.support.servers import engine_of, served
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # of the legacy completions
 
@@ -25,7 +25,7 @@ def script(tiny_server, monkeypatch):
 
     def write(text, backwards=False):
         engine, length = scripted(text, "llada", backwards)
-        monkeypatch.setattr(tiny_server.service.engine(), "_denoiser", engine._denoiser)
+        monkeypatch.setattr(engine_of(tiny_server.service), "_denoiser", engine._denoiser)
         return length
 
     return write

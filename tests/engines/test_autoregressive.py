@@ -1,6 +1,5 @@
 """The autoregressive baseline, on trained weights and on tiny models of other architectures."""
 
-import json
 import shutil
 
 import pytest
@@ -9,9 +8,9 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import playground
-from playground import PlaygroundError
-from playground.engines.loading.repository import Repository
-from playground.engines.stock_families import stock_loader
+from playground import PlaygroundError, engines
+from playground.engines.masked.loader import MaskedLoader
+from playground.engines.stock.loader import detect
 from playground.settings.loading import LoadOptions
 from playground.settings.text import TextSettings
 from tests.support.oracle import FOLDERS, ORACLE
@@ -135,7 +134,7 @@ def test_what_cannot_be_honoured_is_refused(tiny, prompt, settings, message):
 
 @pytest.mark.parametrize("name", FOLDERS)
 def test_the_masked_families_pass_through(name):
-    assert stock_loader(Repository(str(ORACLE / name)), LoadOptions()) is None
+    assert isinstance(engines.recognise(str(ORACLE / name), LoadOptions()), MaskedLoader)
 
 
 @pytest.mark.parametrize(
@@ -147,13 +146,12 @@ def test_the_masked_families_pass_through(name):
         {"model_type": "bart", "is_encoder_decoder": True},
     ],
 )
-def test_a_causal_class_alone_does_not_make_a_baseline(tmp_path, config):
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    assert stock_loader(Repository(str(tmp_path)), LoadOptions()) is None
+def test_a_causal_class_alone_does_not_make_a_baseline(config):
+    assert detect(config) is None
 
 
 def test_family_overrides_the_detection(folder):
-    assert stock_loader(Repository(str(folder)), LoadOptions(family="mdlm")) is None
+    assert isinstance(engines.recognise(str(folder), LoadOptions(family="mdlm")), MaskedLoader)
     assert playground.load(folder, family="autoregressive", device="cpu").info.family == "autoregressive"
     for model, family in [(ORACLE / "dream", "autoregressive"), (folder, "diffusion-gemma")]:
         with pytest.raises(PlaygroundError, match=f"is not of the family {family}"):

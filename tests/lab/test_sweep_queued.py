@@ -17,7 +17,7 @@ from playground.ui.endpoints.sweep import begin_sweep
 from tests.support import pipelines
 from tests.support.oracle import ORACLE
 from tests.support.pages import press
-from tests.support.servers import Gate, until
+from tests.support.servers import Gate, engine_of, until
 
 LLADA = str(ORACLE / "llada")
 MARKUP = '<img src=x onerror="window.hacked=1"> ${7*7} {{value}} </script><script>window.hacked=1</script>'
@@ -98,7 +98,7 @@ def test_a_sweep_that_has_begun_waits_out_a_full_queue():
         service.submit(Request("c", {"length": 1}))
 
     service.on_finish.append(take_the_place)
-    with Gate(service.engine()) as gate:
+    with Gate(engine_of(service)) as gate:
         assert asyncio.run(run(gate)).status == "Finished 2 of 2 runs"
     service.close()
     assert gate.batches == [1, 1, 1]
@@ -146,7 +146,7 @@ def test_a_file_is_swept_played_and_saved_and_markup_stays_text(trained_server, 
 def test_stop_keeps_the_finished_cells_and_a_closed_tab_ends_the_sweep(tiny_server, open_page):
     boxes = {"Prompt": "A boat", "Values": "2, 4, 8", "Expected answer": "Ark"}
     page = open_sweeps(open_page, tiny_server, **boxes, **{"Fixed settings": "length=8\nearly stop = false"})
-    with Gate(tiny_server.service.engine()) as gate:
+    with Gate(engine_of(tiny_server.service)) as gate:
         press(page, "Run sweep")
         gate.allow(3)
         expect(page.locator(".sweep-status")).to_contain_text("Run 2 of 3: steps 4")
@@ -157,7 +157,7 @@ def test_stop_keeps_the_finished_cells_and_a_closed_tab_ends_the_sweep(tiny_serv
     expect(page.locator(".sweep-status")).to_contain_text("Stopped after 1 of 3 runs")
     expect(cells(page, "skipped")).to_have_count(2)
 
-    with Gate(tiny_server.service.engine()) as gate:
+    with Gate(engine_of(tiny_server.service)) as gate:
         press(page, "Run sweep")
         expect(cells(page, "waiting")).to_have_count(3)
         until(lambda: gate.waiting)

@@ -11,11 +11,11 @@ from playground import PlaygroundError
 from playground.engines.base import Request
 from playground.engines.masked.loader import MaskedLoader
 from playground.errors import QueueFullError
+from playground.serving.executors.local.executor import LocalExecutor
 from playground.serving.options import ServeOptions
-from playground.serving.pool import Pool
 from playground.serving.service import Service
 from tests.support.oracle import ORACLE, tiny
-from tests.support.servers import Gate, until
+from tests.support.servers import Gate, engine_of, until
 
 LLADA, DREAM, MOE = (str(ORACLE / name) for name in ("llada", "dream", "llada-moe"))
 
@@ -25,13 +25,14 @@ def request(length=16, **settings):
 
 
 def started(budget=None, **options):
-    service = Service(ServeOptions(_env_file=None, model=[LLADA], device="cpu", **options), Pool(budget))
+    options = ServeOptions(_env_file=None, model=[LLADA], device="cpu", **options)
+    service = Service(options, budget and LocalExecutor(budget))
     service.start().wait()
     return closing(service)
 
 
 def loaded(service):
-    return {name for name, _ in service.pool.loaded()}
+    return {key.name for key in service.executor.loaded()}
 
 
 def room_for(*folders):
@@ -39,7 +40,7 @@ def room_for(*folders):
 
 
 def test_a_short_request_joins_and_leaves_while_a_long_one_runs():
-    with started() as service, Gate(service.engine()) as gate:
+    with started() as service, Gate(engine_of(service)) as gate:
         long = service.submit(request(64))
         until(lambda: gate.waiting)
         short = service.submit(request(2))
@@ -50,7 +51,7 @@ def test_a_short_request_joins_and_leaves_while_a_long_one_runs():
 
 
 def test_cancelling_ends_the_run_within_one_step():
-    with started() as service, Gate(service.engine()) as gate:
+    with started() as service, Gate(engine_of(service)) as gate:
         job = service.submit(request())
         until(lambda: gate.waiting)
         job.cancel()
@@ -59,8 +60,8 @@ def test_cancelling_ends_the_run_within_one_step():
 
 
 def test_requests_beyond_the_batch_wait_and_those_beyond_the_queue_are_refused():
-    with started(max_queue=2) as service, Gate(service.engine()) as gate:
-        service.engine().max_batch = 1
+    with started(max_queue=2) as service, Gate(engine_of(service)) as gate:
+        engine_of(service).max_batch = 1
         first = service.submit(request())
         until(lambda: gate.waiting)
         second = service.submit(request())
@@ -72,7 +73,7 @@ def test_requests_beyond_the_batch_wait_and_those_beyond_the_queue_are_refused()
 
 
 def test_after_a_run_ends_those_in_flight_finish_and_no_other_begins_until_the_device_has_rested():
-    with started(cooldown=3600) as service, Gate(service.engine()) as gate:
+    with started(cooldown=3600) as service, Gate(engine_of(service)) as gate:
         long = service.submit(request(8))
         until(lambda: gate.waiting)
         short = service.submit(request(1))
@@ -92,7 +93,7 @@ def test_after_a_run_ends_those_in_flight_finish_and_no_other_begins_until_the_d
 def test_a_failing_step_fails_its_requests_alone_and_tells_no_secrets(monkeypatch):
     with started() as service:
         with monkeypatch.context() as patch:
-            patch.setattr(service.engine()._denoiser, "predict", lambda queries: open("/secret/path"))  # noqa: SIM115, PTH123
+            patch.setattr(engine_of(service)._denoiser, "predict", lambda queries: open("/secret/path"))  # noqa: SIM115, PTH123
             with pytest.raises(
                 PlaygroundError, match=r"^Generating failed with FileNotFoundError\. The server"
             ):
@@ -103,7 +104,7 @@ def test_a_failing_step_fails_its_requests_alone_and_tells_no_secrets(monkeypatc
 def test_the_least_recently_used_model_leaves_and_its_weights_are_freed():
     with started(room_for("llada", "llada-moe")) as service:
         service.load(DREAM).wait()
-        weights = weakref.ref(service.engine(DREAM)._denoiser._model)
+        weights = weakref.ref(engine_of(service, DREAM)._denoiser._model)
         service.submit(request()).wait()
         service.load(MOE).wait()
         gc.collect()
@@ -111,7 +112,7 @@ def test_the_least_recently_used_model_leaves_and_its_weights_are_freed():
 
 
 def test_a_run_in_flight_finishes_before_its_model_is_evicted():
-    with started(room_for("llada")) as service, Gate(service.engine()) as gate:
+    with started(room_for("llada")) as service, Gate(engine_of(service)) as gate:
         running = service.submit(request())
         until(lambda: gate.waiting)
         other = service.submit(request(), DREAM)
@@ -147,15 +148,15 @@ def test_a_download_stalls_no_run_and_a_model_that_cannot_fit_is_never_downloade
 
 
 def test_running_out_of_memory_fails_only_the_request_that_is_too_large(monkeypatch):
-    with started() as service, Gate(service.engine()) as gate:
-        predict = service.engine()._denoiser.predict
+    with started() as service, Gate(engine_of(service)) as gate:
+        predict = engine_of(service)._denoiser.predict
 
         def within_limits(queries):
             if sum(len(query.tokens) for query in queries) > 200:
                 raise torch.OutOfMemoryError
             return predict(queries)
 
-        monkeypatch.setattr(service.engine()._denoiser, "predict", within_limits)
+        monkeypatch.setattr(engine_of(service)._denoiser, "predict", within_limits)
         small = service.submit(request())
         until(lambda: gate.waiting)  # or the large one may come first, and fail alone
         large = service.submit(request(300))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Semaphore
 
-from playground import server
+from playground import launch
 from playground.serving.options import ServeOptions
 from playground.serving.service import Service
 
@@ -32,11 +32,18 @@ def free_port():
 @contextmanager
 def served(wait=True, **options):
     service = Service(ServeOptions(_env_file=None, port=free_port(), device="cpu", **options))
-    with server.running(service) as url:
+    with launch.running(service) as url:
         warm_up = service.start()
         if wait:
             warm_up.wait()
         yield Server(url, service)
+
+
+def engine_of(service, model=None, kind="text"):
+    """The live engine behind a service in this process, if it is loaded. Only tests reach for it."""
+    description = service.describe(model, kind=kind)
+    held = service.executor.pool.loaded().values()
+    return next((one.engine for one in held if one.description is description), None)
 
 
 def run_cli(*arguments, env=None, **options):

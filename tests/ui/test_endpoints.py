@@ -4,7 +4,7 @@ from gradio_client import Client
 from gradio_client.exceptions import AppError
 
 from tests.support.oracle import ORACLE, cases, settings_of, tiny
-from tests.support.servers import MODERNBERT, Gate, served, until
+from tests.support.servers import MODERNBERT, Gate, engine_of, served, until
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ def test_bad_input_is_explained_and_the_next_request_works(client, arguments, me
 
 
 def test_cancelling_a_job_frees_its_run(client, tiny_server):
-    with Gate(tiny_server.service.engine()) as gate:
+    with Gate(engine_of(tiny_server.service)) as gate:
         job = client.submit("Hi", length=64, early_stop=False, api_name="/generate")
         gate.allow(2)
         until(lambda: len(job.outputs()) == 3)

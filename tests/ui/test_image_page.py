@@ -11,7 +11,7 @@ from playground.traces.image_files import saved_settings
 from tests.support.oracle import ORACLE
 from tests.support.pages import generate, press, set_number, status
 from tests.support.pipelines import engine, folder, photo, same
-from tests.support.servers import Gate, served, until
+from tests.support.servers import Gate, engine_of, served, until
 
 DROP = """([target, content]) => {
   const dataTransfer = new DataTransfer();
@@ -46,14 +46,14 @@ def drop(page, content, target="body"):
 
 def test_noise_becomes_a_picture_that_is_saved_and_restored(server, open_page, tmp_path):
     page = open_page(server.url)
-    assert server.service.engine(kind="image") is None
+    assert engine_of(server.service, kind="image") is None
     open_images(page)
     expect(number(page, "Guidance")).to_have_value("7.5")
     set_number(page, "Steps", 3)
     set_number(page, "Width", 48)
     set_number(page, "Count", 2)
     captions, timeline = page.locator(".pair figcaption"), page.get_by_label("Timeline").filter(visible=True)
-    with Gate(server.service.engine(kind="image")) as gate:
+    with Gate(engine_of(server.service, kind="image")) as gate:
         generate(page, "a " * 80)
         expect(captions).to_have_text(["Pure noise", "No guess yet"])
         expect(page.locator(".warnings").filter(visible=True)).to_contain_text("reads only the first 77")
@@ -89,7 +89,7 @@ def test_a_mask_is_painted_on_an_upright_upload_and_stop_ends_the_run(server, op
     exif = Image.Exif()
     exif[0x0112] = 6
     photo((32, 16)).save(tmp_path / "turned.jpg", exif=exif)
-    page.locator(".source [type=file]").set_input_files(tmp_path / "turned.jpg")
+    page.locator(".starting-picture [type=file]").set_input_files(tmp_path / "turned.jpg")
     expect(number(page, "Strength")).to_have_value("0.75")
     expect(number(page, "Width")).to_have_value("16")
 
@@ -99,7 +99,7 @@ def test_a_mask_is_painted_on_an_upright_upload_and_stop_ends_the_run(server, op
     page.mouse.move(box["x"] + box["width"] - 5, box["y"] + box["height"] / 4)
     page.mouse.up()
     expect(number(page, "Strength")).to_have_value("1")
-    with Gate(server.service.engine(kind="image")) as gate:
+    with Gate(engine_of(server.service, kind="image")) as gate:
         generate(page, "a cat")
         expect(page.locator(".pair figcaption").first).to_have_text("Starting picture")
         [job] = server.service.jobs

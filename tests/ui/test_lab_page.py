@@ -10,7 +10,7 @@ from playground import open_trace
 from tests.support import pipelines
 from tests.support.oracle import ORACLE, tiny
 from tests.support.pages import cells, fill_mode, generate, press, set_number, status
-from tests.support.servers import Gate, served, until
+from tests.support.servers import Gate, engine_of, served, until
 from tests.traces.test_traces import VERSION_1
 
 MARKUP = '<img src=x onerror="window.hacked=1"></script>${7*7} $style'
@@ -56,7 +56,7 @@ def test_two_runs_share_a_timeline_and_take_turns(tiny_server, open_page, monkey
     press(page, "Compare")
     expect(status(page)).to_contain_text("Unknown setting 'stepz'")
     page.get_by_label("Right settings").fill("length=12 steps=3 early_stop=false")
-    with Gate(tiny_server.service.engine()) as gate:
+    with Gate(engine_of(tiny_server.service)) as gate:
         press(page, "Compare")
         expect(page.locator(".lane-figures").last).to_have_text("Waiting its turn")
         until(lambda: gate.waiting)
@@ -119,7 +119,7 @@ def test_a_dropped_trace_plays_without_its_model_and_a_rerun_is_checked(tiny_ser
     expect(page.locator(".canvas")).to_have_text(open_trace(VERSION_1).text)
     cells(page, "final").first.click()
     expect(page.locator(".inspector-note").first).to_contain_text("need answerdotai/ModernBERT-base")
-    assert service.engine("answerdotai/ModernBERT-base") is None
+    assert engine_of(service, "answerdotai/ModernBERT-base") is None
 
     turns = [{"role": role, "content": role} for role in ("system", "user", "assistant", "user")]
     trace = tiny("dream").generate(
@@ -163,7 +163,7 @@ def test_pictures_are_compared_saved_and_dropped(open_page, tmp_path):
         expect(page.get_by_alt_text("Result")).to_have_attribute(
             "src", trace.frames[-1].delta.pictures.images[0]
         )
-        assert not server.service.engine(kind="image")
+        assert not engine_of(server.service, kind="image")
         press(page, "Generate")
         expect(status(page)).to_contain_text("Every step matches the recording")
         with page.expect_download() as download:

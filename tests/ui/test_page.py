@@ -8,13 +8,13 @@ import playground
 from playground import catalog
 from tests.support.oracle import ORACLE
 from tests.support.pages import cells, fill_mode, generate, press, set_number, status, without_early_stop
-from tests.support.servers import Gate, served, until
+from tests.support.servers import Gate, engine_of, served, until
 
 
 def test_masks_fall_live_and_can_be_scrubbed_and_stopped(trained_server, open_page):
     page = open_page(trained_server.url)
     timeline = page.get_by_label("Timeline").filter(visible=True)
-    with Gate(trained_server.service.engine()) as gate:
+    with Gate(engine_of(trained_server.service)) as gate:
         generate(page, "Once upon a time there lived")
         expect(cells(page, "noise")).to_have_count(32)
         expect(page.locator(".player").first).to_have_attribute("data-source", "live")
@@ -66,7 +66,7 @@ def test_a_chat_has_turns_and_two_tabs_do_not_share_them(tiny_server, open_page)
     generate(page, "Name a boat.")
     expect(status(page)).to_contain_text("Finished")
     expect(box).to_have_value("")
-    with Gate(tiny_server.service.engine()):
+    with Gate(engine_of(tiny_server.service)):
         generate(page, "Another.")
         expect(page.locator(".asked")).to_have_text(["Name a boat.", "Another."])
         [job] = tiny_server.service.jobs
@@ -88,7 +88,7 @@ def test_a_chat_has_turns_and_two_tabs_do_not_share_them(tiny_server, open_page)
 
 def test_a_second_generate_replaces_the_first_and_closing_the_tab_ends_it(tiny_server, open_page):
     page, service = open_page(tiny_server.url), tiny_server.service
-    with Gate(service.engine()) as gate:
+    with Gate(engine_of(service)) as gate:
         generate(page, "First")
         expect(page.locator(".asked")).to_have_text(["First"])
         [first] = service.jobs

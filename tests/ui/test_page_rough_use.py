@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from tests.support.oracle import ORACLE
 from tests.support.pages import cells, fill_mode, generate, press, set_number, status, without_early_stop
-from tests.support.servers import Gate, until
+from tests.support.servers import Gate, engine_of, until
 
 
 def test_a_double_click_makes_one_turn_and_generate_may_follow_stop_at_once(tiny_server, open_page):
@@ -19,7 +19,7 @@ def test_a_double_click_makes_one_turn_and_generate_may_follow_stop_at_once(tiny
     expect(page.locator(".asked")).to_have_text(["Twice"])
 
     expect(box).to_have_value("")
-    with Gate(service.engine()):
+    with Gate(engine_of(service)):
         generate(page, "Stopped")
         expect(cells(page, "noise")).to_have_count(8)
         [stopped] = service.jobs
@@ -35,7 +35,7 @@ def test_a_double_click_makes_one_turn_and_generate_may_follow_stop_at_once(tiny
 def test_a_run_outlives_a_change_of_model_but_not_a_reload(tiny_server, open_page, caplog):
     page, service = open_page(tiny_server.url), tiny_server.service
     set_number(page, "Length", 8)
-    with Gate(service.engine()):
+    with Gate(engine_of(service)):
         generate(page, "Changed")
         expect(cells(page, "noise")).to_have_count(8)
         [job] = service.jobs
@@ -45,7 +45,7 @@ def test_a_run_outlives_a_change_of_model_but_not_a_reload(tiny_server, open_pag
     expect(status(page)).to_contain_text("Finished")
     assert job.wait().model == str(ORACLE / "llada")
 
-    with Gate(service.engine(str(ORACLE / "dream"))):
+    with Gate(engine_of(service, str(ORACLE / "dream"))):
         generate(page, "Reloaded")
         expect(cells(page, "noise")).to_have_count(8)
         [job] = service.jobs

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from playground.api.text.bodies import Switch
 from playground.errors import PlaygroundError
-from playground.settings.description import validate
+from playground.settings.description import checked
 from playground.settings.images import ImageSettings
 
 _SIZE = re.compile(r"\s*(\d{1,5})\s*[xX\u00d7]\s*(\d{1,5})\s*", re.ASCII)
@@ -61,8 +61,7 @@ class ImageBody(BaseModel):
         for spelling, name, value in restated:
             if value is not None and str(sent.setdefault(name, value)) != str(value):
                 raise PlaygroundError(f"{spelling} and {name} differ. Send one.", spelling)
-        validate(ImageSettings, sent)  # at once, and not after a download
-        return sent
+        return checked(ImageSettings, sent)
 
     def _sides(self) -> dict[str, int]:
         if self.size is None or self.size.strip().lower() == "auto":

@@ -57,8 +57,7 @@ def _infill(settings: dict[str, Any], suffix: str | None) -> dict[str, Any]:
     if "canvas" in settings or "[MASK" in suffix:
         message = "suffix makes one hole, so it cannot hold [MASK] or go with canvas. Send canvas alone."
         raise PlaygroundError(message, "suffix")
-    hole = settings.pop("length", _HOLE_LENGTH)
-    return settings | {"canvas": f"[MASK*{hole}]{suffix}"}
+    return settings | {"length": None, "canvas": f"[MASK*{settings.get('length', _HOLE_LENGTH)}]{suffix}"}
 
 
 async def _respond(reply: Reply[Any]) -> Response:

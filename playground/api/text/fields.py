@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from playground.engines.base import Engine
+from playground.engines.description import ModelDescription
 from playground.errors import PlaygroundError
-from playground.settings.description import validate
+from playground.settings.description import checked
 from playground.settings.text import MAX_LENGTH, TextSettings
 
 ALIASES = {
@@ -60,24 +60,22 @@ class Fields:
                     f"n_blocks must be a whole number from 1 to {MAX_LENGTH:,}; got {self._blocks!r:.80}."
                 )
                 raise PlaygroundError(message, "n_blocks")
-            self._values = validate(TextSettings, self._values).model_dump(exclude_unset=True)
+            self._values = checked(TextSettings, self._values)
 
     @property
-    def need_engine(self) -> bool:
+    def need_model(self) -> bool:
         """Whether the length is in blocks, and the blocks are the model's own."""
         return self._blocks is not None and "block_length" not in self._values
 
-    def settings(self, engine: Engine[Any] | None = None) -> dict[str, Any]:
+    def settings(self, model: ModelDescription | None = None) -> dict[str, Any]:
+        if self._blocks is None:
+            return self._values
         values = dict(self._values)
-        if self._blocks is not None:
-            if engine:
-                values.setdefault(
-                    "block_length", engine.resolve({"preset": values.get("preset")})["block_length"]
-                )
-            length = self._blocks * values["block_length"]
-            values["length"] = min(length, values.get("length", length))
-            self._spellings.setdefault("length", self._spellings["n_blocks"])
-        return values
+        if model and self.need_model:
+            values["block_length"] = model.resolve({"preset": values.get("preset")})["block_length"]
+        length = self._blocks * values["block_length"]
+        self._spellings.setdefault("length", self._spellings["n_blocks"])
+        return values | {"length": min(length, values.get("length", length))}
 
     @contextmanager
     def in_clients_words(self) -> Iterator[None]:

@@ -24,7 +24,7 @@ async def begin_text(
     prompts: Sequence[Prompt],
     n: int = 1,
     raw: bool = False,
-    adjust: Callable[[Settings], Settings] = dict,
+    adjust: Callable[[Settings], Settings] = lambda settings: settings,
 ) -> Runs:
     """`n` runs for each prompt, the i-th with seed + i."""
     if len(prompts) * n > MAX_CHOICES:
@@ -33,11 +33,11 @@ async def begin_text(
     fields = Fields(body.model_extra or {})
     choice = choose_model(service, body.model, body.quantization)
     with fields.in_clients_words():
-        engine = await Runs.engine(service, http, choice) if fields.need_engine else None
-        settings = adjust(fields.settings(engine))
-        seeds: list[Settings] = [{}]
+        model = await Runs.describe(service, http, choice) if fields.need_model else None
+        settings = adjust(fields.settings(model))
+        choices = [settings]
         if n > 1:
             first = settings.get("seed", draw_seed())
-            seeds = [{"seed": (first + i) % (MAX_SEED + 1)} for i in range(n)]
-        requests = [Request(prompt, settings | seed, raw) for prompt in prompts for seed in seeds]
+            choices = [settings | {"seed": (first + i) % (MAX_SEED + 1)} for i in range(n)]
+        requests = [Request(prompt, seeded, raw) for prompt in prompts for seeded in choices]
         return await Runs.begin(service, http, choice, requests)

@@ -2,40 +2,46 @@
 
 import codecs
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from playground.engines.base import ModelInfo, Request
 from playground.engines.gemma.loop import Pass, authors_settings, generate
 from playground.engines.library_loop import LibraryLoop
-from playground.engines.text.in_process import EMPTY, InProcessEngine, TranscribedRun
-from playground.engines.text.transcript import Transcribe
+from playground.engines.stock.engine import StockEngine
+from playground.engines.text.resolver import TextResolver
+from playground.engines.text.run import EMPTY, Setup, TextRun
+from playground.engines.text.transcript import Transcript
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
-from playground.frames import Cell, Frame, Rule, Trace
+from playground.frames import Cell, Frame, Rule
+
+_CONTROLS = frozenset(
+    {"length", "steps", "block_length", "temperature", "entropy_bound", "seed", "early_stop", "stop"}
+)
 
 
-class GemmaRun(TranscribedRun):
+class GemmaRun(TextRun[Transcript]):
     """An accepted token is a draft, since the next pass may drop it. The rest is noise, with a guess."""
 
-    def __init__(
-        self, trace: Trace, prompt: list[int], transcribe: Transcribe, vocabulary: Vocabulary
-    ) -> None:
-        super().__init__(trace, prompt, transcribe)
+    def __init__(self, setup: Setup, vocabulary: Vocabulary) -> None:
+        super().__init__(setup.trace, setup.settings, setup.transcribe(setup.cells))
+        self.prompt = [*setup.prompt.opening, *setup.prompt.tokens]
         self.loop: LibraryLoop[Pass | None] | None = None
         self._vocabulary = vocabulary
         self._block = 0
         self._shown: dict[int, Cell] = {}
+        self.trace.append(self.delta(block=0))
 
     def record(self, made: Pass) -> Frame:
         block, span = self._block, self.span(self._block)
+        self.forward_passes += 1
         if made.finished is None:
             cells = dict(zip(span, self._drafts(made), strict=False))
-            changed = [
-                (position, cell) for position, cell in cells.items() if cell != self._shown.get(position)
-            ]
+            changed = tuple((p, cell) for p, cell in cells.items() if cell != self._shown.get(p))
             self._shown = cells
-            return self.publish(block, drafts=changed)
+            return self.trace.append(replace(self.delta(block), cells=changed))
         for index, position in enumerate(span):
             token = made.finished[index]
             # The library pads what follows a stop token, whatever the model made of it.
@@ -43,7 +49,7 @@ class GemmaRun(TranscribedRun):
             rule: Rule = "entropy_bound" if made.accepted[index] else "quota"
             self.transcript.commit(position, token, confidence, rule)
         self._block += 1
-        return self.publish(block, settled=True)
+        return self.trace.append(self.delta(block, complete=span.stop == self.settings.length))
 
     def _drafts(self, made: Pass) -> Iterator[Cell]:
         vocabulary, decoder = self._vocabulary, codecs.getincrementaldecoder("utf-8")(errors="ignore")
@@ -58,11 +64,7 @@ class GemmaRun(TranscribedRun):
                 yield EMPTY._replace(confidence=round(made.best_confidence[index], 1), guess=guess)
 
 
-class GemmaEngine(InProcessEngine[GemmaRun]):
-    controls = frozenset(
-        {"length", "steps", "block_length", "temperature", "entropy_bound", "seed", "early_stop", "stop"}
-    )
-
+class GemmaEngine(StockEngine[GemmaRun]):
     def __init__(
         self, info: ModelInfo, model: Any, vocabulary: Vocabulary, stop_ids: tuple[int, ...]
     ) -> None:
@@ -70,13 +72,13 @@ class GemmaEngine(InProcessEngine[GemmaRun]):
         authors = authors_settings(model)
         declared = authors.eos_token_id if isinstance(authors.eos_token_id, list) else [authors.eos_token_id]
         self._ends = [token for token in declared if token in stop_ids]
-        self.steps_per_block = authors.max_denoising_steps
-        self.defaults = {
+        defaults = {
             "length": model.config.canvas_length,
             "block_length": model.config.canvas_length,
             "temperature": authors.t_max,
             "entropy_bound": authors.sampler_config.entropy_bound,
         }
+        self.resolver = TextResolver(_CONTROLS, defaults, steps_per_block=authors.max_denoising_steps)
 
     def start(self, request: Request) -> GemmaRun:
         if request.settings.get("entropy_bound") == "off":
@@ -84,7 +86,7 @@ class GemmaEngine(InProcessEngine[GemmaRun]):
                 f"{self.info.name} accepts tokens by entropy_bound alone. Set it to a number from 0 to 100."
             )
             raise PlaygroundError(message, "entropy_bound")
-        return GemmaRun(*self._prepare(request), self._vocabulary)
+        return GemmaRun(self._set_up(request), self._vocabulary)
 
     def release(self, run: GemmaRun) -> None:
         if run.loop:

@@ -10,18 +10,20 @@ from pathlib import Path
 from queue import Empty
 from typing import Any
 
-from playground.engines.base import Loader, ModelInfo, Request, Run
+from playground.engines.base import GEMMA, Engine, Loader, ModelInfo, Request
 from playground.engines.gemma.runner_canvas import RunnerCanvas, Splitter
 from playground.engines.gemma.runner_process import Commit, Done, Draft, Exchange, Runner, RunnerMessage
 from playground.engines.gguf.header import read_header
 from playground.engines.gguf.location import local_file
-from playground.engines.stock_families import GEMMA
 from playground.engines.text.answer import Answer
-from playground.engines.text.maskless import MasklessEngine, needs_a_prompt
+from playground.engines.text.engine import nothing_to_generate_from
 from playground.engines.text.prompts import checked_message, checked_text
+from playground.engines.text.resolver import TextResolver
+from playground.engines.text.run import TextRun
 from playground.errors import PlaygroundError
-from playground.frames import Delta, FinishReason, Frame, Trace
+from playground.frames import Frame, Trace
 from playground.settings.loading import LoadOptions
+from playground.settings.text import TextSettings
 
 PROGRAM = "llama-diffusion-gemma-visual-server"
 _ALL_LAYERS = 9999
@@ -31,69 +33,58 @@ _EARLIEST_CONTEXT = 8192  # of the runners that do not report theirs
 _PATIENCE_SECONDS = 0.1
 
 
-class RunnerRun(Run):
-    def __init__(self, trace: Trace, request: Mapping[str, Any], canvas: RunnerCanvas) -> None:
-        super().__init__(trace)
-        self.request = request
+class RunnerRun(TextRun[RunnerCanvas]):
+    def __init__(
+        self, trace: Trace, settings: TextSettings, messages: list[dict[str, str]], splitter: Splitter
+    ) -> None:
+        length, block_length = settings.length, settings.block_length
+        super().__init__(
+            trace, settings, RunnerCanvas(length, block_length, splitter, Answer(settings.stop, (), ""))
+        )
+        self._blocks = ceil(length / block_length)
+        self.request = {"messages": messages, "seed": settings.seed, "n_blocks": self._blocks}
         self.exchange: Exchange | None = None
-        self._canvas = canvas
-        self._passes = 0
-        self._publish(elapsed=0.0)
+        self.trace.append(self.delta(block=0))
 
     def record(self, record: RunnerMessage) -> Frame:
-        canvas, blocks = self._canvas, self.request["n_blocks"]
+        canvas = self.transcript
         if isinstance(record, Done):
-            return self._finish(record)
-        if not 0 <= record.block < blocks:
-            raise PlaygroundError(f"The runner sent block {record.block + 1} of a request for {blocks}.")
+            canvas.finish(self._ended_at_a_stop(record))
+            return self.trace.append(self.delta(canvas.block, complete=True))
+        if not 0 <= record.block < self._blocks:
+            raise PlaygroundError(
+                f"The runner sent block {record.block + 1} of a request for {self._blocks}."
+            )
         if isinstance(record, Draft):
-            self._passes += 1
+            self.forward_passes += 1
             canvas.draft(record.block, record.text)
         elif isinstance(record, Commit):
             canvas.commit(record.block, record.text)
         # After the last block only the statistics are to come, and they are worth the wait.
-        stops_early = canvas.stopped and canvas.blocks_committed < blocks
-        return self._publish(self.elapsed(), "stop" if stops_early else None)
+        if canvas.met_stop_string and canvas.blocks_committed < self._blocks:
+            canvas.finish(stopped=True)
+        return self.trace.append(self.delta(canvas.block))
 
-    def _finish(self, done: Done) -> Frame:
-        canvas, settings = self._canvas, self.trace.settings
-        # The runner alone can tokenize the prompt, and it tells the count last.
+    def _ended_at_a_stop(self, done: Done) -> bool:
+        """This also takes the runner's counts, which come last. It alone can tokenize the prompt."""
+        canvas, settings = self.transcript, self.settings
         self.trace.prompt_tokens = int(done.statistics.get("prompt_n", 0))
-        written = int(done.statistics.get("predicted_n", canvas.tokens))
-        filled = canvas.overflowed or written >= settings.length
-        if canvas.stopped:
-            return self._publish(self.elapsed(), "stop")
-        blocks, wanted = canvas.blocks_committed, self.request["n_blocks"]
-        whole_blocks = done.statistics and written == blocks * settings.block_length
-        if whole_blocks and blocks < wanted and not done.ran_out_of_context:
-            message = f"The DiffusionGemma runner gave up after block {blocks} of {wanted}."
-            raise PlaygroundError(f"{message} If memory is short, lower max_context or gpu_layers.")
-        reason: FinishReason = "length" if filled or done.ran_out_of_context else "stop"
-        return self._publish(self.elapsed(), reason, min(written, settings.length))
-
-    def _publish(
-        self, elapsed: float, reason: FinishReason | None = None, tokens: int | None = None
-    ) -> Frame:
-        canvas = self._canvas
-        cells, text, reasoning = canvas.take_changes(last=reason is not None)
-        delta = Delta(
-            step=len(self.trace.frames),
-            block=canvas.block,
-            elapsed=elapsed,
-            cells=cells,
-            text=text,
-            reasoning=reasoning,
-            span=(canvas.span.start, canvas.span.stop),
-            end=canvas.reached if reason == "stop" else None,
-            forward_passes=self._passes,
-            completion_tokens=canvas.tokens if tokens is None else tokens,
-            finish_reason=reason,
+        if canvas.met_stop_string:
+            return True
+        written, blocks = (
+            int(done.statistics.get("predicted_n", canvas.completion_tokens)),
+            canvas.blocks_committed,
         )
-        return self.trace.append(delta)
+        whole_blocks = done.statistics and written == blocks * settings.block_length
+        if whole_blocks and blocks < self._blocks and not done.ran_out_of_context:
+            message = f"The DiffusionGemma runner gave up after block {blocks} of {self._blocks}."
+            raise PlaygroundError(f"{message} If memory is short, lower max_context or gpu_layers.")
+        canvas.completion_tokens = min(written, settings.length)
+        return not (canvas.overflowed or written >= settings.length or done.ran_out_of_context)
 
 
-class RunnerEngine(MasklessEngine[RunnerRun]):
-    controls = frozenset({"length", "seed", "stop"})
+class RunnerEngine(Engine[RunnerRun]):
+    resolver: TextResolver
 
     def __init__(self, info: ModelInfo, runner: Runner, metadata: Mapping[str, Any]) -> None:
         self.info, self._runner = info, runner
@@ -101,27 +92,25 @@ class RunnerEngine(MasklessEngine[RunnerRun]):
             metadata.get("tokenizer.ggml.tokens", ()), metadata.get("tokenizer.ggml.token_type", ())
         )
         # The runner reads its sampler's settings from the file, with these defaults.
-        self.steps_per_block = metadata.get("diffusion.eb_max_steps", 48)
-        self.defaults = {
+        defaults = {
             "length": metadata["diffusion.canvas_length"],
             "block_length": metadata["diffusion.canvas_length"],
             "temperature": round(metadata.get("diffusion.eb_t_max", 0.8), 6),
             "entropy_bound": round(metadata.get("diffusion.eb_entropy_bound", 0.1), 6),
         }
+        steps = metadata.get("diffusion.eb_max_steps", 48)
+        self.resolver = TextResolver(frozenset({"length", "seed", "stop"}), defaults, steps_per_block=steps)
         weakref.finalize(self, runner.close)  # which also runs at exit
 
     def start(self, request: Request) -> RunnerRun:
-        settings, messages = self.resolve(request.settings), self._messages(request)
-        if settings["seed"] > _MAX_SEED:
-            message = f"seed must be from 0 to {_MAX_SEED:,} for this model; got {settings['seed']}."
+        settings = self.resolver.resolve(self.info.name, request.settings, request.caps)
+        messages = self._messages(request)
+        if settings.seed > _MAX_SEED:
+            message = f"seed must be from 0 to {_MAX_SEED:,} for this model; got {settings.seed}."
             raise PlaygroundError(message, "seed")
-        length, block_length = settings["length"], settings["block_length"]
-        source = request.prompt if isinstance(request.prompt, str) else messages
-        return RunnerRun(
-            Trace(self.info.name, source, settings, 0, ()),
-            {"messages": messages, "seed": settings["seed"], "n_blocks": ceil(length / block_length)},
-            RunnerCanvas(length, block_length, self._splitter, Answer(settings["stop"], (), "")),
-        )
+        prompt = request.prompt if isinstance(request.prompt, str) else messages
+        trace = Trace(self.info.name, prompt, settings.model_dump(), 0, ())
+        return RunnerRun(trace, settings, messages, self._splitter)
 
     def step(self, runs: Sequence[RunnerRun]) -> list[Frame]:
         """A run whose next record has not come yet gets no frame."""
@@ -156,7 +145,7 @@ class RunnerEngine(MasklessEngine[RunnerRun]):
             raise PlaygroundError(message, "prompt")
         messages = [checked_message(message) for message in prompt]
         if not checked_text("".join(message["content"] for message in messages), "prompt").strip():
-            raise needs_a_prompt()
+            raise nothing_to_generate_from(fills_holes=False)
         return messages
 
 

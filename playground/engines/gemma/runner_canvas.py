@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import chain, repeat, zip_longest
 
 from playground.engines.text.answer import REASONING_MARKERS, Answer
-from playground.engines.text.maskless import NO_TOKEN
+from playground.engines.text.run import EMPTY, NO_TOKEN
 from playground.frames import Cell
 
 _CONTROL, _BYTE = 3, 6  # among GGUF's token types
@@ -35,16 +35,20 @@ class Splitter:
 
 
 class RunnerCanvas:
+    ends_in_given_text = False
+
     def __init__(self, length: int, block_length: int, splitter: Splitter, answer: Answer) -> None:
         self._block_length, self._splitter, self._answer = block_length, splitter, answer
-        self._cells = [Cell(NO_TOKEN, "noise")] * length
+        self._cells = [EMPTY] * length
         self._changed = dict(enumerate(self._cells))
         self._committed = ""
         self.block = 0
         self.blocks_committed = 0
-        self.tokens = 0  # committed, by the splitter's count
+        self.completion_tokens = 0  # by the splitter's count, until the runner tells its own
         self.reached = 0  # the position after the last committed token
         self.overflowed = False  # the runner wrote past `length`
+        self.stopped = False
+        self.end: int | None = None
 
     @property
     def span(self) -> range:
@@ -52,7 +56,7 @@ class RunnerCanvas:
         return range(start, min(start + self._block_length, len(self._cells)))
 
     @property
-    def stopped(self) -> bool:
+    def met_stop_string(self) -> bool:
         return self._answer.stopped
 
     def draft(self, block: int, text: str) -> None:
@@ -70,15 +74,18 @@ class RunnerCanvas:
         self.overflowed = len(cells) > len(self.span)
         for position, cell in zip(self.span, cells, strict=False):
             self._answer.add_generated(cell.piece, may_end=True)
-            self.tokens, self.reached = self.tokens + 1, position + 1
-            if self.stopped:
+            self.completion_tokens, self.reached = self.completion_tokens + 1, position + 1
+            if self.met_stop_string:
                 self._take_back(self._answer.cut)
                 break
 
-    def take_changes(self, last: bool) -> tuple[tuple[tuple[int, Cell], ...], str, str]:
+    def finish(self, stopped: bool) -> None:
+        """The run ends here: at a stop, or else at its length."""
+        self._answer.flush()
+        self.stopped, self.end = stopped, self.reached if stopped else None
+
+    def take_changes(self) -> tuple[tuple[tuple[int, Cell], ...], str, str]:
         """The cells, answer and reasoning that are new since the last call."""
-        if last:
-            self._answer.flush()
         changed, self._changed = self._changed, {}
         return tuple(sorted(changed.items())), *self._answer.take()
 

@@ -17,29 +17,31 @@ _FORMAT = 1  # raise it when the converter's output changes
 _READ_BY_THE_CONVERTER = (".safetensors", ".bin", ".json", ".jinja", ".txt")
 
 
-def converted(source: CheckpointReader, kind: str, family: str | None, progress: Progress) -> Path:
+def converted(checkpoint: CheckpointReader, kind: str, family: str | None, progress: Progress) -> Path:
     """The checkpoint as a file of this type. It is converted again only if it has changed."""
-    repository = source.repository
+    repository = checkpoint.repository
     identity = repository.folder.resolve() if repository.is_local else repository.name
-    folder = Path(constants.HF_ASSETS_CACHE, "diffusion-playground", f"{source.title}-{_digest(identity)}")
+    folder = Path(
+        constants.HF_ASSETS_CACHE, "diffusion-playground", f"{checkpoint.title}-{_digest(identity)}"
+    )
     variant = f"{kind}-{family or 'auto'}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        path = folder / f"{variant}.{_digest(_FORMAT, _version(source))}.gguf"
+        path = folder / f"{variant}.{_digest(_FORMAT, _version(checkpoint))}.gguf"
         if _is_whole(path):
             return path
         lock = FileLock(folder / f"{variant}.lock")
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            progress(Status("loading", f"Waiting for another conversion of {source.name}"))
+            progress(Status("loading", f"Waiting for another conversion of {checkpoint.name}"))
             lock.acquire()
         try:
             if not _is_whole(path):
                 for outdated in folder.glob(f"{variant}.*.gguf"):
                     with suppress(OSError):
                         outdated.unlink()
-                convert(source, kind, path, progress)
+                convert(checkpoint, kind, path, progress)
         finally:
             lock.release()
     except OSError as error:
@@ -48,10 +50,10 @@ def converted(source: CheckpointReader, kind: str, family: str | None, progress:
     return path
 
 
-def _version(source: CheckpointReader) -> object:
-    if not source.repository.is_local:
-        return source.repository.revision
-    files = (path for path in source.repository.folder.iterdir() if path.suffix in _READ_BY_THE_CONVERTER)
+def _version(checkpoint: CheckpointReader) -> object:
+    if not checkpoint.repository.is_local:
+        return checkpoint.repository.revision
+    files = (path for path in checkpoint.repository.folder.iterdir() if path.suffix in _READ_BY_THE_CONVERTER)
     return sorted((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files)
 
 

@@ -61,7 +61,7 @@ class CheckpointReader(MaskedLoader):
         return self._mask_id(self.tokenizer), tuple(stops)
 
     def check_tensors(self) -> None:
-        wanted = {name for slot in self.slots for name in _sources(slot)}
+        wanted = {name for slot in self.slots for name in _stock_names(slot)}
         wanted |= {"decoder.bias"} if self.architecture == "modern-bert" else set()
         unexpected = {name for name in self._readers.keys() - wanted if not _REDUNDANT.search(name)}
         for fault, names in (("lacks", wanted - self._readers.keys()), ("has the unexpected", unexpected)):
@@ -71,9 +71,9 @@ class CheckpointReader(MaskedLoader):
 
     def weights(self, slot: layout.TensorSlot) -> Tensor:
         """In float32, arranged as llama.cpp wants them."""
-        if "{}" in slot.source:
-            return torch.stack([self.tensor(name, slot.shape[1:]) for name in _sources(slot)])
-        weights = self.tensor(slot.source, slot.shape)
+        if "{}" in slot.stock_name:
+            return torch.stack([self.tensor(name, slot.shape[1:]) for name in _stock_names(slot)])
+        weights = self.tensor(slot.stock_name, slot.shape)
         if slot.paired_heads:
             halves = weights.reshape(slot.paired_heads, 2, -1, slot.shape[-1])
             return halves.transpose(1, 2).reshape(slot.shape)
@@ -114,8 +114,12 @@ class CheckpointReader(MaskedLoader):
         )
 
 
-def _sources(slot: layout.TensorSlot) -> list[str]:
-    return [slot.source.format(n) for n in range(slot.shape[0])] if "{}" in slot.source else [slot.source]
+def _stock_names(slot: layout.TensorSlot) -> list[str]:
+    return (
+        [slot.stock_name.format(n) for n in range(slot.shape[0])]
+        if "{}" in slot.stock_name
+        else [slot.stock_name]
+    )
 
 
 def _read_safetensor(path: Path, name: str) -> Tensor:

@@ -55,14 +55,14 @@ def _rehearse(path: bytes) -> bool:
     return bool(model and llama_cpp.llama_init_from_model(model, params))
 
 
-def _quantize(source: bytes, target: bytes) -> bool:
+def _quantize(original: bytes, target: bytes) -> bool:
     import ctypes
 
     import llama_cpp
 
     params = llama_cpp.llama_model_quantize_default_params()
     params.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_K_M
-    return not llama_cpp.llama_model_quantize(source, target, ctypes.byref(params))
+    return not llama_cpp.llama_model_quantize(original, target, ctypes.byref(params))
 
 
 def _main(task: str, *paths: str) -> None:

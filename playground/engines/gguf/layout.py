@@ -14,7 +14,7 @@ class TensorSlot:
     """One tensor of the file."""
 
     name: str
-    source: str  # its stock name; with {} for the expert's number where experts are stacked
+    stock_name: str  # its stock name; with {} for the expert's number where experts are stacked
     shape: tuple[int, ...]
     paired_heads: int = 0  # if set, each head's two halves are interleaved, for RoPE on adjacent pairs
 
@@ -78,13 +78,13 @@ def _decoder(architecture: str, config: Any) -> Iterator[TensorSlot]:
         ours, stock = f"blk.{layer}", f"model.layers.{layer}"
         yield TensorSlot(f"{ours}.attn_norm.weight", f"{stock}.input_layernorm.weight", (width,))
         for part, heads in (("q", config.num_attention_heads), ("k", shared), ("v", shared)):
-            name, source = f"{ours}.attn_{part}", f"{stock}.self_attn.{part}"
+            name, stock_name = f"{ours}.attn_{part}", f"{stock}.self_attn.{part}"
             paired = heads if architecture == "llada" and part != "v" else 0
-            yield TensorSlot(f"{name}.weight", f"{source}_proj.weight", (heads * head, width), paired)
+            yield TensorSlot(f"{name}.weight", f"{stock_name}_proj.weight", (heads * head, width), paired)
             if architecture == "dream":
-                yield TensorSlot(f"{name}.bias", f"{source}_proj.bias", (heads * head,))
+                yield TensorSlot(f"{name}.bias", f"{stock_name}_proj.bias", (heads * head,))
             if architecture == "llada-moe" and part != "v":
-                yield TensorSlot(f"{name}_norm.weight", f"{source}_norm.weight", (head,))
+                yield TensorSlot(f"{name}_norm.weight", f"{stock_name}_norm.weight", (head,))
         yield TensorSlot(f"{ours}.attn_output.weight", f"{stock}.self_attn.o_proj.weight", (width, width))
         yield TensorSlot(f"{ours}.ffn_norm.weight", f"{stock}.post_attention_layernorm.weight", (width,))
         yield from (_experts if architecture == "llada-moe" else _dense)(ours, f"{stock}.mlp", config)

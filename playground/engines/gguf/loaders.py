@@ -1,16 +1,14 @@
 """The two ways to a llama.cpp engine: from a GGUF file, and from a checkpoint through the cache."""
 
-from math import prod
-
 from playground.engines.base import Loader
 from playground.engines.gguf import cache, child
 from playground.engines.gguf.checkpoint_reader import CheckpointReader
 from playground.engines.gguf.checks import checked_header
-from playground.engines.gguf.convert import file_size
 from playground.engines.gguf.engine import check_family, file_type, load_engine
 from playground.engines.gguf.header import Header
 from playground.engines.gguf.location import GgufFile, local_file
 from playground.engines.gguf.placement import place
+from playground.engines.gguf.sizes import bytes_in_memory, head_bytes
 from playground.engines.loading import quantization
 from playground.engines.loading.hardware import pick_device
 from playground.engines.loading.repository import Repository
@@ -39,7 +37,7 @@ class FileLoader(Loader):
             message = f"llama.cpp cannot load {self.name}: {reason}. Download or convert it again."
             raise PlaygroundError(message, "model")
         self._header = header
-        self.bytes_needed = self._file.size + _head_bytes(
+        self.bytes_needed = self._file.size + head_bytes(
             header.architecture, *header.tensors["token_embd.weight"].shape
         )
 
@@ -51,29 +49,21 @@ class FileLoader(Loader):
 class ConversionLoader(Loader):
     def __init__(self, name: str, options: LoadOptions, progress: Progress) -> None:
         self._options, self._progress, self._placement = options, progress, place(options)
-        self._source = CheckpointReader(Repository(name, progress), options.family)
+        self._checkpoint = CheckpointReader(Repository(name, progress), options.family)
         self.name, self.memory_budget = name, self._placement.memory_budget
         self.quantizations = GGUF_TYPES
         self.bytes_needed = self.bytes_as(options.quantization)
 
     def bytes_as(self, scheme: str) -> int:
-        source, config = self._source, self._source.config
-        return file_size(source, scheme) + _head_bytes(
-            source.architecture, config.vocab_size, config.hidden_size
-        )
+        return bytes_in_memory(self._checkpoint, scheme)
 
     def download(self) -> None:
         options = self._options
-        self._path = cache.converted(self._source, options.quantization, options.family, self._progress)
+        self._path = cache.converted(self._checkpoint, options.quantization, options.family, self._progress)
 
     def load(self) -> MaskedEngine:
-        file = local_file(self.name, self._path, self._source.repository.revision)
+        file = local_file(self.name, self._path, self._checkpoint.repository.revision)
         header = checked_header(self.name, file.parts)
         engine = load_engine(self.name, file, header, self._options, self._placement)
         engine.quantizations = (*quantization.offered(pick_device(self._options.device)), *GGUF_TYPES)
         return engine
-
-
-def _head_bytes(architecture: str, *embedding_shape: int) -> int:
-    """ModernBERT's head keeps a float32 copy of the embeddings."""
-    return 4 * prod(embedding_shape) if architecture == "modern-bert" else 0

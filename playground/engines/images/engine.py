@@ -1,24 +1,28 @@
 """A diffusers pipeline as an engine."""
 
 import inspect
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
 from playground import data_uris
-from playground.engines.base import Engine, ModelInfo, Prompt, Request
-from playground.engines.images import requests, schedulers
-from playground.engines.images.families import ImageTask, PipelineFamily, abilities_of, denoiser_of
+from playground.engines.base import Engine, ModelInfo, Request
+from playground.engines.images import schedulers
+from playground.engines.images.families import PipelineFamily, denoiser_of, resolver_for
 from playground.engines.images.offload import Offload
 from playground.engines.images.previews import Previewer
+from playground.engines.images.prompts import PromptMeter, check_text
+from playground.engines.images.resolver import ImageResolver, ImageTask, check_effect, task_of
 from playground.engines.images.run import ImageRun
 from playground.engines.loading.hardware import return_freed_memory
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Trace
-from playground.settings.images import PICTURES, ImageSettings, with_picture_paths
+from playground.settings.images import PICTURES, ImageSettings
 
 
 class ImageEngine(Engine[ImageRun]):
+    resolver: ImageResolver
+
     def __init__(
         self,
         info: ModelInfo,
@@ -30,40 +34,27 @@ class ImageEngine(Engine[ImageRun]):
         placement: Offload,
     ) -> None:
         self.info = info
-        self.abilities = abilities_of(title, pipeline, classes)
-        self.controls = self.abilities.controls
+        self.resolver = resolver_for(title, pipeline, classes)
         self.pipeline = pipeline
         self._title, self._family, self._classes = title, family, classes
         self.previewer, self._placement = previewer, placement
-        self._meter = requests.PromptMeter(pipeline)
-
-    def resolve(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        return _as_plain_data(requests.resolve(self.info.name, self.abilities, settings))
-
-    def stream(self, prompt: Prompt = "", **settings: Any) -> Generator[Frame, None, None]:
-        return self.frames(self.start(_local_request(prompt, settings)))
-
-    def generate(self, prompt: Prompt = "", **settings: Any) -> Trace:
-        run = self.start(_local_request(prompt, settings))
-        for _ in self.frames(run):
-            pass
-        return run.trace
+        self._meter = PromptMeter(pipeline)
 
     def start(self, request: Request) -> ImageRun:
         if request.kind != "image":
             raise PlaygroundError(f"{self.info.name} is an image model. Name a text model.", "model")
-        prompt = requests.check_text(request.prompt, "prompt")
-        settings = requests.resolve(self.info.name, self.abilities, request.settings)
-        requests.check_text(settings.negative_prompt, "negative_prompt")
-        requests.check_effect(settings)
+        prompt = check_text(request.prompt, "prompt")
+        settings = self.resolver.resolve(self.info.name, request.settings, request.caps)
+        check_text(settings.negative_prompt, "negative_prompt")
+        check_effect(settings)
         tokens, warnings = self._meter.measure(prompt, "prompt")
         warnings += self._meter.measure(settings.negative_prompt, "negative prompt")[1]
-        if prompt.strip() and not self.abilities.takes_prompt:
+        if prompt.strip() and not self.resolver.takes_prompt:
             warnings.append(f"{self.info.name} takes no prompt, so the picture does not follow it.")
 
         values = _as_plain_data(settings)
         provenance = {"model": self._title, "quantization": self.info.quantization}
-        provenance |= {"prompt": prompt if self.abilities.takes_prompt else ""}
+        provenance |= {"prompt": prompt if self.resolver.takes_prompt else ""}
         provenance |= {name: value for name, value in values.items() if name not in PICTURES}
         checked = getattr(self.pipeline, "safety_checker", None) is not None
         trace = Trace(self.info.name, prompt, values, tokens, ())
@@ -100,7 +91,7 @@ class ImageEngine(Engine[ImageRun]):
 
     def _pipeline_for(self, settings: ImageSettings) -> Any:
         """A pipeline object keeps the state of its call, so each run has its own, on shared weights."""
-        shared, wanted = self.pipeline, self._classes[requests.task_of(settings)]
+        shared, wanted = self.pipeline, self._classes[task_of(dict(settings))]
         if wanted is type(shared):
             pipeline = copy(shared)
         else:  # not `from_pipe`, which casts the shared weights
@@ -112,10 +103,6 @@ class ImageEngine(Engine[ImageRun]):
         pipeline.scheduler = schedulers.fresh(shared.scheduler, settings.scheduler)
         self._placement.enter_run(pipeline)
         return pipeline
-
-
-def _local_request(prompt: Prompt, settings: dict[str, Any]) -> Request:
-    return Request(prompt, with_picture_paths(settings), kind="image")
 
 
 def _as_plain_data(settings: ImageSettings) -> dict[str, Any]:

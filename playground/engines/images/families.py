@@ -4,15 +4,14 @@ import inspect
 from dataclasses import dataclass
 from math import lcm
 from pathlib import PurePath
-from typing import Any, Literal
+from typing import Any
 
 import diffusers
 
 from playground.engines.images import schedulers
+from playground.engines.images.resolver import ImageResolver, ImageTask
 from playground.errors import PlaygroundError
 from playground.settings.images import MAX_SIDE
-
-ImageTask = Literal["generate", "vary", "inpaint"]
 
 _SUFFIXES: dict[ImageTask, str] = {
     "generate": "Pipeline",
@@ -85,18 +84,7 @@ def denoiser_of(pipeline: Any) -> Any:
     return getattr(pipeline, "unet", None) or pipeline.transformer
 
 
-@dataclass(frozen=True)
-class Abilities:
-    tasks: frozenset[ImageTask]
-    takes_prompt: bool
-    controls: frozenset[str]
-    defaults: dict[str, Any]
-    sides: range | None  # the widths and heights that it can make, unless it has just one size
-    schedulers: tuple[str, ...]
-    most_steps: int
-
-
-def abilities_of(model: str, pipeline: Any, classes: dict[ImageTask, Any]) -> Abilities:
+def resolver_for(model: str, pipeline: Any, classes: dict[ImageTask, Any]) -> ImageResolver:
     call, config = parameters(classes["generate"]), denoiser_of(pipeline).config
     takes_prompt = "prompt" in call
     # A denoiser that was trained for inpainting also reads the mask and the masked picture.
@@ -131,7 +119,7 @@ def abilities_of(model: str, pipeline: Any, classes: dict[ImageTask, Any]) -> Ab
     defaults |= _PUBLISHED.get(PurePath(model).name.lower(), {})
     sides = _sides(pipeline, scale) if honours["width"] else None
     choices, most_steps = schedulers.suitable(pipeline), schedulers.most_steps(pipeline.scheduler)
-    return Abilities(tasks, takes_prompt, controls, defaults, sides, choices, most_steps)
+    return ImageResolver(tasks, takes_prompt, controls, defaults, sides, choices, most_steps)
 
 
 def _downscaling(pipeline: Any) -> int:

@@ -1,29 +1,23 @@
 """The engine for masked diffusion: any family's sampler over any denoiser."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from math import ceil
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 
-from playground.engines.base import ModelInfo, Pins, Request
+from playground.engines.base import ForkRequest, InspectionRequest, ModelInfo, Request
 from playground.engines.masked.families import Family
 from playground.engines.masked.replay import ForkedRun, InspectionRun
 from playground.engines.masked.run import MaskedRun
-from playground.engines.text.answer import Answer
-from playground.engines.text.engine import TextEngine, nothing_to_generate_from
-from playground.engines.text.prompts import encode_prompt, parse_canvas
-from playground.engines.text.steering import read_edits
-from playground.engines.text.transcript import Transcript
+from playground.engines.text.engine import TextEngine
+from playground.engines.text.resolver import TextResolver
+from playground.engines.text.run import Setup
 from playground.engines.text.vocabulary import Vocabulary
-from playground.errors import OutOfMemoryError, PlaygroundError
-from playground.frames import Cell, Frame, Trace
+from playground.errors import OutOfMemoryError
+from playground.frames import Cell, Frame
 from playground.sampling.denoiser import Denoiser
 from playground.sampling.loop import Layout, Sampler, denoise
 from playground.sampling.traits import SpecialIds
-from playground.settings.description import draw_seed, validate, whole_number
 from playground.settings.text import TextSettings
-from playground.traces.inspection import Inspection
 
 
 class MaskedEngine(TextEngine[MaskedRun]):
@@ -39,9 +33,9 @@ class MaskedEngine(TextEngine[MaskedRun]):
         ids: SpecialIds,
         vocabulary_size: int,
     ) -> None:
-        self.info = info
-        self._family, self._denoiser, self._vocabulary = family, denoiser, vocabulary
-        self._ids, self._vocabulary_size = ids, vocabulary_size
+        super().__init__(info, vocabulary, vocabulary_size, ids.stops)
+        self._family, self._denoiser, self._ids = family, denoiser, ids
+        self._noise, self._stop_strings = Cell(ids.mask, "noise"), family.stop_strings
         traits = family.traits
         unusable = {
             "eos_penalty": not ids.stops,
@@ -50,67 +44,26 @@ class MaskedEngine(TextEngine[MaskedRun]):
             "edit_threshold": not traits.can_edit,
             "edit_steps": not traits.can_edit,
         }
-        self.controls = frozenset(name for name in TextSettings.model_fields if not unusable.get(name))
-        self.opening_preset = "fast" if family.opens_on_fast else "exact"
-
-    def neutral(self, name: str) -> Any:
-        return "prefix" if name == "cache" and self._family.traits.block_causal else super().neutral(name)
-
-    def given(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        if self._family.traits.block_causal and settings.get("cache") in ("none", "dual"):
-            settings = {**settings, "cache": "prefix"}  # its cache is exact, so all three give one result
-        return super().given(settings)
-
-    def resolve(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        given = self.given(settings)
-        values = {"cache": self.neutral("cache"), **self._family.defaults}
-        if given.get("preset") == "fast":
-            values |= {name: value for name, value in self._family.fast.items() if name in self.controls}
-        if "canvas" in given:
-            values |= {**self._family.canvas_defaults, "lookahead": "off"}
-        values |= given
-        length = values.setdefault("length", TextSettings().length)
-        block_length = values.setdefault("block_length", length)
-        values.setdefault("steps", ceil(length / block_length) * min(block_length, length))
-        values.setdefault("seed", draw_seed())
-        return validate(TextSettings, values).model_dump()
+        self.resolver = TextResolver(
+            controls=frozenset(name for name in TextSettings.model_fields if not unusable.get(name)),
+            defaults={"cache": "prefix" if traits.block_causal else "none", **family.defaults},
+            fast=family.fast,
+            canvas_defaults=family.canvas_defaults,
+            always_caches=traits.block_causal,
+            opening_preset="fast" if family.opens_on_fast else "exact",
+        )
 
     def start(self, request: Request) -> MaskedRun:
-        given = self.given(request.settings)
-        prompt = encode_prompt(request.prompt, self._vocabulary, self._vocabulary_size, request.raw)
-        if prompt.are_ids:
-            given.setdefault("lookahead", "off")
-        cells = self._canvas_cells(given)
-        if not cells and not prompt.tokens:
-            raise nothing_to_generate_from()
-        settings = TextSettings(**self.resolve(given | ({"length": len(cells)} if cells else {})))
-        cells = cells or [Cell(self._ids.mask, "noise")] * settings.length
-        holes = [cell.token_id if cell.state == "given" else None for cell in cells]
-        layout = Layout(prompt.tokens, holes, prompt.opening, prompt.closing)
-        prompt_tokens = len(prompt.opening) + len(prompt.tokens) + len(prompt.closing)
-        sampler = Sampler(layout, settings, self._family.traits, self._ids)
-        self.check_context(prompt_tokens, settings.length, sampler.positions_beyond)
+        setup = self._set_up(request)
+        return MaskedRun(setup, self._sampler(setup))
 
-        def transcribe(cells: Sequence[Cell]) -> Transcript:
-            answer = Answer(settings.stop, self._family.stop_strings, prompt.text)
-            return Transcript(cells, self._vocabulary, self._ids.stops, answer, prompt.drops_leading_space)
+    def start_fork(self, request: ForkRequest) -> MaskedRun:
+        fork = self._read_fork(request)
+        return ForkedRun(fork, self._sampler(fork.setup))
 
-        trace = Trace(self.info.name, prompt.source, settings.model_dump(), prompt_tokens, ())
-        return MaskedRun(trace, sampler, cells, transcribe)
-
-    def start_fork(
-        self, trace: Trace, step: int, pin: Pins | None, remask: Iterable[int] | None
-    ) -> MaskedRun:
-        fresh = self.start(Request(trace.prompt, trace.settings))
-        step = whole_number(step, "step", 0, len(trace.frames) - 1)
-        edits = read_edits(pin, remask, trace.settings.length, self._vocabulary, self._vocabulary_size)
-        if self._ids.mask in edits.pins.values():
-            raise PlaygroundError("The mask cannot be pinned. Use remask.", "pin")
-        return ForkedRun(fresh, trace, step, edits, self._vocabulary_size)
-
-    def start_inspection(self, trace: Trace, inspection: Inspection) -> MaskedRun:
-        fresh = self.start(Request(trace.prompt, trace.settings))
-        return InspectionRun(fresh, trace, inspection, self._vocabulary.spell, self._vocabulary_size)
+    def start_inspection(self, request: InspectionRequest) -> MaskedRun:
+        setup = self._set_up_again(request.trace, request.caps)
+        return InspectionRun(setup, self._sampler(setup), request, self._vocabulary.spell)
 
     def step(self, runs: Sequence[MaskedRun]) -> list[Frame]:
         for run in runs:
@@ -131,14 +84,12 @@ class MaskedEngine(TextEngine[MaskedRun]):
     def close(self) -> None:
         self._denoiser.close()
 
-    def _canvas_cells(self, given: Mapping[str, Any]) -> list[Cell]:
-        if "canvas" not in given:
-            return []
-        parsed = parse_canvas(given["canvas"], self._vocabulary)
-        if given.get("length", len(parsed)) != len(parsed):
-            message = (
-                f"The canvas sets length, here to {len(parsed)}; got {given['length']}. Leave length out."
-            )
-            raise PlaygroundError(message, "length")
-        noise = Cell(self._ids.mask, "noise")
-        return [Cell(token[0], "given", token[1], rule="given") if token else noise for token in parsed]
+    def _sampler(self, setup: Setup) -> Sampler:
+        prompt, holes = (
+            setup.prompt,
+            [cell.token_id if cell.state == "given" else None for cell in setup.cells],
+        )
+        layout = Layout(prompt.tokens, holes, prompt.opening, prompt.closing)
+        sampler = Sampler(layout, setup.settings, self._family.traits, self._ids)
+        self._check_context(setup, sampler.positions_beyond)
+        return sampler

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from torch import Tensor
 from transformers import PreTrainedConfig
 
-from playground.engines import stock_families as unmasked
+from playground.engines.base import STOCK_FAMILIES
 from playground.engines.masked import configs
 from playground.errors import PlaygroundError
 from playground.sampling.quotas import even_split, rounded_split, timestep_split
@@ -148,7 +148,7 @@ FAMILIES = {
 }
 
 
-_ACCEPTED = ", ".join([*FAMILIES, *unmasked.FAMILIES])
+_ACCEPTED = ", ".join([*FAMILIES, *STOCK_FAMILIES])
 
 
 def named(name: str) -> Family:

@@ -6,30 +6,30 @@ tokens beyond the canvas's end. Either way it writes what the trace says, so ano
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
-from playground.engines.base import Run
+from playground.engines.base import InspectionRequest
 from playground.engines.masked.run import MaskedRun
-from playground.engines.text.steering import Edits, as_edit, check_belongs, foreign_trace
-from playground.frames import Cell, Delta, Frame, Trace
-from playground.sampling.loop import Outcome
-from playground.traces.inspection import Candidate, Inspection, Look
+from playground.engines.text.run import Setup
+from playground.engines.text.steering import (
+    Fork,
+    foreign_trace,
+    unfinished_deltas,
+)
+from playground.frames import Delta, Frame
+from playground.sampling.loop import Outcome, Sampler
+from playground.traces.inspection import Candidate, Look
 
 
 class _Replay(MaskedRun):
-    """Takes over a run that has just been started with the trace's prompt and settings."""
-
-    def __init__(self, fresh: MaskedRun, parent: Trace, last_step: int, vocabulary_size: int) -> None:
-        Run.__init__(self, fresh.trace)
-        self.sampler, self.transcribe, self.transcript = fresh.sampler, fresh.transcribe, fresh.transcript
-        check_belongs(parent, self.trace, vocabulary_size)
-        self._script = deque(replace(f.delta, finish_reason=None) for f in parent.frames[1 : last_step + 1])
+    def __init__(self, setup: Setup, sampler: Sampler, script: Iterable[Delta]) -> None:
+        super().__init__(setup, sampler)
+        self._script = deque(script)
         self._skip_ahead()
 
     def record(self, outcome: Outcome) -> Frame:
         if not self._script:
             return super().record(outcome)
-        self._publish_next()
+        self.trace.append(self._script.popleft())
         self._skip_ahead()
         return self.trace.frames[-1]
 
@@ -38,9 +38,6 @@ class _Replay(MaskedRun):
 
     def _arrive(self) -> None:
         """The script has run out."""
-
-    def _publish_next(self) -> None:
-        self.trace.append(self._script.popleft())
 
     def _skip_ahead(self) -> None:
         sampler = self.sampler
@@ -54,7 +51,7 @@ class _Replay(MaskedRun):
                 return
             else:
                 sampler.advance(self._written_by(delta))
-            self._publish_next()
+            self.trace.append(self._script.popleft())
         self._arrive()
 
     def _written_by(self, delta: Delta) -> dict[int, int]:
@@ -69,54 +66,34 @@ class _Replay(MaskedRun):
 
 
 class ForkedRun(_Replay):
-    """Its trace begins with its parent's frames. Edits take one more frame, which costs no pass."""
-
-    def __init__(
-        self, fresh: MaskedRun, parent: Trace, step: int, edits: Edits, vocabulary_size: int
-    ) -> None:
-        self._edits, self._from = edits, parent.frames[step]
-        super().__init__(fresh, parent, step, vocabulary_size)
+    def __init__(self, fork: Fork, sampler: Sampler) -> None:
+        self._fork = fork
+        super().__init__(fork.setup, sampler, fork.script())
 
     def _needs_model(self) -> bool:
-        block = self.sampler.block
+        block, fork = self.sampler.block, self._fork
         fills_cache = block.cached and block.steps_taken == 0 and not self.sampler.traits.block_causal
-        return super()._needs_model() or (fills_cache and not self._edits and block.index == self._from.block)
-
-    def _publish_next(self) -> None:
-        # A fork without edits from the last frame ends there, as its parent did.
-        if len(self._script) == 1 and not self._edits:
-            self._script[0] = self._from.delta
-        super()._publish_next()
+        return super()._needs_model() or (fills_cache and not fork.edits and block.index == fork.frame.block)
 
     def _arrive(self) -> None:
-        before, edits, sampler = self._from.cells, self._edits, self.sampler
-        self.transcript = edits.transcript_after(before, Cell(sampler.ids.mask, "noise"), self.transcribe)
-        self.resume_clock(self._from.elapsed)
-        if edits:
-            sampler.steer(edits.pins, edits.remask)
-            self.trace.append(
-                as_edit(self.delta(sampler.block.index, sampler.block.span, self._from.elapsed), before)
-            )
-        else:
-            self.transcript.take_changes()  # the parent's frames have told all of it
+        self._fork.arrive(self, self._steer)
+
+    def _steer(self) -> Delta:
+        self.sampler.steer(self._fork.edits.pins, self._fork.edits.remask)
+        return self._delta_of(self.sampler.block.index, self.sampler.block.span)
 
 
 class InspectionRun(_Replay):
     """Recomputes the steps in which the model looked at one position."""
 
     def __init__(
-        self,
-        fresh: MaskedRun,
-        parent: Trace,
-        inspection: Inspection,
-        spell: Callable[[int], str],
-        vocabulary_size: int,
+        self, setup: Setup, sampler: Sampler, request: InspectionRequest, spell: Callable[[int], str]
     ) -> None:
-        self._inspection, self._spell = inspection, spell
-        fresh.sampler.watched = (inspection.position, inspection.top)
-        open_ended = inspection.committed_at is None or fresh.sampler.edits
-        last_step = len(parent.frames) - 1 if open_ended else inspection.committed_at or 0
-        super().__init__(fresh, parent, last_step, vocabulary_size)
+        self._inspection = inspection = request.inspection
+        self._spell, sampler.watched = spell, (inspection.position, inspection.top)
+        open_ended = inspection.committed_at is None or sampler.edits
+        last_step = len(request.trace.frames) - 1 if open_ended else inspection.committed_at or 0
+        super().__init__(setup, sampler, unfinished_deltas(request.trace, last_step))
 
     def record(self, outcome: Outcome) -> Frame:
         if outcome.candidates:

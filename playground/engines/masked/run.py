@@ -1,20 +1,16 @@
 """A canvas being denoised, and the frames that tell of it."""
 
-from collections.abc import Sequence
-
-from playground.engines.base import Run
-from playground.engines.text.transcript import Transcribe
-from playground.frames import Cell, Delta, FinishReason, Frame, Trace
+from playground.engines.text.run import Setup, TextRun
+from playground.engines.text.transcript import Transcript
+from playground.frames import Delta, Frame
 from playground.sampling.loop import Outcome, Sampler
 
 
-class MaskedRun(Run):
-    def __init__(self, trace: Trace, sampler: Sampler, cells: Sequence[Cell], transcribe: Transcribe) -> None:
-        super().__init__(trace)
+class MaskedRun(TextRun[Transcript]):
+    def __init__(self, setup: Setup, sampler: Sampler) -> None:
+        super().__init__(setup.trace, setup.settings, setup.transcribe(setup.cells))
         self.sampler = sampler
-        self.transcribe = transcribe
-        self.transcript = transcribe(cells)
-        self.trace.append(self.delta(sampler.block.index, sampler.block.span, elapsed=0.0))
+        self.trace.append(self._delta_of(sampler.block.index, sampler.block.span))
 
     def record(self, outcome: Outcome) -> Frame:
         tokens, confidences, guesses, guess_confidences = (row.tolist() for row in outcome.proposals[:4])
@@ -29,32 +25,9 @@ class MaskedRun(Run):
             elif self.sampler.noise[position]:
                 transcript.guess(position, int(guesses[index]), guess_confidences[index])
         if outcome.block_finished:
-            transcript.settle(self._on_canvas(outcome.span))
-        return self.trace.append(self.delta(outcome.block, outcome.span, self.elapsed()))
+            transcript.settle(self.on_canvas(outcome.span))
+        return self.trace.append(self._delta_of(outcome.block, outcome.span))
 
-    def delta(self, block: int, span: range, elapsed: float) -> Delta:
-        """All that has changed since the last one."""
-        cells, text, reasoning = self.transcript.take_changes()
-        span = self._on_canvas(span)
-        return Delta(
-            step=self.sampler.steps_taken,
-            block=block,
-            elapsed=elapsed,
-            cells=cells,
-            text=text,
-            reasoning=reasoning,
-            span=(span.start, span.stop),
-            end=self.transcript.end,
-            forward_passes=self.sampler.forward_passes,
-            completion_tokens=self.transcript.completion_tokens,
-            finish_reason=self._finish_reason(),
-        )
-
-    def _on_canvas(self, span: range) -> range:
-        return range(max(span.start, 0), min(span.stop, self.sampler.settings.length))
-
-    def _finish_reason(self) -> FinishReason | None:
-        transcript = self.transcript
-        if self.sampler.complete:
-            return "stop" if transcript.stopped or transcript.ends_in_given_text else "length"
-        return "stop" if transcript.stopped and self.sampler.settings.early_stop else None
+    def _delta_of(self, block: int, span: range) -> Delta:
+        self.forward_passes = self.sampler.forward_passes
+        return self.delta(block, self.sampler.complete, span)

@@ -1,30 +1,71 @@
-"""What all text engines check before a run."""
+"""How every engine with a tokenizer reads a request, or a fork of an earlier run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from playground.engines.base import Engine, RunT
+from playground.engines.base import Engine, ForkRequest, ModelInfo, Request, RunT
+from playground.engines.text.answer import Answer
+from playground.engines.text.prompts import encode_prompt, parse_canvas
+from playground.engines.text.resolver import TextResolver
+from playground.engines.text.run import EMPTY, Setup
+from playground.engines.text.steering import Fork, check_belongs, read_edits
+from playground.engines.text.transcript import Transcript
+from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
-from playground.settings.description import validate
-from playground.settings.text import TextSettings
+from playground.frames import Cell, Trace
+from playground.settings.caps import Caps
+from playground.settings.description import whole_number
 
 
 class TextEngine(Engine[RunT]):
-    def neutral(self, name: str) -> Any:
-        """The one value at which a setting outside `controls` is accepted."""
-        return TextSettings.model_fields[name].default
+    resolver: TextResolver
+    _noise = EMPTY  # what a position starts as
+    _stop_strings: tuple[str, ...] = ()  # the model's own
 
-    def given(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """The settings that the caller set, checked against their ranges and what this engine honours."""
-        given = validate(TextSettings, settings).model_dump(exclude_unset=True)
-        for name in sorted(given.keys() - self.controls):
-            if given[name] != (neutral := self.neutral(name)):
-                message = f"{self.info.name} cannot honour {name}. Leave it out, or set it to {neutral!r}."
-                raise PlaygroundError(message, name)
-        return given
+    def __init__(
+        self, info: ModelInfo, vocabulary: Vocabulary, vocabulary_size: int, stop_ids: tuple[int, ...]
+    ) -> None:
+        self.info, self._stop_ids = info, stop_ids
+        self._vocabulary, self._vocabulary_size = vocabulary, vocabulary_size
 
-    def check_context(self, prompt_tokens: int, length: int, beyond: int = 0) -> None:
+    def _set_up(self, request: Request) -> Setup:
+        prompt = encode_prompt(request.prompt, self._vocabulary, self._vocabulary_size, request.raw)
+        fills_holes = "canvas" in self.controls
+        if not fills_holes:  # such a model reads nothing after what it writes
+            prompt = replace(prompt, closing=())
+        cells = self._canvas_cells(request.settings) if fills_holes else []
+        implied: dict[str, Any] = {"length": len(cells)} if cells else {}
+        implied |= {"lookahead": "off"} if prompt.are_ids else {}
+        settings = self.resolver.resolve(self.info.name, {**implied, **request.settings}, request.caps)
+        if not cells and not prompt.tokens:
+            raise nothing_to_generate_from(fills_holes)
+
+        def transcribe(cells: Sequence[Cell]) -> Transcript:
+            answer = Answer(settings.stop, self._stop_strings, prompt.text)
+            return Transcript(cells, self._vocabulary, self._stop_ids, answer, prompt.drops_leading_space)
+
+        prompt_tokens = len(prompt.opening) + len(prompt.tokens) + len(prompt.closing)
+        trace = Trace(self.info.name, prompt.as_given, settings.model_dump(), prompt_tokens, ())
+        return Setup(trace, settings, prompt, cells or [self._noise] * settings.length, transcribe)
+
+    def _set_up_again(self, trace: Trace, caps: Caps) -> Setup:
+        setup = self._set_up(Request(trace.prompt, trace.settings, caps=caps))
+        check_belongs(trace, setup, self._vocabulary_size)
+        return setup
+
+    def _read_fork(self, request: ForkRequest) -> Fork:
+        parent, setup = request.parent, self._set_up_again(request.parent, request.caps)
+        step = whole_number(request.step, "step", 0, len(parent.frames) - 1)
+        length = setup.settings.length
+        edits = read_edits(request.pin, request.remask, length, self._vocabulary, self._vocabulary_size)
+        if self._noise.token_id in edits.pins.values():
+            raise PlaygroundError("The mask cannot be pinned. Use remask.", "pin")
+        return Fork(setup, parent, step, edits, self._noise)
+
+    def _check_context(self, setup: Setup, beyond: int) -> None:
         """`beyond` counts the positions that the model sees after the canvas."""
+        prompt_tokens, length = setup.trace.prompt_tokens, setup.settings.length
         room = self.info.context - prompt_tokens - beyond
         if length > room:
             parts = f"The prompt ({prompt_tokens:,} tokens) and length ({length:,})"
@@ -34,7 +75,18 @@ class TextEngine(Engine[RunT]):
             message = f"{parts} exceed the model's context of {self.info.context:,} tokens. {cure}."
             raise PlaygroundError(message, "length")
 
+    def _canvas_cells(self, given: Mapping[str, Any]) -> list[Cell]:
+        if "canvas" not in given:
+            return []
+        parsed = parse_canvas(given["canvas"], self._vocabulary)
+        if given.get("length", len(parsed)) != len(parsed):
+            message = (
+                f"The canvas sets length, here to {len(parsed)}; got {given['length']}. Leave length out."
+            )
+            raise PlaygroundError(message, "length")
+        return [Cell(token[0], "given", token[1], rule="given") if token else self._noise for token in parsed]
 
-def nothing_to_generate_from() -> PlaygroundError:
-    message = "There is nothing to generate from. Give a prompt, or a canvas with [MASK] holes."
-    return PlaygroundError(message, "prompt")
+
+def nothing_to_generate_from(fills_holes: bool) -> PlaygroundError:
+    cure = "Give a prompt, or a canvas with [MASK] holes" if fills_holes else "Give a prompt"
+    return PlaygroundError(f"There is nothing to generate from. {cure}.", "prompt")

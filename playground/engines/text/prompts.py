@@ -18,7 +18,7 @@ _HOLE = re.compile(r" ?\[MASK(?:\s*\*([^\]]*))?\]")
 
 @dataclass(frozen=True)
 class EncodedPrompt:
-    source: Any  # the prompt as plain data
+    as_given: Any  # plain data, for the trace
     tokens: list[int]
     text: str = ""
     opening: tuple[int, ...] = ()
@@ -107,22 +107,22 @@ def checked_message(message: Any) -> dict[str, str]:
 
 
 def _conversation(
-    source: Any, messages: Sequence[Mapping[str, str]], vocabulary: Vocabulary
+    as_given: Any, messages: Sequence[Mapping[str, str]], vocabulary: Vocabulary
 ) -> EncodedPrompt:
     if vocabulary.chats:
         text = vocabulary.render_chat(messages)
-        return EncodedPrompt(source, vocabulary.encode(text), text)
+        return EncodedPrompt(as_given, vocabulary.encode(text), text)
     # Without a template, the turns are one running text, in which each answer continues its prompt.
     text = ""
     for message in messages:
         continues = not text or message["role"] == "assistant"
         text += message["content"] if continues else "\n" + message["content"]
-    return _continuation(source, text, vocabulary)
+    return _continuation(as_given, text, vocabulary)
 
 
-def _continuation(source: Any, text: str, vocabulary: Vocabulary) -> EncodedPrompt:
+def _continuation(as_given: Any, text: str, vocabulary: Vocabulary) -> EncodedPrompt:
     return EncodedPrompt(
-        source,
+        as_given,
         # A last space would be a token of its own, which models seldom saw before a word.
         vocabulary.encode(text.removesuffix(" ")),
         text,

@@ -1,14 +1,15 @@
 """What a caller may ask of a recorded run, checked against that run."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from playground.engines.text.prompts import checked_text
-from playground.engines.text.transcript import Transcribe, Transcript
+from playground.engines.text.run import Setup, TextRun
+from playground.engines.text.transcript import Transcript
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
-from playground.frames import Cell, Delta, Trace
+from playground.frames import Cell, Delta, Frame, Trace
 from playground.settings.description import whole_number
 
 
@@ -20,35 +21,64 @@ class Edits:
     def __bool__(self) -> bool:
         return bool(self.pins or self.remask)
 
-    def transcript_after(self, cells: Sequence[Cell], noise: Cell, transcribe: Transcribe) -> Transcript:
-        """The cells with these edits, read from the start. Edits also settle every draft."""
-        edited = list(cells)
-        for position in self.remask:
-            edited[position] = noise
-        for position, token in self.pins.items():
-            edited[position] = Cell(token, "final", rule="given")
-        transcript = transcribe([cell if cell.state in ("given", "noise") else noise for cell in edited])
-        for position, cell in enumerate(edited):
+
+@dataclass(frozen=True)
+class Fork:
+    """A run that repeats its parent's frames up to `step`. Edits take one more frame, which costs no pass."""
+
+    setup: Setup
+    parent: Trace
+    step: int
+    edits: Edits
+    noise: Cell
+
+    @property
+    def frame(self) -> Frame:
+        return self.parent.frames[self.step]
+
+    def script(self) -> list[Delta]:
+        """The frames to repeat. Without edits, a fork from the last frame ends there, as its parent did."""
+        deltas = unfinished_deltas(self.parent, self.step)
+        return [*deltas[:-1], self.frame.delta] if deltas and not self.edits else deltas
+
+    def arrive(self, run: TextRun[Transcript], edited: Callable[[], Delta]) -> None:
+        """Call this once the run has repeated the script. `edited` gives its delta after the edits."""
+        run.transcript = self._transcript()
+        run.resume_clock(self.frame.elapsed)
+        if not self.edits:
+            run.transcript.take_changes()  # the parent's frames have told all of it
+            return
+        whole, before = edited(), self.frame.cells
+        changed = tuple((position, cell) for position, cell in whole.cells if cell != before[position])
+        run.trace.append(replace(whole, cells=changed, steered=True))
+
+    def _transcript(self) -> Transcript:
+        """The frame's cells with the edits, read from the start. Edits also settle every draft."""
+        cells, noise = list(self.frame.cells), self.noise
+        for position in self.edits.remask:
+            cells[position] = noise
+        for position, token in self.edits.pins.items():
+            cells[position] = Cell(token, "final", rule="given")
+        transcript = self.setup.transcribe([c if c.state in ("given", "noise") else noise for c in cells])
+        for position, cell in enumerate(cells):
             if cell.state in ("draft", "final"):
-                draft = cell.state == "draft" and not self
+                draft = cell.state == "draft" and not self.edits
                 transcript.commit(position, cell.token_id, cell.confidence, cell.rule or "given", draft)
         return transcript
 
 
-def as_edit(whole: Delta, before: Sequence[Cell]) -> Delta:
-    """The first delta of such a transcript, as the frame that follows `before`."""
-    return replace(
-        whole, cells=tuple((p, cell) for p, cell in whole.cells if cell != before[p]), steered=True
-    )
+def unfinished_deltas(trace: Trace, last_step: int) -> list[Delta]:
+    """Those from step 1 on, for a run that goes on after them."""
+    return [replace(frame.delta, finish_reason=None) for frame in trace.frames[1 : last_step + 1]]
 
 
-def check_belongs(trace: Trace, fresh: Trace, vocabulary_size: int) -> None:
-    """`fresh` is a run just started with the trace's prompt and settings."""
-    same_start = trace.frames[0].token_ids == fresh.frames[0].token_ids
+def check_belongs(trace: Trace, setup: Setup, vocabulary_size: int) -> None:
+    """`setup` is what this engine makes of the trace's prompt and settings."""
+    same_start = trace.frames[0].token_ids == [cell.token_id for cell in setup.cells]
     cells = (pair for frame in trace.frames for pair in frame.delta.cells if pair[1].state != "noise")
-    in_range = all(p < fresh.settings.length and 0 <= cell.token_id < vocabulary_size for p, cell in cells)
-    if not (same_start and in_range and trace.usage.prompt_tokens == fresh.usage.prompt_tokens):
-        raise foreign_trace(fresh.model)
+    in_range = all(p < setup.settings.length and 0 <= cell.token_id < vocabulary_size for p, cell in cells)
+    if not (same_start and in_range and trace.prompt_tokens == setup.trace.prompt_tokens):
+        raise foreign_trace(setup.trace.model)
 
 
 def read_edits(pin: Any, remask: Any, length: int, vocabulary: Vocabulary, vocabulary_size: int) -> Edits:

@@ -34,10 +34,7 @@ class Transcript:
         self.end: int | None = None
         self.stopped = False  # everything before a stop is final
         self.completion_tokens = 0
-
-    @property
-    def ends_in_given_text(self) -> bool:
-        return self._open_from == len(self._cells)
+        self.ends_in_given_text = self._open_from == len(cells)
 
     def guess(self, position: int, token_id: int, confidence: float) -> None:
         guess = self._vocabulary.token_bytes(token_id).decode(errors="ignore")

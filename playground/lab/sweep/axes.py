@@ -9,15 +9,14 @@ from itertools import islice
 from os import PathLike, fspath
 from typing import Any
 
-from playground.engines.base import Kind
+from playground.engines.base import SETTINGS, Kind
 from playground.errors import PlaygroundError
-from playground.settings.description import Settings, controls, validate
-from playground.settings.images import PICTURES, ImageSettings
+from playground.settings.assignments import setting_name
+from playground.settings.description import controls, validate
+from playground.settings.images import PICTURES
 from playground.settings.loading import LoadOptions
-from playground.settings.text import TextSettings
 
 MAX_VALUES = 64
-SETTINGS: dict[Kind, type[Settings]] = {"text": TextSettings, "image": ImageSettings}
 SYNTAX = "a list such as 4,8,16, or a range such as 1..4, 0..1+0.25 or 2..32x2"
 
 _NUMBER = r"\s*(-?(?:\d{1,18}(?:\.\d{1,18})?|\.\d{1,18}))\s*"
@@ -33,23 +32,6 @@ class Axis:
 def sweepable(kind: Kind) -> list[str]:
     names = [name for name in controls(SETTINGS[kind]) if name not in ("canvas", *PICTURES)]
     return [*names, "model", "quantization"]
-
-
-def setting_name(typed: Any) -> str:
-    return re.sub(r"[\s-]+", "_", str(typed).strip().lower())
-
-
-def assignments(lines: Iterable[str], example: str) -> dict[str, str]:
-    """Lines of the form name=value."""
-    found: dict[str, str] = {}
-    for line in filter(str.strip, lines):
-        typed, equals, value = line.partition("=")
-        if not equals:
-            raise PlaygroundError(f"Write a setting as {example}; got {line!r:.80}.")
-        if (name := setting_name(typed)) in found:
-            raise PlaygroundError(f"{name} is given twice. Give it once.", name)
-        found[name] = value.strip()
-    return found
 
 
 def parse_axes(vary: Any, kind: Kind) -> list[Axis]:

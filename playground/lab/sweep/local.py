@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from playground import catalog
 from playground.engines.base import Engine
-from playground.errors import PlaygroundError, presentable
+from playground.errors import presentable
 from playground.lab.sweep.plan import Trial
 from playground.lab.sweep.results import Sweep
 from playground.settings.images import PICTURES, with_picture_paths
@@ -51,8 +51,7 @@ def run_here(sweep: Sweep, options: LoadOptions, report: Report) -> None:
 
 def _run(sweep: Sweep, engine: Engine[Any], trial: Trial) -> None:
     try:
-        if (kind := engine.info.kind) != trial.request.kind:
-            raise PlaygroundError(f"{engine.info.name} makes {kind}, and this asks for {trial.request.kind}.")
+        engine.info.check_makes(trial.request.kind)
         trace = engine.complete(trial.request)
     except Exception as error:
         trial.error = str(presentable(error, "The run"))

@@ -6,11 +6,12 @@ from itertools import product
 from os import PathLike, fspath
 from typing import Any, NamedTuple
 
-from playground.engines.base import Kind, Request
+from playground.engines.base import SETTINGS, Kind, Request
 from playground.errors import PlaygroundError
 from playground.frames import Trace
 from playground.lab.prompt_files import Case, case_from, expected_answers, read_prompts
-from playground.lab.sweep.axes import SETTINGS, Axis, label, parse_axes, setting_name
+from playground.lab.sweep.axes import Axis, label, parse_axes
+from playground.settings.assignments import setting_name
 from playground.settings.description import controls, draw_seed, validate
 from playground.settings.images import PICTURES
 from playground.settings.loading import LoadOptions
@@ -165,14 +166,14 @@ def plan_sweep(
     return SweepPlan(kind, axes, cases, fixed)
 
 
-def kind_from_files(source: str) -> Kind | None:
+def kind_from_files(location: str) -> Kind | None:
     """None for a model that cannot be had. Its cells will say why."""
     from playground.engines.loading.repository import Repository
 
-    if source.lower().endswith(".gguf"):
+    if location.lower().endswith(".gguf"):
         return "text"
     try:
-        found = Repository(source).first_of("model_index.json", "config.json")
+        found = Repository(location).first_of("model_index.json", "config.json")
     except PlaygroundError:
         return None
     return "image" if found == "model_index.json" else "text"

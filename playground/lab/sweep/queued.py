@@ -14,14 +14,14 @@ from playground.serving.service import Service, ShuttingDownError
 _POLL_SECONDS = 0.2
 
 
-def served_kind(service: Service, model: str) -> Kind | None:
+def offered_kind(service: Service, model: str) -> Kind | None:
     """The files of a model are looked at only if the caller may name it."""
-    source = service.served.source(model)
-    served = next((kind for kind in KINDS if source in service.served.ids(kind).values()), None)
-    return served or (kind_from_files(source) if service.served.any_allowed else None)
+    location = service.access.location(model)
+    offered = next((kind for kind in KINDS if location in service.access.ids(kind).values()), None)
+    return offered or (kind_from_files(location) if service.access.any_allowed else None)
 
 
-class ServedSweep:
+class QueuedSweep:
     def __init__(self, service: Service, plan: SweepPlan) -> None:
         self.sweep = Sweep(plan)
         self._service = service
@@ -31,8 +31,8 @@ class ServedSweep:
         for model, quantization in weights:
             if model:
                 scheme = quantization or service.options.quantization
-                service.served.check_allowed(service.served.source(model), scheme, plan.kind)
-        self._groups = plan.by_weights([one for one in weights if service.engine(*one, plan.kind)])
+                service.access.check_allowed(service.access.location(model), scheme, plan.kind)
+        self._groups = plan.by_weights([one for one in weights if service.describe(*one, plan.kind)])
 
     def cancel(self) -> None:
         """End the sweep after the step in progress."""
@@ -74,7 +74,7 @@ class ServedSweep:
                     yield "" if job.status.stage == "running" else job.status.message
         except PlaygroundError as error:
             # A model that cannot be loaded is not tried again for each of its cells.
-            for failed in group if job.engine is None and not job.overdue else [trial]:
+            for failed in group if job.model is None and not job.overdue else [trial]:
                 if not failed.ended:
                     failed.error = str(error)
             return

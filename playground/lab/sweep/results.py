@@ -141,7 +141,12 @@ class Sweep:
 
     def to_csv(self) -> str:
         """One row for each cell that has ended."""
-        return sweep_files.csv_text(self)
+        shared = {"seed": self.seed, "measure": self.measure}
+        pairs = zip(self.cells, self.plan.slots, strict=True)
+        rows = (
+            slot.trial.weights._asdict() | shared | _row(cell) for cell, slot in pairs if slot.trial.ended
+        )
+        return sweep_files.csv_text((axis.name for axis in self.plan.axes), rows)
 
     def to_svg(self) -> str:
         """The plot of quality against forward passes."""
@@ -149,7 +154,12 @@ class Sweep:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the table as .csv, the plot as .svg, or the grid with both as .html."""
-        sweep_files.save(self, path)
+        target = sweep_files.check_target(path)
+        makers = {".csv": self.to_csv, ".svg": self.to_svg, ".html": self._to_html}
+        sweep_files.write(target, makers[target.suffix.lower()]())
+
+    def _to_html(self) -> str:
+        return sweep_files.html_text(self.to_dict() | {"csv": self.to_csv()})
 
     def record(self, trial: Trial, trace: Trace) -> None:
         trial.trace = trace
@@ -181,3 +191,18 @@ def _thumbnail(picture: Image) -> str:
 def _mean(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return fmean(known) if known else None
+
+
+def _row(cell: SweepCell) -> dict[str, Any]:
+    row: dict[str, Any] = {"prompt": cell.prompt, "expected": " | ".join(cell.expected), "error": cell.error}
+    if trace := cell.trace:
+        row |= {
+            "text": trace.text,
+            "quality": None if cell.quality is None else round(cell.quality, 4),
+            "forward_passes": trace.usage.forward_passes,
+            "completion_tokens": trace.usage.completion_tokens,
+            "seconds": round(trace.frames[-1].elapsed, 3),
+            "finish_reason": trace.finish_reason,
+            "model": trace.model,
+        }
+    return row | {name: label(v) if isinstance(v, bool | list) else v for name, v in cell.values.items()}

@@ -1,1 +1,1 @@
-"""Where a run is stepped."""
+"""Where models are held and runs are stepped: this process, or ZeroGPU's."""

@@ -11,13 +11,12 @@ import gradio as gr
 
 from playground.errors import PlaygroundError
 from playground.lab.sweep.plan import plan_sweep
-from playground.lab.sweep.queued import ServedSweep, served_kind
+from playground.lab.sweep.queued import QueuedSweep, offered_kind
 from playground.serving.service import Service
-from playground.settings.images import PICTURES, ImageSettings
+from playground.settings.images import PICTURES
 from playground.settings.signatures import with_settings
-from playground.settings.text import TextSettings
-from playground.ui.endpoints.text import keywords
-from playground.ui.image_source import uploaded
+from playground.ui.endpoints.arguments import errors_for_the_client, keywords
+from playground.ui.uploads import uploaded
 
 # The whole grid is compared with the last one for each message, so quick runs travel together.
 _BATCH_SECONDS = 0.2
@@ -25,17 +24,17 @@ _BATCH_SECONDS = 0.2
 
 async def begin_sweep(
     service: Service, prompt: Any, vary: Any, settings: Mapping[str, Any], **more: Any
-) -> ServedSweep:
+) -> QueuedSweep:
     """Planning reads files and may ask the hub, so it stays off the event loop."""
-    kind_of = partial(served_kind, service)
+    kind_of = partial(offered_kind, service)
     plan = await asyncio.to_thread(plan_sweep, prompt, vary, settings, kind_of=kind_of, **more)
-    return ServedSweep(service, plan)
+    return QueuedSweep(service, plan)
 
 
-async def states(served: ServedSweep) -> AsyncGenerator[dict[str, Any], None]:
+async def states(queued: QueuedSweep) -> AsyncGenerator[dict[str, Any], None]:
     """The sweep as plain data, each time that it has changed. The last has the CSV too."""
-    sweep, status, sent_at = served.sweep, None, 0.0
-    async with aclosing(served.updates()) as updates:
+    sweep, status, sent_at = queued.sweep, None, 0.0
+    async with aclosing(queued.updates()) as updates:
         async for _ in updates:
             if monotonic() - sent_at >= _BATCH_SECONDS:
                 if sweep.status != status:
@@ -46,25 +45,26 @@ async def states(served: ServedSweep) -> AsyncGenerator[dict[str, Any], None]:
 
 
 def add_sweep_endpoint(service: Service) -> None:
-    types = (
-        keywords(TextSettings) | keywords(ImageSettings) | dict.fromkeys(PICTURES, gr.FileData | str | None)
+    arguments = (
+        {
+            "prompt": str | None,
+            "vary": dict[str, Any] | None,
+            "prompts": list[Any] | gr.FileData | None,
+            "expected": str | list[str] | None,
+            "fill": bool | None,
+            "model": str | None,
+            "quantization": str | None,
+            "kind": str | None,
+        }
+        | keywords("text")
+        | keywords("image")
     )
-    arguments = {
-        "prompt": str | None,
-        "vary": dict[str, Any] | None,
-        "prompts": list[Any] | gr.FileData | None,
-        "expected": str | list[str] | None,
-        "fill": bool | None,
-        "model": str | None,
-        "quantization": str | None,
-        "kind": str | None,
-    } | types
 
     @with_settings(arguments)
     async def sweep(*values: Any) -> AsyncIterator[dict[str, Any]]:
         """Vary one or two settings, as in vary={"steps": [4, 8]}. The last result has the CSV too."""
         given = dict(zip(arguments, values, strict=False))
-        try:
+        with errors_for_the_client():
             if isinstance(given.get("prompts"), str):  # a client may not name the server's files
                 raise PlaygroundError("prompts must be a list, or handle_file(path).", "prompts")
             given |= {name: uploaded(given.get(name), name) for name in ("prompts", *PICTURES)}
@@ -73,7 +73,5 @@ def add_sweep_endpoint(service: Service) -> None:
             async with aclosing(states(await begin_sweep(service, prompt, vary, given, **more))) as updates:
                 async for state in updates:
                     yield state
-        except PlaygroundError as error:
-            raise gr.Error(str(error), print_exception=False) from None
 
     gr.api(sweep, api_name="sweep")

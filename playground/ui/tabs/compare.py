@@ -1,7 +1,5 @@
 """Two runs of one prompt, side by side on one timeline."""
 
-import json
-import re
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -16,9 +14,7 @@ from playground.errors import PlaygroundError
 from playground.frames import Trace
 from playground.lab.comparison import Comparison, sides
 from playground.serving.service import Service
-from playground.settings.description import validate
-from playground.settings.images import ImageSettings
-from playground.settings.text import TextSettings
+from playground.settings.assignments import read_assignments
 from playground.traces.feed import Feed
 from playground.ui.controls import PRIVATE, Values
 from playground.ui.model_picker import AUTOMATIC, picked
@@ -27,7 +23,6 @@ from playground.ui.prompt_row import prompt_box, start_and_stop
 from playground.ui.session import Latest
 
 _KINDS: dict[str, Kind] = {"Text models": "text", "Image models": "image"}
-_ASSIGNMENT = re.compile(r'\s*(\w+)\s*=\s*("(?:[^"\\]|\\.)*"|[^\s,"]+)\s*,?')
 # The model and the settings of each side.
 _PAIRINGS = {
     "Exact against fast": (AUTOMATIC, "preset=exact", AUTOMATIC, "preset=fast"),
@@ -118,14 +113,15 @@ class CompareTab:
         typed = [(values[side.settings] or "").strip() for side in self._sides]
         labels = [text or "Defaults" for text in typed]
         try:
-            both = sides(_read_settings(typed[0]), _read_settings(typed[1]), {})
+            left, right = (read_assignments(text.splitlines()) for text in typed)
+            both = sides(left, right, {})
             schemes = [settings.pop("quantization", None) for settings in both]
-            for settings, scheme in zip(both, schemes, strict=True):  # both, before either runs
-                validate(ImageSettings if kind == "image" else TextSettings, settings)
+            # Both are checked before either runs.
+            requests = [Request(values[self._prompt] or "", settings, kind=kind) for settings in both]
+            for scheme in schemes:
                 self._service.options.load_options(quantization=scheme)
             feed.pair(labels, marks_differences=kind == "text" and models[0] == models[1])
-            for model, settings, scheme in zip(models, both, schemes, strict=True):
-                request = Request(values[self._prompt] or "", settings, kind=kind)
+            for model, request, scheme in zip(models, requests, schemes, strict=True):
                 async with (
                     values[self._run].replace(partial(self._service.submit, request, model, scheme)) as job,
                     aclosing(follow(feed, job, traces.append)) as texts,
@@ -141,25 +137,14 @@ class CompareTab:
 
 
 def _is_allowed(service: Service, pairing: tuple[str, ...]) -> bool:
-    served = service.served
+    access = service.access
     for model, typed in zip(pairing[::2], pairing[1::2], strict=True):
-        settings = _read_settings(typed)
-        is_served = model == AUTOMATIC or served.any_allowed or model in served.ids("text").values()
+        settings = read_assignments([typed])
+        is_offered = model == AUTOMATIC or access.any_allowed or model in access.ids("text").values()
         is_capped = any(service.caps.top(n, int(v)) < int(v) for n, v in settings.items() if v.isdecimal())
-        if not is_served or is_capped or (served.fixed and "quantization" in settings):
+        if not is_offered or is_capped or (access.fixed and "quantization" in settings):
             return False
     return True
-
-
-def _read_settings(text: str) -> dict[str, Any]:
-    if rest := _ASSIGNMENT.sub("", text).strip():
-        raise PlaygroundError(f'Write settings as name=value, with "quotes" around text; got {rest!r:.80}.')
-    try:
-        return {
-            name: json.loads(value) if value[0] == '"' else value for name, value in _ASSIGNMENT.findall(text)
-        }
-    except ValueError as error:
-        raise PlaygroundError(f"A quoted setting is not valid JSON text: {error}.") from None
 
 
 def _verdict(comparison: Comparison) -> str:

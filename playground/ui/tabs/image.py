@@ -15,13 +15,14 @@ from playground.serving.service import Service
 from playground.settings.images import PICTURES
 from playground.traces.image_files import saved_settings
 from playground.ui.controls import PRIVATE, Values, tell
-from playground.ui.image_source import source_editor, source_value, uploaded
-from playground.ui.model_picker import model_line, not_yet_loaded, picked, show_loading
+from playground.ui.model_picker import model_line, not_yet_loaded
 from playground.ui.player import player
 from playground.ui.prompt_row import prompt_box, start_and_stop
 from playground.ui.session import Latest
 from playground.ui.stage import Stage, save_shown
+from playground.ui.starting_picture import editor_value, picture_editor
 from playground.ui.tabs.image_panel import ImagePanel
+from playground.ui.uploads import uploaded
 
 _EXAMPLES = (
     "A lighthouse at dusk, oil painting",
@@ -38,18 +39,17 @@ class Session:
 
 class ImageTab:
     def __init__(self, service: Service, tab: gr.Tab) -> None:
-        self._service = service
         self._session = gr.State(Session())
         self._line = model_line()
         with gr.Row(elem_classes="workbench"):
             with gr.Column(scale=1, min_width=320, elem_classes="bench-main"):
                 self._lay_out_prompt()
-                self._source = source_editor()
+                self._editor = picture_editor()
                 self._player = player("image", ["files"])
             with gr.Column(scale=0, min_width=320, elem_classes="bench-side"):
                 self._panel = ImagePanel(service)
-        self._inputs = {self._session, self._prompt, self._source, *self._panel.inputs}
-        self._adapted = [self._prompt, self._example_row, self._source, *self._panel.inputs]
+        self._inputs = {self._session, self._prompt, self._editor, *self._panel.inputs}
+        self._adapted = [self._prompt, self._example_row, self._editor, *self._panel.inputs]
         self.restore_inputs, self.restore_outputs = self._inputs, [self._line, self._player, *self._adapted]
         self._wire(tab)
 
@@ -65,11 +65,13 @@ class ImageTab:
             values,
             trace.settings | {"model": trace.model, "quantization": trace.made_with.get("quantization")},
         )
-        source = {name: trace.settings.get(name) for name in PICTURES} if trace.settings.get("image") else {}
+        start_from = (
+            {name: trace.settings.get(name) for name in PICTURES} if trace.settings.get("image") else {}
+        )
         feed = await values[self._session].stage.replay(trace, to_repeat=True)
         return updates | {
             self._prompt: str(trace.prompt),
-            self._source: source,
+            self._editor: start_from,
             self._player: feed,
             self._line: not_yet_loaded(trace.model),
         }
@@ -90,8 +92,8 @@ class ImageTab:
         def receive(values: Values, event: gr.EventData) -> dict[Any, Any]:
             return self._receive(values, event.file, restore=False)
 
-        self._source.picked(receive, inputs, adapted, **PRIVATE).then(self._adapt, inputs, adapted, **PRIVATE)
-        self._source.edited(self._adapt, inputs, adapted, **PRIVATE)
+        self._editor.picked(receive, inputs, adapted, **PRIVATE).then(self._adapt, inputs, adapted, **PRIVATE)
+        self._editor.edited(self._adapt, inputs, adapted, **PRIVATE)
 
         gr.on([self._generate.click, self._prompt.submit], self._run, inputs, self._player, **PRIVATE)
         for example in self._examples:
@@ -103,20 +105,19 @@ class ImageTab:
         self._stop.click(_stop, self._session, **PRIVATE)
 
     def _then_load(self, listen: Any) -> None:
-        chosen = [self._session, self._panel.model, self._panel.quantization]
+        chosen = {self._session, self._panel.model, self._panel.quantization}
         loading = listen(self._load, chosen, self._line, **PRIVATE)
         loading.then(self._adapt, self._inputs, self._adapted, **PRIVATE)
 
-    async def _load(self, session: Session, model: str, quantization: str) -> AsyncIterator[dict[str, Any]]:
-        async for line in show_loading(self._service, "image", session.load, picked(model), quantization):
+    async def _load(self, values: Values) -> AsyncIterator[dict[str, Any]]:
+        async for line in self._panel.load(values, values[self._session].load):
             yield line
 
     async def _meet_restored_model(self, values: Values) -> dict[Any, Any]:
         """A dropped trace only names its model, which the first run then loads."""
         if not self._panel.awaits_model(values):
             return {self._line: gr.skip()}
-        lines = self._load(values[self._session], values[self._panel.model], values[self._panel.quantization])
-        return {self._line: [line async for line in lines][-1]} | self._adapt(values)
+        return {self._line: [line async for line in self._load(values)][-1]} | self._adapt(values)
 
     def _receive(self, values: Values, file: Any, restore: bool) -> dict[Any, Any]:
         """A PNG that was saved here may restore its settings. Any other picture is one to start from."""
@@ -125,40 +126,40 @@ class ImageTab:
             if restore and (saved := saved_settings(file)):
                 updates, note = self._panel.restore(values, saved)
                 tell(gr.Info, note)
-                return updates | {self._prompt: str(saved.get("prompt", "")), self._source: {}}
-            value, engine = source_value(file), self._panel.engine(values)
-            if engine and "image" not in engine.controls:
-                raise PlaygroundError(f"{engine.info.name} cannot start from a picture. Pick another model.")
-            return {self._source: value}
+                return updates | {self._prompt: str(saved.get("prompt", "")), self._editor: {}}
+            value, model = editor_value(file), self._panel.description(values)
+            if model and "image" not in model.controls:
+                raise PlaygroundError(f"{model.info.name} cannot start from a picture. Pick another model.")
+            return {self._editor: value}
         except PlaygroundError as error:
             tell(gr.Warning, str(error))
-            return {self._source: gr.skip()}
+            return {self._editor: gr.skip()}
 
     def _pictures(self, values: Values) -> dict[str, Any]:
         """The picture and the mask, as far as the page shows them for this model."""
-        engine, source = self._panel.engine(values), values[self._source] or {}
-        shown = [name for name in PICTURES if engine is None or name in engine.controls]
-        return {name: source[name] for name in shown if source.get(name)}
+        model, start_from = self._panel.description(values), values[self._editor] or {}
+        shown = [name for name in PICTURES if model is None or name in model.controls]
+        return {name: start_from[name] for name in shown if start_from.get(name)}
 
     def _adapt(self, values: Values) -> dict[Any, Any]:
         """Fit the page to the loaded model and the starting picture."""
         updates = self._panel.adapt(values, self._pictures(values), values[self._session].load.busy)
-        if engine := self._panel.engine(values):
+        if resolver := self._panel.resolver(values):
             for component in (self._prompt, self._example_row):
-                updates[component] = gr.update(visible=engine.abilities.takes_prompt)
-            source, maskable = values[self._source] or {}, "mask" in engine.controls
-            updates[self._source] = gr.update(visible="image" in engine.controls or "hidden")
-            if source.get("maskable", True) != maskable:  # sent back unchanged, it could undo a stroke
-                updates[self._source]["value"] = source | {"maskable": maskable}
+                updates[component] = gr.update(visible=resolver.takes_prompt)
+            start_from, maskable = values[self._editor] or {}, "mask" in resolver.controls
+            updates[self._editor] = gr.update(visible="image" in resolver.controls or "hidden")
+            if start_from.get("maskable", True) != maskable:  # sent back unchanged, it could undo a stroke
+                updates[self._editor]["value"] = start_from | {"maskable": maskable}
         return updates or {self._prompt: gr.skip()}
 
     async def _run(self, values: Values) -> AsyncIterator[str]:
-        panel, engine = self._panel, self._panel.engine(values)
-        prompt = values[self._prompt] or "" if engine is None or engine.abilities.takes_prompt else ""
+        panel, resolver = self._panel, self._panel.resolver(values)
+        prompt = values[self._prompt] or "" if resolver is None or resolver.takes_prompt else ""
 
         def start() -> Job:
             request = Request(prompt, panel.settings(values, self._pictures(values)), kind="image")
-            return self._service.submit(request, picked(values[panel.model]), values[panel.quantization])
+            return panel.submit(values, request)
 
         async with aclosing(values[self._session].stage.play(start)) as texts:
             async for text in texts:

@@ -12,7 +12,7 @@ import gradio as gr
 from playground.bundled import asset
 from playground.engines.base import Kind
 from playground.errors import PlaygroundError
-from playground.lab.sweep.queued import ServedSweep
+from playground.lab.sweep.queued import QueuedSweep
 from playground.serving.service import Service
 from playground.traces.feed import replay_feed
 from playground.ui.controls import PRIVATE, Values
@@ -24,7 +24,7 @@ from playground.ui.tabs.sweep_panel import SweepPanel
 
 @dataclass
 class Session:
-    served: ServedSweep | None = None
+    queued: QueuedSweep | None = None
     state: dict[str, Any] = field(default_factory=dict)  # what the page shows
     busy: bool = False
     stopped: bool = False
@@ -49,7 +49,7 @@ class SweepTab:
     def _lay_out_prompt(self) -> None:
         with gr.Row(elem_classes="prompt-row"):
             self._prompt = prompt_box(placeholder="Type a prompt, or choose a file of them")
-            self._source = prompt_box("Source", interactive=False, visible=False)
+            self._file_note = prompt_box("Prompt file in use", interactive=False, visible=False)
             self._start, self._stop = start_and_stop("Run sweep")
 
     def _wire(self) -> None:
@@ -59,8 +59,8 @@ class SweepTab:
         )
         self._stop.click(_stop_sweep, self._session, **PRIVATE)
         self._view.opened(self._open, self._session, list(self._players.values()), **PRIVATE)
-        swapped = [self._source, self._prompt, self._panel.expected]
-        self._panel.file.change(_show_source, self._panel.file, swapped, **PRIVATE)
+        swapped = [self._file_note, self._prompt, self._panel.expected]
+        self._panel.file.change(_show_file_note, self._panel.file, swapped, **PRIVATE)
 
     async def _run(self, values: Values) -> AsyncIterator[tuple[Any, Any]]:
         session: Session = values[self._session]
@@ -71,12 +71,12 @@ class SweepTab:
         try:
             vary, settings, more = self._panel.arguments(values)
             prompt = "" if more["prompts"] else values[self._prompt] or ""
-            served, run = await begin_sweep(self._service, prompt, vary, settings, **more), uuid4().hex
+            queued, run = await begin_sweep(self._service, prompt, vary, settings, **more), uuid4().hex
             if session.stopped:
-                served.cancel()
-            async with aclosing(states(served)) as updates:
+                queued.cancel()
+            async with aclosing(states(queued)) as updates:
                 async for state in updates:
-                    session.served, session.state = served, state | {"id": run}
+                    session.queued, session.state = queued, state | {"id": run}
                     if "csv" not in state:
                         yield session.state, gr.update(interactive=False)
             last = session.state
@@ -87,25 +87,25 @@ class SweepTab:
         yield last, gr.update(interactive=True)
 
     def _open(self, session: Session, event: gr.EventData) -> dict[Any, Any]:
-        cells = session.served.sweep.cells if session.served else []
+        cells = session.queued.sweep.cells if session.queued else []
         if (
-            not session.served
+            not session.queued
             or event.index not in range(len(cells))
             or not (trace := cells[event.index].trace)
         ):
             raise gr.Error("That run is no longer on the server. Run the sweep again.", print_exception=False)
-        shown = self._players[session.served.sweep.plan.kind]
+        shown = self._players[session.queued.sweep.plan.kind]
         hidden = {component: gr.update(visible=False, value="") for component in self._players.values()}
         return hidden | {shown: gr.update(visible=True, value=replay_feed(trace))}
 
 
 async def _stop_sweep(session: Session) -> None:
     session.stopped = True
-    if session.served:
-        session.served.cancel()
+    if session.queued:
+        session.queued.cancel()
 
 
-async def _show_source(file: str | None) -> tuple[Any, ...]:
+async def _show_file_note(file: str | None) -> tuple[Any, ...]:
     """A file takes the place of the prompt and its answer."""
-    source = gr.update(visible=bool(file), placeholder=file and f"The prompts come from {Path(file).name}")
-    return source, gr.update(visible=not file), gr.update(interactive=not file)
+    note = gr.update(visible=bool(file), placeholder=file and f"The prompts come from {Path(file).name}")
+    return note, gr.update(visible=not file), gr.update(interactive=not file)

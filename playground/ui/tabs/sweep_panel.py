@@ -5,10 +5,11 @@ from typing import Any
 
 import gradio as gr
 
-from playground.engines.base import Kind
+from playground.engines.base import SETTINGS, Kind
 from playground.errors import PlaygroundError
-from playground.lab.sweep.axes import SETTINGS, assignments, sweepable
+from playground.lab.sweep.axes import sweepable
 from playground.serving.service import Service
+from playground.settings.assignments import read_assignments
 from playground.settings.description import controls
 from playground.settings.loading import LoadOptions
 from playground.ui.controls import PRIVATE, Values
@@ -39,7 +40,7 @@ class SweepPanel:
         self._service = service
         with gr.Group():
             self._kind = gr.Radio(list(_KINDS), value="Texts", label="Results", elem_classes="segmented")
-            self._model = model_dropdown(self._models("text"), service.default, service.served.any_allowed)
+            self._model = model_dropdown(self._models("text"), service.default, service.access.any_allowed)
             self._axes = [
                 self._axis("Vary", "Values", "steps"),
                 self._axis("And vary", "Its values", _NOTHING),
@@ -85,7 +86,7 @@ class SweepPanel:
         if len(vary) < len(axes):
             raise PlaygroundError(f"{axes[0][0]} is varied twice. Choose another second setting.", "vary")
         settings: dict[str, Any] = {} if "model" in vary else {"model": picked(values[self._model])}
-        settings |= assignments((values[self._fixed] or "").splitlines(), "length = 32, one a line")
+        settings |= read_assignments((values[self._fixed] or "").splitlines())
         more = {"kind": kind, "prompts": file and Path(file)}
         if kind == "text":
             more |= {"fill": values[self._fill], "expected": None if file else values[self.expected]}
@@ -102,7 +103,7 @@ class SweepPanel:
         )
 
     def _names(self, kind: Kind) -> list[str]:
-        return [name for name in sweepable(kind) if name != "quantization" or not self._service.served.fixed]
+        return [name for name in sweepable(kind) if name != "quantization" or not self._service.access.fixed]
 
     def _models(self, kind: Kind) -> list[str]:
         return [model["name"] for model in self._service.models(kind)]

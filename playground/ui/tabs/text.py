@@ -15,7 +15,7 @@ from playground.traces.recordings import recordings
 from playground.ui import examples
 from playground.ui.controls import PRIVATE, Values
 from playground.ui.conversation import Conversation, Messages, taken_apart, with_instruction
-from playground.ui.model_picker import model_line, not_yet_loaded, picked, show_loading
+from playground.ui.model_picker import model_line, not_yet_loaded
 from playground.ui.player import player
 from playground.ui.prompt_row import prompt_box, start_and_stop
 from playground.ui.session import Latest
@@ -138,21 +138,18 @@ class TextTab:
         self._new_chat.click(_new_chat, session, [shown, self._snippets], **PRIVATE)
 
     async def _load(self, values: Values) -> AsyncIterator[dict[str, Any]]:
-        model, quantization = picked(values[self._panel.model]), values[self._panel.quantization]
-        async for line in show_loading(
-            self._service, "text", values[self._session].load, model, quantization
-        ):
+        async for line in self._panel.load(values, values[self._session].load):
             yield line
 
     def _adapt(self, values: Values) -> dict[Any, Any]:
         """Fit the page to the loaded model and the mode."""
-        engine = self._panel.engine(values)
-        can_fill = engine is None or "canvas" in engine.controls
+        model = self._panel.description(values)
+        can_fill = model is None or "canvas" in model.controls
         filling = can_fill and values[self._mode] == FILL
         updates = self._panel.adapt(values, filling, loading=values[self._session].load.busy)
         updates[self._new_chat] = gr.update(visible=not filling)
-        if engine:
-            chats = engine.info.chats
+        if model:
+            chats = model.info.chats
             hint = "Ask something" if chats else "Start a text, and the model continues it"
             hint = "Write a text with holes: [MASK] for one token, [MASK*8] for eight" if filling else hint
             updates[self._prompt] = gr.update(placeholder=hint)
@@ -184,13 +181,13 @@ class TextTab:
         def start() -> Job:
             settings = panel.settings(values, canvas=typed if filling else None)
             request = Request(instruction if filling else with_instruction(instruction, asked), settings)
-            return self._service.submit(request, picked(values[panel.model]), values[panel.quantization])
+            return panel.submit(values, request)
 
         def on_start(job: Job) -> None:
-            assert job.engine and job.trace
+            assert job.model and job.trace
             if not filling:
                 session.conversation, session.accepted = Conversation(asked, job.trace), typed
-            session.snippets = snippets(self._service, job.engine, job.trace, values[panel.quantization])
+            session.snippets = snippets(self._service, job.model, job.trace, values[panel.quantization])
 
         async with aclosing(session.stage.play(start, on_start, "" if filling else _AFTER_A_TURN)) as texts:
             async for text in texts:

@@ -104,7 +104,7 @@ def test_each_scheduler_is_the_librarys(scheduler):
     trace = engine("sd").generate("a cat", steps=3, seed=2, scheduler=scheduler)
     expected = with_scheduler(plain("sd"), scheduler)("a cat", num_inference_steps=3, generator=generators(2))
     assert same(trace.images, expected.images)
-    if scheduler in engine("ddpm").abilities.schedulers:
+    if scheduler in engine("ddpm").resolver.schedulers:
         expected = with_scheduler(plain("ddpm"), scheduler)(1, generators(2), num_inference_steps=3)
         assert same(engine("ddpm").generate(steps=3, seed=2, scheduler=scheduler).images, expected.images)
 

@@ -13,7 +13,8 @@ from playground import PlaygroundError, catalog, engines
 from playground.engines.images.offload import Offload, choose_placement
 from playground.engines.loading import hardware
 from playground.engines.loading.quantization import bytes_held
-from playground.serving.pool import Pool
+from playground.serving.executors.base import ModelKey
+from playground.serving.executors.local.pool import Pool
 from playground.settings.loading import LoadOptions
 from playground.status import ignore_progress
 from tests.support.oracle import ORACLE
@@ -120,9 +121,9 @@ def test_text_and_image_models_share_one_budget():
     text, first, second = str(ORACLE / "llada"), str(folder("sd")), str(folder("ddpm"))
     pool = Pool(budget=sum(engines.recognise(name, CPU).bytes_needed for name in (text, first, second)) - 1)
     for name in (text, first, second):
-        with pool.lease(name, CPU, ignore_progress):
+        with pool.lease(ModelKey(name, CPU, name), ignore_progress):
             pass
-    assert [name for name, _ in pool.loaded()] == [first, second]
+    assert [key.name for key in pool.loaded()] == [first, second]
 
 
 @pytest.mark.parametrize(

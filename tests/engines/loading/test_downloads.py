@@ -40,7 +40,7 @@ def test_only_the_needed_files_are_fetched_with_progress_and_then_none(hub, copy
 _DOWNLOAD_AS_THE_SERVER_DOES = """
 import time
 from playground.engines.loading.repository import Repository
-from playground.serving.pool import BackgroundWork
+from playground.serving.background import BackgroundWork
 BackgroundWork("Downloading", lambda _: Repository("test/llada").download(["model.safetensors"]))
 time.sleep(120)
 """

@@ -3,6 +3,6 @@
 # On import it begins to emulate CUDA on this thread, which has to come before any use of CUDA.
 import spaces  # noqa: F401
 
-from playground.serving.executors.zerogpu.service import ZeroGpuService
+from playground.serving.executors.zerogpu.executor import ZeroGpuExecutor
 
-__all__ = ["ZeroGpuService"]
+__all__ = ["ZeroGpuExecutor"]

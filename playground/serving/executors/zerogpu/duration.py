@@ -4,7 +4,7 @@ from math import ceil
 
 from playground.engines.base import ModelInfo
 from playground.frames import Trace
-from playground.serving.limits import blocks, editing_passes
+from playground.settings.caps import blocks, editing_passes
 
 # These are estimates, and have not been measured on ZeroGPU.
 _SECONDS_TO_BEGIN = 10

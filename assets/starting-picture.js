@@ -71,7 +71,7 @@ chooser.onchange = () => take(chooser.files[0]);
 part(".choose").onclick = () => chooser.click();
 part(".wipe").onclick = () => change({ mask: null });
 part(".remove").onclick = () => change({ image: null, mask: null });
-part(".source").ondrop = (event) => {
+part(".starting-picture").ondrop = (event) => {
   event.preventDefault();
   take(event.dataTransfer.files[0]);
 };

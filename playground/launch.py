@@ -48,7 +48,7 @@ def running(service: Service) -> Iterator[str]:
 
 
 def serve(options: ServeOptions) -> None:
-    service, stopping = _service_for(options), Event()
+    service, stopping = Service(options), Event()
     with running(service) as url:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stopping.set())
@@ -62,15 +62,6 @@ def serve(options: ServeOptions) -> None:
             log.error("%s", warm_up.error)
         while not stopping.wait(0.5):  # with a timeout, since Windows delivers no signal to an endless wait
             pass
-
-
-def _service_for(options: ServeOptions) -> Service:
-    if not space.on_zero_gpu():
-        return Service(options)
-
-    from playground.serving.executors.zerogpu import ZeroGpuService
-
-    return ZeroGpuService(options)
 
 
 def _check_address(host: str, port: int) -> None:

@@ -11,12 +11,12 @@ from transformers import (
 )
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from playground.engines.base import Engine
+from playground.engines.base import AUTOREGRESSIVE, GEMMA, Engine
 from playground.engines.loading.repository import Repository
 from playground.engines.loading.tokenizer_files import load_tokenizer, stop_ids
 from playground.engines.loading.transformers_loader import TransformersLoader
 from playground.engines.masked import configs
-from playground.engines.stock_families import AUTOREGRESSIVE, GEMMA
+from playground.engines.stock.engine import StockEngine
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.settings.loading import LoadOptions
@@ -42,15 +42,14 @@ def detect(raw: configs.RawConfig) -> str | None:
 
 
 class StockLoader(TransformersLoader):
-    def __init__(self, repository: Repository, options: LoadOptions, family: str) -> None:
+    def __init__(
+        self, repository: Repository, options: LoadOptions, family: str, engine_class: type[StockEngine[Any]]
+    ) -> None:
         super().__init__(repository, options)
-        self._family = family
+        self._family, self._engine_class = family, engine_class
         self._measure(*self._class_and_config())
 
     def load(self) -> Engine[Any]:
-        from playground.engines.autoregressive import AutoregressiveEngine
-        from playground.engines.gemma.engine import GemmaEngine
-
         tokenizer = load_tokenizer(self._repository, self._config)
         vocabulary, text_config = Vocabulary(tokenizer, None), self._config.get_text_config()
         stops = stop_ids(self._repository, self._raw, tokenizer, _ENDS_OF_TURN)
@@ -59,9 +58,7 @@ class StockLoader(TransformersLoader):
         positions = getattr(text_config, "max_position_embeddings", None) or _CONTEXT_WITHOUT_POSITIONS
         info = self._info(model, self._family, positions, vocabulary.chats)
         stops = tuple(token for token in stops if 0 <= token < text_config.vocab_size)
-        engine = (GemmaEngine if self._family == GEMMA else AutoregressiveEngine)(
-            info, model, vocabulary, stops
-        )
+        engine = self._engine_class(info, model, vocabulary, stops)
         engine.quantizations = self.quantizations
         return engine
 

@@ -1,0 +1,1 @@
+"""What DiffusionGemma and the autoregressive baseline share: a transformers model, run as it is."""

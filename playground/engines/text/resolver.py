@@ -1,0 +1,59 @@
+"""How a text model fills in the settings that a request leaves out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from playground.errors import PlaygroundError
+from playground.settings.caps import Caps, blocks
+from playground.settings.description import draw_seed, validate
+from playground.settings.text import MAX_LENGTH, TextSettings
+
+_USUAL = TextSettings().model_dump()
+
+
+@dataclass(frozen=True)
+class TextResolver:
+    """A setting comes from the request, else from its preset, else from the model's defaults."""
+
+    controls: frozenset[str]
+    defaults: Mapping[str, Any]  # without a block_length, the canvas is one block
+    fast: Mapping[str, Any] = field(default_factory=dict)  # the preset
+    canvas_defaults: Mapping[str, Any] = field(default_factory=dict)
+    steps_per_block: int | None = None  # else one step for each token
+    always_caches: bool = False  # exactly, so that every choice of cache gives one result
+    opening_preset: str = "exact"  # the one that the page starts on
+
+    def resolve(self, model: str, given: Mapping[str, Any], caps: Caps) -> TextSettings:
+        honoured = {name: value for name, value in given.items() if name in self.controls}
+        values = {"length": _USUAL["length"], **self.defaults}
+        if honoured.get("preset") == "fast":
+            values |= {name: value for name, value in self.fast.items() if name in self.controls}
+        if "canvas" in honoured:
+            values |= {**self.canvas_defaults, "lookahead": "off"}
+        values |= {"length": caps.top("length", values["length"]), "seed": draw_seed()} | honoured
+        values.setdefault("block_length", values["length"])
+        steps = self._steps(values)
+        values.setdefault("steps", caps.top("steps", steps) if "steps" in self.controls else steps)
+        for name in sorted(given.keys() - self.controls):
+            self._check_neutral(model, name, given[name], values)
+        settings = validate(TextSettings, values)
+        caps.check(self.controls, dict(settings))
+        return settings
+
+    def _steps(self, values: Mapping[str, Any]) -> int:
+        each: int = self.steps_per_block or min(values["block_length"], values["length"])
+        return min(blocks(values) * each, 2 * MAX_LENGTH)
+
+    def _check_neutral(self, model: str, name: str, asked: Any, values: Mapping[str, Any]) -> None:
+        """A setting that is no control is accepted only where it asks for what happens anyway."""
+        neutral = values.get(name, _USUAL[name])
+        if name == "canvas" and asked:
+            message = f"{model} cannot fill in a canvas. Give a prompt, or choose a masked model."
+            raise PlaygroundError(message, name)
+        if name == "canvas" or (name == "cache" and self.always_caches):
+            return
+        # Such steps follow the length, so those that were reported for the default length pass too.
+        if asked != neutral and not (name == "steps" and asked == self._steps({**_USUAL, **self.defaults})):
+            message = f"{model} cannot honour {name}. Leave it out, or set it to {neutral!r}."
+            raise PlaygroundError(message, name)

@@ -1,0 +1,76 @@
+"""A text run, and the deltas that tell of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from playground.engines.base import Run
+from playground.engines.text.prompts import EncodedPrompt
+from playground.engines.text.transcript import Transcribe
+from playground.frames import Cell, Delta, FinishReason, Trace
+from playground.settings.text import TextSettings
+
+NO_TOKEN = -1  # the id of a cell that holds no token, where the masked families have their mask's
+EMPTY = Cell(NO_TOKEN, "noise")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A request that has been read and resolved: all that its run starts from."""
+
+    trace: Trace  # still without frames
+    settings: TextSettings
+    prompt: EncodedPrompt
+    cells: Sequence[Cell]
+    transcribe: Transcribe
+
+
+class Changes(Protocol):
+    """What a run needs of its transcript, whether that is read from tokens or from a runner's text."""
+
+    end: int | None
+    stopped: bool
+    completion_tokens: int
+    ends_in_given_text: bool
+
+    def take_changes(self) -> tuple[tuple[tuple[int, Cell], ...], str, str]: ...
+
+
+TranscriptT = TypeVar("TranscriptT", bound=Changes)
+
+
+class TextRun(Run, Generic[TranscriptT]):
+    def __init__(self, trace: Trace, settings: TextSettings, transcript: TranscriptT) -> None:
+        super().__init__(trace)
+        self.settings, self.transcript = settings, transcript
+        self.forward_passes = 0
+
+    def span(self, block: int) -> range:
+        start = block * self.settings.block_length
+        return self.on_canvas(range(start, start + self.settings.block_length))
+
+    def on_canvas(self, span: range) -> range:
+        return range(max(span.start, 0), min(span.stop, self.settings.length))
+
+    def delta(self, block: int, complete: bool = False, span: range | None = None) -> Delta:
+        """All that has changed since the last one. `complete` says that no block is left to fill."""
+        transcript, span = self.transcript, self.span(block) if span is None else self.on_canvas(span)
+        cells, text, reasoning = transcript.take_changes()
+        return Delta(
+            step=len(self.trace.frames),
+            block=block,
+            elapsed=self.elapsed(),
+            cells=cells,
+            text=text,
+            reasoning=reasoning,
+            span=(span.start, span.stop),
+            end=transcript.end,
+            forward_passes=self.forward_passes,
+            completion_tokens=transcript.completion_tokens,
+            finish_reason=self._finish_reason(complete),
+        )
+
+    def _finish_reason(self, complete: bool) -> FinishReason | None:
+        if complete:
+            return "stop" if self.transcript.stopped or self.transcript.ends_in_given_text else "length"
+        return "stop" if self.transcript.stopped and self.settings.early_stop else None

@@ -1,0 +1,1 @@
+"""Runs in this process: a pool holds the models, and one thread steps them."""

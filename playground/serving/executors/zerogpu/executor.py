@@ -1,0 +1,100 @@
+"""An executor without a scheduler: each run is one call for the GPU."""
+
+import logging
+import os
+from collections.abc import Generator
+from threading import Lock, Semaphore
+
+import gradio as gr
+import spaces
+
+from playground import engines
+from playground.engines.base import Request
+from playground.engines.description import ModelDescription
+from playground.errors import InternalError, PlaygroundError
+from playground.serving.executors import relay
+from playground.serving.executors.base import Executor, LoadedModel, ModelKey, load_as
+from playground.serving.executors.zerogpu.duration import seconds_for
+from playground.serving.jobs import Job, NoGpuError
+from playground.serving.options import ServeOptions
+from playground.status import Progress, Status
+
+log = logging.getLogger(__name__)
+
+_CALLS_AT_ONCE = 4  # each is a process with its own copy of the weights on a GPU
+_WAITING = Status("queued", "Waiting for a GPU")
+_LIBRARY_SWITCHES = {
+    "HF_DEACTIVATE_ASYNC_LOAD": "1",  # transformers would move weights on threads without the emulation
+    "USE_HUB_KERNELS": "NO",  # and fetch compiled code for a card that is not there yet
+    "TOKENIZERS_PARALLELISM": "false",  # its threads do not survive a fork
+}
+
+# A fork in the middle of another request's check would leave that tokenizer locked in the child.
+_CHECKING = Lock()
+os.register_at_fork(
+    before=_CHECKING.acquire, after_in_parent=_CHECKING.release, after_in_child=_CHECKING.release
+)
+
+
+class ZeroGpuExecutor(Executor):
+    """Make it before launch, when ZeroGPU looks for the functions that need a GPU."""
+
+    loads_on_demand = False
+
+    def __init__(self, options: ServeOptions) -> None:
+        for name in ("allow_any_model", "cooldown"):
+            if getattr(options, name):
+                raise PlaygroundError(f"{name} can have no effect on ZeroGPU. Leave it out.", name)
+        os.environ.update(_LIBRARY_SWITCHES)
+        self._budget = options.memory_budget
+        self._models: dict[ModelKey, LoadedModel] = {}
+        self._places = Semaphore(_CALLS_AT_ONCE)
+        self._call = spaces.GPU(self._step_through, duration=lambda key, request, seconds: seconds)
+
+    def prepare(self, key: ModelKey) -> None:
+        """Load on the calling thread, since only the one that imported `spaces` has its emulation of CUDA."""
+        if key in self._models:
+            return
+        if engines.runs_as_gguf(key.location, key.options):
+            message = f"ZeroGPU lends its GPU to PyTorch alone, so {key.location} cannot run as GGUF here."
+            raise PlaygroundError(f"{message} Name a transformers checkpoint, without a GGUF type.", "model")
+        log.info("Loading %s", key.location)
+        held = sum(model.info.bytes_held for model in self.loaded().values())
+        loader = engines.fetch(key.location, key.options, budget=self._budget, reserved=held)
+        self._models[key] = load_as(key, loader, requantizes=False)
+
+    def load(self, key: ModelKey, progress: Progress) -> ModelDescription:
+        if key not in self._models:
+            raise PlaygroundError(f"{key.name} was not loaded at the start, and ZeroGPU cannot now.", "model")
+        return self._models[key].description
+
+    def loaded(self) -> dict[ModelKey, ModelDescription]:
+        return {key: model.description for key, model in self._models.items()}
+
+    def run(self, key: ModelKey, request: Request, job: Job, progress: Progress) -> None:
+        job.meet(self.load(key, progress))
+        engine = self._models[key].engine
+        with _CHECKING:  # the run begins here too, so that bad input costs none of the visitor's quota
+            trial = engine.begin(request)
+            engine.release(trial)
+        progress(_WAITING)
+        while not self._places.acquire(timeout=0.1):
+            progress(_WAITING)
+        try:
+            relay.deliver(self._call(key, request, seconds_for(engine.info, trial.trace)), request, job)
+        except gr.Error as error:
+            # A worker that fails has had the GPU. All else is ZeroGPU's refusal to lend one.
+            kind = InternalError if "worker" in error.title else NoGpuError
+            raise kind(f"{error.title}: {error.message!s}") from None
+        finally:
+            self._places.release()
+
+    def close(self) -> None:
+        for model in self._models.values():
+            model.engine.close()
+
+    def _step_through(
+        self, key: ModelKey, request: Request, seconds: int
+    ) -> Generator[relay.Message, None, None]:
+        """This runs in the forked process. What it takes and yields is pickled."""
+        yield from relay.step_through(self._models[key].engine, request)

@@ -1,0 +1,41 @@
+"""Settings typed as name=value, wherever the page or a command takes them."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from playground.errors import PlaygroundError
+
+_QUOTED = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'  # as in JSON
+_SHORT = re.compile(rf'\s*(\w[\w-]*+)\s*=\s*({_QUOTED}|[^\s,"]++)\s*,?')
+
+
+def setting_name(typed: Any) -> str:
+    return re.sub(r"[\s-]+", "_", str(typed).strip().lower())
+
+
+def read_assignments(lines: Iterable[str]) -> dict[str, str]:
+    """A line holds several settings whose values are single words or quoted, or else one of any value."""
+    found: dict[str, str] = {}
+    for line in filter(str.strip, lines):
+        own = _several(line) or _one(line)
+        for name in found.keys() & own.keys():
+            raise PlaygroundError(f"{name} is given twice. Give it once.", name)
+        found |= own
+    return found
+
+
+def _several(line: str) -> dict[str, str]:
+    found, start = {}, 0
+    while match := _SHORT.match(line, start):
+        name, value, start = match[1], match[2], match.end()
+        found[setting_name(name)] = json.loads(value) if value[0] == '"' else value
+    return {} if line[start:].strip() else found
+
+
+def _one(line: str) -> dict[str, str]:
+    name, equals, value = line.partition("=")
+    if not equals:
+        raise PlaygroundError(f"Write a setting as name=value, such as steps=8; got {line!r:.80}.")
+    return {setting_name(name): value.strip()}

@@ -1,0 +1,34 @@
+"""What the endpoints share: settings as arguments, and errors as gradio_client reports them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gradio as gr
+
+from playground.engines.base import SETTINGS, Kind
+from playground.errors import PlaygroundError
+from playground.settings.description import Control, controls
+from playground.settings.images import PICTURES
+
+_TYPES: dict[str, Any] = {"integer": int, "number": float, "boolean": bool, "array": list[str]}
+
+
+def keywords(kind: Kind) -> dict[str, Any]:
+    """The annotations from which Gradio's API page describes the settings."""
+    return {name: _annotation(control) | None for name, control in controls(SETTINGS[kind]).items()}
+
+
+@contextmanager
+def errors_for_the_client() -> Iterator[None]:
+    try:
+        yield
+    except PlaygroundError as error:
+        raise gr.Error(str(error), print_exception=False) from None
+
+
+def _annotation(control: Control) -> Any:
+    if control.name in PICTURES:
+        return gr.FileData | str
+    own = _TYPES.get(control.kind, str)
+    return own | str if control.can_be_off else own

@@ -1,0 +1,27 @@
+"""The picture that a run starts from, with its mask."""
+
+from typing import Any
+
+import gradio as gr
+
+from playground import data_uris
+from playground.bundled import asset
+from playground.traces.image_files import on_white, open_picture
+
+# The picture travels with each run, so a large one is reduced first.
+_LONGEST_SIDE = 1536
+_MOST_LOSSLESS_PIXELS = 1024 * 1024
+
+
+def picture_editor() -> gr.HTML:
+    template, script = asset("starting-picture.html"), asset("upload.js") + asset("starting-picture.js")
+    return gr.HTML({}, html_template=template, js_on_load=script, apply_default_css=False, visible="hidden")
+
+
+def editor_value(file: Any) -> dict[str, Any]:
+    """The server reads the file, so that the browser paints on the very picture that the model will see."""
+    picture = on_white(open_picture(file))
+    picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    if picture.width * picture.height <= _MOST_LOSSLESS_PIXELS:
+        return {"image": data_uris.from_image(picture), "mask": None}
+    return {"image": data_uris.from_image(picture, "jpeg", quality=95), "mask": None}
