@@ -89,7 +89,7 @@ class ModelAccess:
             )
 
     def redact(self, message: str) -> str:
-        """The message with the models' paths replaced by their ids, and other paths cut to their last part."""
+        """The message with models' paths replaced by their ids, and other paths cut to their last part."""
         for path in sorted(self._paths, key=len, reverse=True):
             for spelling in (str(_resolved(path)), path):
                 if len(Path(spelling).parts) > 1:

@@ -1,11 +1,16 @@
 import re
 import tomllib
+from importlib.metadata import version
 
+import pytest
 from huggingface_hub.utils import filter_repo_objects
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from playground.serving.options import ServeOptions
 from tests.support.servers import ROOT
+
+WITH_A_CEILING = ("gradio", "huggingface-hub", "transformers")  # their private names are used
 
 
 def test_requirements_are_the_projects_dependencies_with_torch_pinned():
@@ -16,7 +21,17 @@ def test_requirements_are_the_projects_dependencies_with_torch_pinned():
     assert pin.operator == "=="
     assert pin.version in declared.pop("torch").specifier
     assert listed == declared
-    assert all(spec.operator == ">=" for requirement in listed.values() for spec in requirement.specifier)
+    for name, requirement in listed.items():
+        operators = {spec.operator for spec in requirement.specifier}
+        assert operators == ({">=", "<"} if name in WITH_A_CEILING else {">="}), name
+
+
+@pytest.mark.parametrize("name", WITH_A_CEILING)
+def test_a_ceiling_admits_no_later_minor_release_than_the_one_under_test(name):
+    listed = map(Requirement, (ROOT / "requirements.txt").read_text().splitlines())
+    [allowed], installed = [r.specifier for r in listed if r.name == name], Version(version(name))
+    assert installed in allowed
+    assert f"{installed.major}.{installed.minor + 1}" not in allowed
 
 
 def test_the_manual_lists_every_option_of_the_server():
