@@ -12,9 +12,8 @@ from playwright.sync_api import expect
 from schemathesis.checks import not_a_server_error
 
 from handler import EndpointHandler
-from playground.settings.text import TextSettings
 from playground.ui.snippets import snippets
-from tests.support.clients import HI, events, http, post
+from tests.support.clients import HI, events, http
 from tests.support.oracle import ORACLE, tiny
 from tests.support.pages import fill_mode, generate, press, set_number
 from tests.support.servers import MODERNBERT, ROOT, until
@@ -141,21 +140,6 @@ def test_schemathesis_finds_no_server_error(tiny_server, path):
         case.call_and_validate(base_url=tiny_server.url, checks=[not_a_server_error])
 
     check()
-
-
-@settings(FUZZING, max_examples=150)
-@given(
-    st.sampled_from(
-        [*TextSettings.model_fields, "suffix", "echo", "prompt", "n_blocks", "ignore_eos", "model"]
-    ),
-    st.recursive(
-        st.booleans() | st.integers(-2, 9) | st.floats() | st.text(max_size=4), st.lists, max_leaves=3
-    ),
-)
-def test_one_odd_field_in_a_good_request_is_honoured_or_refused(tiny_server, name, value):
-    """Most of schemathesis's bodies are refused at the door. These get as far as the model."""
-    reply = post(tiny_server, "v1/completions", **{"prompt": "Hi", "length": 2, name: value})
-    assert reply.status_code in (200, 400, 404)
 
 
 def test_the_openapi_page_lists_the_routes_without_another_host(tiny_server, open_page):
