@@ -22,6 +22,12 @@ def test_the_examples_run(page, printed, modernbert, trained_server, tmp_path, m
     assert re.findall(r"is (?:Paris|Tokyo)\.", capsys.readouterr().out) == printed
 
 
+def test_the_architecture_names_every_package():
+    text, root = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8"), ROOT / "playground"
+    packages = [path.parent.relative_to(root).as_posix() for path in root.glob("*/**/__init__.py")]
+    assert [package for package in packages if f"`{package}/`" not in text] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
