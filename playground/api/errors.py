@@ -21,7 +21,7 @@ class BadKeyError(PlaygroundError):
 
 
 class NotReadyError(PlaygroundError):
-    """A served model is loading, or has failed to."""
+    """An offered model is loading, or has failed to."""
 
 
 _STATUSES: dict[type[PlaygroundError], tuple[int, str]] = {

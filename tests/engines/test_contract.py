@@ -1,6 +1,7 @@
 """What every engine promises, whatever is behind it."""
 
 import pickle
+from dataclasses import asdict
 from itertools import pairwise
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import playground
 from playground import PlaygroundError
 from playground.engines.base import Request
+from playground.engines.description import ModelDescription
 from playground.traces.files import parse_trace, to_json
 from tests.engines.gemma.test_runner import StandIn, script
 from tests.engines.test_autoregressive import write_tiny
@@ -67,6 +69,20 @@ def test_the_reported_settings_repeat_the_run_as_a_stream(subject):
     engine, prompt, settings = subject
     trace = engine.generate(prompt, **settings)
     assert content(engine.stream(prompt, **trace.settings)) == content(trace.frames)
+
+
+def test_a_trace_says_what_it_was_made_with(subject):
+    engine, prompt, settings = subject
+    trace, wanted = engine.generate(prompt, **settings), asdict(engine.info)
+    assert trace.made_with == wanted | {"controls": sorted(engine.controls)}
+    assert wanted.items() <= parse_trace(to_json(trace).encode()).made_with.items()
+
+
+def test_a_pickled_description_resolves_as_the_engine_does(subject):
+    engine, prompt, settings = subject
+    pickled = pickle.dumps(ModelDescription(engine.info, engine.resolver, {}))
+    assert len(pickled) < 4000  # so it holds no weights and no tokenizer
+    assert pickle.loads(pickled).resolve(settings) == engine.generate(prompt, **settings).settings
 
 
 def test_a_trace_survives_json_and_pickle(subject):

@@ -30,8 +30,8 @@ def free_port():
 
 
 @contextmanager
-def served(wait=True, **options):
-    service = Service(ServeOptions(_env_file=None, port=free_port(), device="cpu", **options))
+def served(wait=True, executor=None, **options):
+    service = Service(ServeOptions(_env_file=None, port=free_port(), device="cpu", **options), executor)
     with launch.running(service) as url:
         warm_up = service.start()
         if wait:

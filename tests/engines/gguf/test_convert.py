@@ -153,3 +153,14 @@ def test_a_hub_checkpoint_is_converted_and_can_be_switched_back(cache, hub):
     hub.requests.clear()
     assert not conversion_steps("tiny/llada")
     assert hub.requests == []
+
+
+def test_a_converted_model_knows_its_sizes_on_torch_too():
+    name, options = str(ORACLE / "llada"), LoadOptions(device="cpu", quantization="q8_0")
+    loader = engines.fetch(name, options)
+    with loader.load() as engine:
+        sizes = engines.sizes_of(engine, loader, options)
+    assert tuple(sizes) == engine.quantizations
+    assert (
+        sizes["int8"] == engines.recognise(name, LoadOptions(device="cpu", quantization="int8")).bytes_needed
+    )
