@@ -46,7 +46,7 @@ def place(options: LoadOptions) -> LayerPlacement:
         )
 
     # llama.cpp may use a GPU that torch cannot see, whose memory is then unknown.
-    seen = hardware.pick_device(device)
+    seen = hardware.pick_device(device, for_torch=False)
     budget = hardware.memory_budget(seen)
     if seen.type == "cuda" and layers not in (None, -1):
         budget += host_budget

@@ -29,6 +29,10 @@ class Obstacle:
         return " ".join(filter(None, (self.cause, self.advice, run)))
 
 
+def seen() -> list[int]:
+    return list(range(len(_capabilities())))
+
+
 def usable() -> list[int]:
     """Torch's indices of the cards that it has kernels for."""
     return [index for index, capability in enumerate(_capabilities()) if _has_kernels_for(capability)]
@@ -44,10 +48,10 @@ def notice(device: str = "auto") -> str | None:
 
 def obstacle(device: str = "auto") -> Obstacle | None:
     """What keeps torch from the card that `device` names, or else from any of this machine's."""
-    if seen := _capabilities():
-        meant = [i for i in range(len(seen)) if ":" not in device or device == f"cuda:{i}"]
-        lacking = [index for index in meant if not _has_kernels_for(seen[index])]
-        return _no_kernels(lacking[0], seen) if lacking else None
+    if capabilities := _capabilities():
+        meant = [i for i in range(len(capabilities)) if ":" not in device or device == f"cuda:{i}"]
+        lacking = [index for index in meant if not _has_kernels_for(capabilities[index])]
+        return _no_kernels(lacking[0], capabilities) if lacking else None
     listed = nvidia_driver.listed_cards()
     if shown := nvidia_driver.visible(listed):
         return _unseen(shown)
@@ -75,16 +79,17 @@ def _has_kernels_for(capability: Capability) -> bool:
     return not built or torch_builds.has_kernels_for(capability, built)
 
 
-def _no_kernels(index: int, seen: list[Capability]) -> Obstacle:
-    card = f"{torch.cuda.get_device_name(index)} (compute capability {seen[index][0]}.{seen[index][1]})"
+def _no_kernels(index: int, capabilities: list[Capability]) -> Obstacle:
+    major, minor = capabilities[index]
+    card = f"{torch.cuda.get_device_name(index)} (compute capability {major}.{minor})"
     cause = f"torch {torch.__version__} has no kernels for the {card}."
-    if usable() and not torch_builds.builds_for(seen):
+    if usable() and not torch_builds.builds_for(capabilities):
         others = ",".join(map(str, usable()))
         advice = f"No build runs all these cards. Hide it with CUDA_VISIBLE_DEVICES={others}."
         return Obstacle("no kernels", cause, advice)
     listed = nvidia_driver.listed_cards()
     driver = listed[0].driver_series if listed else _oldest_driver_for_this_build()
-    return _with_cure("no kernels", cause, seen, driver)
+    return _with_cure("no kernels", cause, capabilities, driver)
 
 
 def _unseen(cards: list[ListedCard]) -> Obstacle:

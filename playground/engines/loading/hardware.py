@@ -2,8 +2,10 @@
 
 import ctypes
 import gc
+import logging
 import re
 import sys
+from functools import cache
 from pathlib import Path
 from threading import Lock
 
@@ -13,6 +15,8 @@ import torch
 from playground.engines.loading import cards
 from playground.errors import PlaygroundError
 from playground.status import format_bytes
+
+log = logging.getLogger(__name__)
 
 # Building a model changes torch's default dtype for the whole process, so one thread does it at a time.
 BUILDING = Lock()
@@ -28,10 +32,11 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 _held_by_others: dict[int, int] = {}
 
 
-def pick_device(name: str) -> torch.device:
+def pick_device(name: str, for_torch: bool = True) -> torch.device:
+    """llama.cpp has kernels of its own, so for it any card will do that torch can see."""
     if name == "cpu":
         return torch.device(name)
-    usable = cards.usable()
+    usable = cards.usable() if for_torch else cards.seen()
     present = ["cuda", *(f"cuda:{index}" for index in usable)] if usable else []
     present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     chosen = present[0] if name == "auto" else name
@@ -42,6 +47,8 @@ def pick_device(name: str) -> torch.device:
     if chosen.startswith("cuda"):
         # From Hopper on, torch tries it first. It plans each new shape slowly, in a cache that never shrinks.
         torch.backends.cuda.enable_cudnn_sdp(False)
+    if for_torch and (notice := cards.notice(name)):
+        _warn_once(notice)
     # To torch, plain "cuda" is the first card.
     return torch.device(f"cuda:{usable[0]}" if chosen == "cuda" and usable[0] else chosen)
 
@@ -74,7 +81,7 @@ def memory_budget(device: torch.device, largest_part: int = _USUAL_LARGEST_PART)
 
 
 def cards_of(device: torch.device) -> list[int]:
-    return cards.usable() if device.index is None else [device.index]
+    return (cards.usable() or cards.seen()) if device.index is None else [device.index]
 
 
 def capacity_of(card: int, working: int = 0) -> int:
@@ -104,6 +111,11 @@ def no_room(model: str, bytes_needed: int, device: torch.device) -> PlaygroundEr
     return PlaygroundError(
         f"{model} needs {format_bytes(bytes_needed)}, and only {free} is free. {cure}", "model"
     )
+
+
+@cache
+def _warn_once(notice: str) -> None:
+    log.warning(notice)
 
 
 def _for_weights(total: int, available: int, working: int) -> int:

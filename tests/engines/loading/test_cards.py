@@ -9,7 +9,9 @@ import pytest
 import torch
 
 from playground import PlaygroundError
+from playground.engines.gguf import placement
 from playground.engines.loading import cards, hardware, nvidia_driver, torch_builds
+from playground.settings.loading import LoadOptions
 from tests.support.cards import CPU_ONLY, CUDA_12, CUDA_13, GIB, Card, list_in_nvidia_smi, show_to_torch
 
 V100, GTX_1080, RTX_3080 = Card("V100", (7, 0)), Card("GTX 1080", (6, 1)), Card()
@@ -94,6 +96,25 @@ def test_auto_passes_over_a_card_without_kernels(machine):
     machine([RTX_5090, GTX_1080])
     assert hardware.cards_of(hardware.pick_device("auto")) == [0]
     assert cards.notice().endswith("Hide it with CUDA_VISIBLE_DEVICES=0.")
+
+
+def test_falling_to_the_cpu_is_logged_once(machine, monkeypatch):
+    machine([V100])
+    logged = []
+    monkeypatch.setattr(hardware.log, "warning", logged.append)
+    hardware._warn_once.cache_clear()
+    for name in ("cpu", "auto", "auto"):
+        hardware.pick_device(name)
+    assert logged == [cards.notice()]
+
+
+def test_llama_cpp_may_use_a_card_that_torch_has_no_kernels_for(machine, monkeypatch):
+    machine([V100])
+    monkeypatch.setattr(placement.library, "can_use_a_gpu", lambda: True)
+    for device in ("auto", "cuda"):
+        assert placement.place(LoadOptions(device=device)) == placement.LayerPlacement(
+            "cuda", -1, None, 8.5 * GIB
+        )
 
 
 def test_the_dtype_suits_every_card_that_may_be_used(machine):
