@@ -93,6 +93,7 @@ def check_install(programs: Path, what: str | Path, source: Path, elsewhere: Pat
         wanted = run("git", "ls-files", "playground", "assets", cwd=source).split()
         missing = {re.sub("^assets/", "playground/assets/", name) for name in wanted} - set(listing)
         assert not missing, f"the package lacks {sorted(missing)}"
+        assert "Passed." in run(programs / PROJECT, "doctor", "--device", "cpu", cwd=elsewhere)
         with serving([programs / PROJECT], elsewhere, "PLAYGROUND_PORT") as url:
             check_page_and_generation(url)
     finally:

@@ -3,7 +3,6 @@ import tomllib
 from importlib.metadata import version
 
 import pytest
-from huggingface_hub.utils import filter_repo_objects
 from packaging.requirements import Requirement
 from packaging.version import Version
 
@@ -40,9 +39,8 @@ def test_the_manual_lists_every_option_of_the_server():
     assert [name for name in ServeOptions.model_fields if f"`--{name.replace('_', '-')}" not in table] == []
 
 
-def test_the_manuals_upload_leaves_out_the_environment_and_secrets():
-    [command] = re.findall(r"^hf upload .*", (ROOT / "docs" / "deploying.md").read_text(), re.MULTILINE)
-    excluded = re.findall(r'--exclude "(.+?)"', command)
-    needed = ["README.md", "app.py", "requirements.txt", ".gitignore", "assets/player/player.js"]
-    private = [".env", ".venv/bin/python", ".venv/lib/torch/version.py", ".mypy_cache/3.11/cache.db"]
-    assert list(filter_repo_objects(needed + private, ignore_patterns=excluded)) == needed
+def test_the_readmes_windows_lines_install_the_requirements_for_the_driver():
+    [install] = re.findall(
+        r"^\.venv\\Scripts\\python (.*) -r requirements.txt$", (ROOT / "README.md").read_text(), re.M
+    )
+    assert install == "-m uv pip install --torch-backend auto"

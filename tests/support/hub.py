@@ -54,7 +54,7 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(name, value)
         self.end_headers()
-        if self.command == "GET":
+        if self.command != "HEAD":
             with suppress(ConnectionError):  # the client was interrupted
                 self.wfile.write(body)
 
