@@ -166,7 +166,7 @@ class _RunnerLoader(Loader):
         from playground.engines.loading import hardware
 
         names = ["cpu"] if self._environment["NGL"] == "0" else ["cpu", self._options.device]
-        devices = {hardware.pick_device(name) for name in names}
+        devices = {hardware.pick_device(name, for_torch=False) for name in names}
         shared = any(device.type == "mps" for device in devices)
         budgets = [hardware.memory_budget(device) for device in devices]
         return max(budgets) if shared else sum(budgets)
@@ -233,7 +233,7 @@ def _environment(options: LoadOptions) -> dict[str, str]:
     if options.device not in ("auto", "cpu"):
         from playground.engines.loading.hardware import pick_device
 
-        if (card := pick_device(options.device).index) is not None:
+        if (card := pick_device(options.device, for_torch=False).index) is not None:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[card] if visible else str(card)
     return environment

@@ -9,7 +9,11 @@ from accelerate.utils import check_device_map
 
 from playground import PlaygroundError, catalog, engines
 from playground.engines.loading import hardware
+from playground.engines.loading.transformers_loader import TransformersLoader
+from playground.serving.executors.base import ModelKey
+from playground.serving.executors.local.pool import Pool
 from playground.settings.loading import LoadOptions
+from playground.status import ignore_progress
 from tests.support.cards import GIB, Card, show_to_torch
 from tests.support.oracle import FOLDERS, ORACLE
 
@@ -116,3 +120,13 @@ def test_every_family_spreads_with_its_tied_weights_together(monkeypatch, folder
     for name, weight in loader._skeleton.named_parameters(remove_duplicate=False):
         [card] = (card for path, card in places.items() if f"{name}.".startswith(f"{path}."))
         assert homes.setdefault(id(weight), card) == card
+
+
+@pytest.mark.parametrize(("budget", "kept"), [(None, ["dream"]), (10**9, ["llada", "dream"])])
+def test_the_pool_unloads_until_the_device_really_has_room(monkeypatch, budget, kept):
+    monkeypatch.setattr(TransformersLoader, "has_room", lambda loader: False)
+    pool = Pool(budget)
+    for name in ("llada", "dream"):
+        with pool.lease(ModelKey(str(ORACLE / name), LoadOptions(device="cpu"), name), ignore_progress):
+            pass
+    assert [key.location for key in pool.loaded()] == [str(ORACLE / name) for name in kept]

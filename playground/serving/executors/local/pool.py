@@ -85,7 +85,13 @@ class Pool:
 
     def _make_room(self, loader: Loader, progress: Progress) -> list[ModelKey]:
         evicted, room = [], (self._budget or loader.memory_budget) - loader.bytes_needed
-        while sum(model.engine.info.bytes_held for model in self.loaded().values()) > room:
+
+        def is_crowded() -> bool:
+            held = [model.engine.info.bytes_held for model in self.loaded().values()]
+            # A budget of the user's own may fill a card further than a loader would.
+            return sum(held) > room or (bool(held) and not self._budget and not loader.has_room())
+
+        while is_crowded():
             with self._changed:
                 held = (entry for entry in self._entries.values() if entry.model)
                 victim = min(held, key=lambda entry: (entry.users > 0, entry.last_used))
