@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import asdict, replace
+from functools import cached_property
 from threading import Lock, Thread
 from typing import Any
 
@@ -84,6 +85,13 @@ class Service:
         """The requests that are waiting or running."""
         with self._lock:
             return list(self._jobs)
+
+    @cached_property
+    def card_notice(self) -> str | None:
+        """Why a card goes unused. The first call loads torch."""
+        from playground.engines.loading import cards
+
+        return cards.notice(self.options.device, with_commands=self.options.on_loopback)
 
     def start(self) -> Job:
         """Begin to load the default model, and then to fetch the other text models."""

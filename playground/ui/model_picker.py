@@ -1,5 +1,6 @@
 """Choosing a model, and the line that says how it is getting on."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
@@ -76,12 +77,19 @@ async def show_loading(
             latest.replace(lambda: service.load(model, quantization, kind)) as job,
             aclosing(job.updates()) as updates,
         ):
+            card = await asyncio.to_thread(lambda: service.card_notice)
             async for _ in updates:
                 if not job.done:
-                    yield {"tone": "busy", "message": job.status.message, "fraction": job.status.fraction}
+                    status = job.status
+                    yield {
+                        "tone": "busy",
+                        "message": status.message,
+                        "fraction": status.fraction,
+                        "notice": card,
+                    }
             if job.model:
                 info, chosen = job.model.info, service.default_for(kind).chosen
-                notices = (chosen.notice if chosen and chosen.name == info.name else None, info.notice)
+                notices = (card, chosen.notice if chosen and chosen.name == info.name else None, info.notice)
                 notice = " ".join(filter(None, notices))
                 yield {"tone": "ready", "message": _describe(info), "notice": notice}
     except PlaygroundError as error:

@@ -38,12 +38,14 @@ def usable() -> list[int]:
     return [index for index, capability in enumerate(_capabilities()) if _has_kernels_for(capability)]
 
 
-def notice(device: str = "auto") -> str | None:
+def notice(device: str = "auto", with_commands: bool = True) -> str | None:
     """One line for the start, when a card is there to be used and torch cannot use it."""
     if device != "auto" and not device.startswith("cuda"):
         return None
     found = obstacle(device)
-    return str(found) if found and found.is_a_fault else None
+    if not (found and found.is_a_fault):
+        return None
+    return str(found) if with_commands else f"{found.cause} The server's log has the cure."
 
 
 def obstacle(device: str = "auto") -> Obstacle | None:
