@@ -1,4 +1,4 @@
-"""Where Hugging Face Inference Endpoints looks for its handler."""
+"""For hosts that load a handler class. Inference Endpoints itself needs the Dockerfile: see the docs."""
 
 from playground.api.handler import EndpointHandler
 

@@ -63,9 +63,14 @@ def front_door(service: Service, launched: Event) -> Callable[[Any], AbstractAsy
 
 def _dispatch(api: FastAPI, routes: ASGIApp, page: ASGIApp) -> ASGIApp:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        ours = scope["type"] == "http" and (
-            scope["path"].startswith("/v1/")
-            or any(route.matches(dict(scope))[0] is not Match.NONE for route in api.routes)
+        is_the_page = scope.get("path") == "/" and scope.get("method") != "POST"
+        ours = (
+            scope["type"] == "http"
+            and not is_the_page
+            and (
+                scope["path"].startswith("/v1/")
+                or any(route.matches(dict(scope))[0] is not Match.NONE for route in api.routes)
+            )
         )
         await (routes if ours else page)(scope, receive, send)
 

@@ -1,11 +1,21 @@
-"""The handler for Hugging Face Inference Endpoints."""
+"""Hugging Face's inference requests: as a route for a container, and as a handler class."""
 
+import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from os import PathLike, fspath
-from typing import Any
+from typing import Annotated, Any
 
+from fastapi import APIRouter, Body, Response
+from fastapi import Request as HttpRequest
+from fastapi.responses import JSONResponse
+
+from playground.api.errors import envelope, error_response
+from playground.api.models import choose_model
+from playground.api.runs import Runs
 from playground.api.text.fields import Fields
 from playground.engines.base import Request
+from playground.engines.description import ModelDescription
 from playground.errors import PlaygroundError, presentable
 from playground.serving.options import ServeOptions
 from playground.serving.service import Service
@@ -29,28 +39,61 @@ class EndpointHandler:
             return {"error": self._service.access.redact(str(presentable(error, "The request")))}
 
     def _generate(self, data: Any) -> str:
-        if not isinstance(data, Mapping) or data.get("inputs") is None:
-            raise PlaygroundError('The body needs "inputs": text, a list of messages or a list of token ids.')
-        inputs, parameters = data["inputs"], data.get("parameters") or {}
-        if not isinstance(parameters, Mapping):
-            raise PlaygroundError(f"parameters must be an object of settings; got {parameters!r:.80}.")
-        parameters = dict(parameters)
-        samples, echoes, raw = (
-            _switch(parameters, name) for name in ("do_sample", "return_full_text", "raw")
-        )
-        if echoes and not isinstance(inputs, str):
-            raise PlaygroundError("return_full_text needs inputs as text.")
-        if samples is False:
-            parameters["temperature"] = 0
-        elif samples and parameters.get("temperature") is None:
-            parameters["temperature"] = 1
-
-        fields = Fields(parameters)
-        with fields.in_clients_words():
-            request = Request(inputs, fields.settings(self._service.describe()), raw=bool(raw))
-            trace = self._service.submit(request).wait()
+        asked = _read(data)
+        with asked.fields.in_clients_words():
+            trace = self._service.submit(asked.request(self._service.describe())).wait()
         assert trace
-        return (inputs if echoes else "") + trace.text
+        return asked.echo + trace.text
+
+
+def inference_router(service: Service) -> APIRouter:
+    router = APIRouter(tags=["Text"])
+
+    @router.post("/")
+    async def infer(data: Annotated[dict[str, Any], Body()], http: HttpRequest) -> Response:
+        """`inputs` and `parameters`, as Inference Endpoints' clients send them."""
+        try:
+            asked, choice = _read(data), choose_model(service, None)
+            with asked.fields.in_clients_words():
+                model = await Runs.describe(service, http, choice) if asked.fields.need_model else None
+                runs = await Runs.begin(service, http, choice, [asked.request(model)])
+            [trace] = await runs.finish()
+        except PlaygroundError as error:  # those clients expect a plain message
+            body = json.dumps({"error": envelope(error)["error"]["message"]})
+            return Response(body, error_response(error).status_code, media_type="application/json")
+        return JSONResponse({"generated_text": asked.echo + trace.text})
+
+    return router
+
+
+@dataclass(frozen=True)
+class _Asked:
+    inputs: Any
+    fields: Fields
+    raw: bool
+    echo: str
+
+    def request(self, model: ModelDescription | None) -> Request:
+        return Request(self.inputs, self.fields.settings(model), raw=self.raw)
+
+
+def _read(data: Any) -> _Asked:
+    if not isinstance(data, Mapping) or data.get("inputs") is None:
+        raise PlaygroundError('The body needs "inputs": text, a list of messages or a list of token ids.')
+    if data.get("stream"):
+        raise PlaygroundError("This request cannot be streamed. Leave stream out, or use /v1/completions.")
+    inputs, parameters = data["inputs"], data.get("parameters") or {}
+    if not isinstance(parameters, Mapping):
+        raise PlaygroundError(f"parameters must be an object of settings; got {parameters!r:.80}.")
+    parameters = dict(parameters)
+    samples, echoes, raw = (_switch(parameters, name) for name in ("do_sample", "return_full_text", "raw"))
+    if echoes and not isinstance(inputs, str):
+        raise PlaygroundError("return_full_text needs inputs as text.")
+    if samples is False:
+        parameters["temperature"] = 0
+    elif samples and parameters.get("temperature") is None:
+        parameters["temperature"] = 1
+    return _Asked(inputs, Fields(parameters), bool(raw), inputs if echoes else "")
 
 
 def _switch(parameters: dict[str, Any], name: str) -> bool | None:

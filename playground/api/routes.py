@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter
 
+from playground.api.handler import inference_router
 from playground.api.health import health_router
 from playground.api.images.routes import images_router
 from playground.api.metrics import metrics_router
@@ -15,6 +16,7 @@ def routers(service: Service) -> list[APIRouter]:
     return [
         completions_router(service),
         generate_router(service),
+        inference_router(service),
         images_router(service),
         models_router(service),
         health_router(service),

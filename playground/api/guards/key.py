@@ -36,7 +36,7 @@ class KeyGate:
             app = self._app
         elif scope["type"] == "websocket":
             app = WebSocketClose(1008)
-        elif scope["path"] in ("/", "/docs"):
+        elif scope["path"] in ("/", "/docs") and scope["method"] != "POST":
             app = self._ask()
         else:
             app = error_response(BadKeyError("A valid key is needed. Send it as: Authorization: Bearer KEY."))
