@@ -23,6 +23,10 @@ from playground.engines.masked import families
 CARD = torch.device("cuda", 0)
 BATCH = 16
 STEPS_A_BLOCK = WORK["steps"] * WORK["block_length"] // WORK["length"]
+HEADING = (
+    f"| Step path | Scheme | Cached step, ms | Full step, ms | Tokens a second | {BATCH} at once "
+    "| Held, GB | Reserved, GB | Load, s | Notice |\n" + "|---" * 10 + "|"
+)
 
 # A tiny checkpoint of the family, and the real model's sizes.
 SHAPES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -117,10 +121,7 @@ def main() -> None:
         print(f"\n### {shape}\n")
         try:
             with checkpoint(shape) as folder:
-                print(
-                    f"| Step path | Scheme | Cached step, ms | Full step, ms | Tokens a second | {BATCH} at once "
-                    "| Held, GB | Reserved, GB | Load, s | Notice |\n" + "|---" * 10 + "|"
-                )
+                print(HEADING)
                 for options in sides:
                     print(measure(folder, **options), flush=True)
         except (torch.OutOfMemoryError, playground.PlaygroundError) as error:

@@ -1,5 +1,6 @@
 """The `gpu` tests run without Gradio or Playwright, so the fixtures that need those import them."""
 
+import os
 import shutil
 import signal
 
@@ -12,6 +13,8 @@ from playground.catalog import FALLBACK
 from tests.support.hub import local_hub
 from tests.support.oracle import ORACLE
 
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read as Triton is imported
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell's background jobs ignore Ctrl-C, and the processes that tests interrupt would inherit that.

@@ -66,8 +66,8 @@ def first_that_agrees(
 
 @torch.inference_mode()
 def _checked(static: StaticDenoiser, eager: TorchDenoiser, model: PreTrainedModel) -> StaticDenoiser:
+    static.record_buckets()  # first, so that the check sees replays and not the run that precedes a recording
     check_agreement(static, eager, model.config.vocab_size, model.dtype)
-    static.record_buckets()
     return static
 
 

@@ -24,8 +24,7 @@ def pooled_attention(
 ) -> Tensor:
     slot, first, end = places
     for stored, new in zip(pool, (key, value), strict=True):
-        # A masked NaN still spreads, and would reach every later run.
-        stored.index_put_((slot,), new[0].transpose(0, 1).nan_to_num())
+        stored.index_put_((slot,), new[0].transpose(0, 1))
     if reach:
         first, end = first.maximum(slot - reach + 1), end.minimum(slot + reach)
     attended: Tensor = torch.ops.playground.attend_to_slots(
@@ -43,7 +42,9 @@ def _attend(
         return triton_attention.attend(query, keys, values, first, end, scaling)
     slots = torch.arange(in_sight, device=query.device)
     seen = (first[:, None] <= slots) & (slots < end[:, None])
-    query, keys, values = (part.transpose(0, 1)[None] for part in (query, keys[:in_sight], values[:in_sight]))
+    # A NaN that an earlier run has left would spread through the mask.
+    keys, values = (part[:in_sight].where(seen.any(0)[:, None, None], 0) for part in (keys, values))
+    query, keys, values = (part.transpose(0, 1)[None] for part in (query, keys, values))
     return attend_in_groups(query, keys, values, seen, scaling)[0].transpose(0, 1).contiguous()
 
 

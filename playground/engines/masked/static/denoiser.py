@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from playground.engines.loading.triton_support import triton_works
-from playground.engines.masked.static.slots import PADDING_SLOT, Lease, Slots
+from playground.engines.masked.static.slots import Lease, Slots
 from playground.engines.masked.static.trunk import INPUT_ROWS, Compiler, Trunk
 from playground.engines.masked.torch_denoiser import TorchDenoiser
 from playground.sampling.denoiser import Query
@@ -46,9 +46,11 @@ class StaticDenoiser(TorchDenoiser):
             return [next(static if lease else eager) for lease in leases]
 
     def record_buckets(self) -> None:
-        """So that no request waits for it. The largest goes first, and the others reuse its memory."""
-        for tokens in reversed([size for size in TOKEN_BUCKETS if size <= self._slots.capacity]):
-            self._trunk.inputs(tokens).copy_(self._trunk.inputs(1).new_tensor(_padding(tokens)))
+        """Before the first request, so that none waits for it."""
+        sizes = [size for size in TOKEN_BUCKETS if size <= self._slots.capacity]
+        # The compiler tunes for the first size that it meets. Then the largest, whose memory the rest reuse.
+        for tokens in [*sizes[1:2], *reversed(sizes)]:
+            self._trunk.inputs(tokens).zero_()
             self._replay_for(tokens, self._bucket(tokens, self._slot_buckets) or self._slots.capacity)
 
     def close(self) -> None:
@@ -103,7 +105,8 @@ def _logits_of(model: PreTrainedModel, hidden: Tensor) -> Tensor:
 
 def _lay_out(placed: Sequence[tuple[Query, Lease]], tokens: int) -> tuple[NDArray[np.int64], list[int]]:
     """The trunk's inputs, with the windows end to end, and the columns whose logits are wanted."""
-    inputs, rows, column = _padding(tokens), [], 0
+    inputs = np.zeros((INPUT_ROWS, tokens), dtype=np.int64)  # padding sees nothing, and writes to slot 0
+    rows, column = [], 0
     for query, lease in placed:
         window, length, base = query.window, len(query.tokens), lease.slots.start
         assert length <= len(lease.slots)
@@ -116,8 +119,3 @@ def _lay_out(placed: Sequence[tuple[Query, Lease]], tokens: int) -> tuple[NDArra
         rows += [column + row - window.start for row in query.rows]
         column += len(window)
     return inputs, rows
-
-
-def _padding(tokens: int) -> NDArray[np.int64]:
-    """Tokens that see nothing."""
-    return np.full((INPUT_ROWS, tokens), PADDING_SLOT, dtype=np.int64)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from weakref import WeakSet
 
-PADDING_SLOT = 0  # written by the tokens that only fill a bucket, and read by none
+_FIRST_SLOT = 1  # slot 0 is written by the tokens that only fill a bucket
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Slots:
 
     def take(self, count: int) -> Lease | None:
         """The first stretch that is long enough, if there is one."""
-        start = PADDING_SLOT + 1
+        start = _FIRST_SLOT
         for taken in sorted((lease.slots for lease in self._leases), key=lambda slots: slots.start):
             if start + count <= taken.start:
                 break

@@ -1,0 +1,72 @@
+"""The `gpu` tests and the CUDA benchmark, as one report to send in: python -m benchmarks.card_report
+
+It runs offline, on random weights, and needs neither Gradio nor a browser.
+"""
+
+import argparse
+import os
+import platform
+import subprocess
+import sys
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from time import monotonic
+
+import torch
+
+ROOT = Path(__file__).parent.parent
+LIBRARIES = ("torch", "triton", "transformers", "diffusers")
+_MEMORY_A_WORKER = 2e9  # each has a CUDA context of its own
+
+
+def output_of(*arguments: str | Path, **variables: str) -> tuple[bool, str]:
+    """Whether Python succeeded with these arguments, and what it printed, which is also shown."""
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"} | variables
+    command, lines = [sys.executable, *arguments], []
+    with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True) as child:
+        for line in child.stdout or ():
+            print(line, end="", flush=True)
+            lines.append(line)
+    return child.returncode == 0, "".join(lines).strip()
+
+
+def machine() -> str:
+    cards = [torch.cuda.get_device_properties(card) for card in range(torch.cuda.device_count())]
+    lines = [
+        f"{c.name}, {c.total_memory / 1e9:.0f} GB, compute capability {c.major}.{c.minor}" for c in cards
+    ]
+    lines.append(f"{platform.system()} on {os.cpu_count()} cores, Python {platform.python_version()}")
+    for library in LIBRARIES:
+        try:
+            lines.append(f"{library} {version(library)}")
+        except PackageNotFoundError:
+            lines.append(f"no {library}")
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("card-report.md"))
+    report, began = parser.parse_args().out, monotonic()
+    if not torch.cuda.is_available():
+        sys.exit("torch finds no CUDA card. Run: python app.py doctor")
+    report.write_text(text := f"# Card report\n\n{machine()}\n", encoding="utf-8")
+
+    room = int(torch.cuda.get_device_properties(0).total_memory // _MEMORY_A_WORKER)
+    workers = max(1, min(os.cpu_count() or 1, room, 14))
+    files = sorted(path.relative_to(ROOT) for path in ROOT.glob("tests/**/test_gpu*.py"))
+    options = ("-m", "gpu", "-q", "-rfs", "--tb=short", "--disable-warnings", f"-n{workers}")
+    passed, tests = output_of("-m", "pytest", *options, *files, OMP_NUM_THREADS="1")
+    report.write_text(text := f"{text}\n## Tests\n\n```\n{tests}\n```\n", encoding="utf-8")
+
+    measured, figures = output_of("-m", "benchmarks.cuda")
+    ending = (
+        f"{'All ran' if passed and measured else 'Something failed'}, in {monotonic() - began:.0f} seconds."
+    )
+    report.write_text(f"{text}\n## Speed\n\n{figures}\n\n{ending}\n", encoding="utf-8")
+    print(f"\n{ending} The report is in {report}.")
+    sys.exit(not (passed and measured))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,131 @@
+"""The Triton kernels against float64: on a card, or else in Triton's interpreter on the CPU."""
+
+from functools import cache
+
+import pytest
+import torch
+from transformers import AutoModel, AutoTokenizer
+
+from playground.catalog import FALLBACK
+from playground.engines.loading import quantization, triton_support
+from playground.engines.loading.quantization import weight_only
+from playground.engines.loading.quantization.weight_only import WeightOnlyMatrix, WholeExperts
+from playground.engines.masked.static import attention
+
+pytest.importorskip("triton")
+
+CPU = torch.device("cpu")
+TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
+
+
+@pytest.fixture(params=["interpreter", pytest.param("card", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "card":
+        if reason := triton_support.why_no_triton(card := torch.device("cuda", 0)):
+            pytest.skip(reason)
+        return card
+    if torch.cuda.is_available():
+        pytest.skip("the card runs them")
+    return CPU
+
+
+@pytest.fixture
+def kernel(device, monkeypatch):
+    """Calls a function so that it takes the Triton kernel."""
+
+    def call(function, *arguments):
+        with monkeypatch.context() as patch:
+            for module in (weight_only, attention):
+                patch.setattr(module, "triton_works", lambda device: True)
+            return function(*(a.to(device) if torch.is_tensor(a) else a for a in arguments)).cpu()
+
+    return call
+
+
+def dtypes(device):
+    return [dtype for dtype in TOLERANCES if device != CPU or dtype != torch.bfloat16]  # numpy has none
+
+
+def error(result, exact):
+    return float((result.double() - exact).norm() / exact.norm())
+
+
+def normal(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def offered(scheme, device):
+    if device != CPU and scheme not in quantization.offered(device):
+        pytest.skip(f"the card has no {scheme}")
+
+
+@pytest.mark.parametrize("scheme", ["int8", "fp8", "int4"])
+@pytest.mark.parametrize(("rows", "outputs", "inputs"), [(1, 70, 200), (33, 64, 1024), (200, 130, 48)])
+def test_a_product_equals_that_of_the_widened_weights(device, kernel, scheme, rows, outputs, inputs):
+    offered(scheme, device)
+    matrix, values = WeightOnlyMatrix(normal(outputs, inputs), scheme, CPU), normal(rows, inputs)
+    exact = matrix(values.double())
+    for dtype in dtypes(device):
+        assert error(kernel(matrix.to(device), values.to(dtype)), exact) < TOLERANCES[dtype]
+
+
+@pytest.mark.parametrize("scheme", ["none", "int8", "int4"])
+def test_each_row_meets_its_own_expert(device, kernel, scheme):
+    weight, values, ends = normal(6, 40, 96), normal(90, 96), torch.tensor([0, 3, 3, 73, 90, 90]).int()
+    experts = (
+        WholeExperts(torch.nn.Parameter(weight, requires_grad=False))
+        if scheme == "none"
+        else WeightOnlyMatrix(weight, scheme, CPU)
+    )
+    owners = torch.searchsorted(ends, torch.arange(90), right=True)
+    unquantized = torch.einsum("ri,roi->ro", values.double(), weight[owners].double())
+    plain = experts(values, ends).double()
+    assert error(plain, unquantized) < {"none": 1e-5, "int8": 0.01, "int4": 0.1}[scheme]
+    assert error(kernel(experts.to(device), values, ends), plain) < 1e-5
+
+
+@pytest.mark.parametrize(("repeats", "heads", "key_heads", "size"), [(1, 4, 2, 24), (7, 1, 1, 128)])
+def test_each_token_attends_to_its_own_stretch(device, kernel, repeats, heads, key_heads, size):
+    stretches = [(300, 400)] * 5 + [(300, 470)] * 5 + [(1, 90)] * 20 + [(p, p + 9) for p in range(100, 107)]
+    first, end = torch.tensor(stretches * repeats + [(0, 0)] * 3).T.contiguous()
+    query, (keys, values) = normal(len(first), heads, size), normal(2, 480, key_heads, size)
+    seen = (first[:, None] <= torch.arange(480)) & (torch.arange(480) < end[:, None])
+    wide_keys, wide_values = (
+        part.double().repeat_interleave(heads // key_heads, 1) for part in (keys, values)
+    )
+    scores = torch.einsum("thc,shc->hts", query.double(), wide_keys).masked_fill(~seen, -torch.inf) * 0.2
+    exact = torch.einsum("hts,shc->thc", scores.softmax(-1), wide_values)[:-3]
+    keys[~seen.any(0)] = values[~seen.any(0)] = torch.nan  # as an earlier run may have left them
+    attend = torch.ops.playground.attend_to_slots
+    assert error(attend(query, keys, values, first, end, 0.2, 480)[:-3], exact) < 1e-5
+    for dtype in dtypes(device):
+        attended = kernel(attend, query.to(dtype), keys.to(dtype), values.to(dtype), first, end, 0.2, 480)
+        assert error(attended[:-3], exact) < TOLERANCES[dtype]
+        assert attended[-3:].eq(0).all()
+
+
+@pytest.mark.parametrize("device", ["interpreter"], indirect=True)
+@pytest.mark.parametrize(("scheme", "tolerance"), [("int8", 0.02), ("fp8", 0.04), ("int4", 0.12)])
+def test_trained_weights_and_their_largest_activations_stay_finite_in_float16(kernel, scheme, tolerance):
+    weight, inputs = harshest_layer()
+    product = kernel(WeightOnlyMatrix(weight.half(), scheme, CPU), inputs.half())
+    assert error(product, inputs.double() @ weight.double().T) < tolerance
+    assert error(WeightOnlyMatrix(weight.half(), scheme, CPU)(inputs.half()), product.double()) < 0.005
+
+
+@cache
+def harshest_layer():
+    """The layer of ModernBERT-base that meets the largest input, with that input."""
+    model, met = AutoModel.from_pretrained(FALLBACK.name), []
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_pre_hook(lambda layer, inputs: met.append((layer.weight, inputs[0][0])))
+    with torch.no_grad():
+        model(
+            **AutoTokenizer.from_pretrained(FALLBACK.name)(
+                "The capital of France is [MASK].", return_tensors="pt"
+            )
+        )
+    weight, inputs = max(met, key=lambda pair: pair[1].abs().max())
+    assert inputs.abs().max() > 1000
+    return weight.detach(), inputs
