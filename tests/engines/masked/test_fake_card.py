@@ -68,7 +68,7 @@ def test_a_step_copies_once_each_way(folder, path, scheme, monkeypatch):
 def test_the_fake_card_notices_a_misplaced_tensor_and_a_hidden_copy():
     with fake_card(), counted_copies() as copies:
         on_card = torch.ones(4, device=CARD)
-        with pytest.raises(RuntimeError, match="two different devices|same device"):
+        with pytest.raises(RuntimeError, match=r"two different devices|same device"):
             on_card + torch.ones(4)
         on_card[[1, 2]]
         on_card.new_tensor([1.0, 2.0])

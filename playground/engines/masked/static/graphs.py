@@ -32,9 +32,4 @@ class GraphRecorder:
 @cache
 def _recording_stream(card: torch.device) -> torch.cuda.Stream:
     """One for all models, since cuBLAS keeps working memory for each stream that it has met."""
-    stream = torch.cuda.Stream(card)
-    with torch.cuda.stream(stream):
-        square = torch.ones(16, 16, device=card)
-        torch.addmm(square[0], square, square)
-    stream.synchronize()
-    return stream
+    return torch.cuda.Stream(card)

@@ -60,7 +60,9 @@ class ZeroGpuExecutor(Executor):
             raise PlaygroundError(f"{message} Name a transformers checkpoint, without a GGUF type.", "model")
         log.info("Loading %s", key.location)
         held = sum(model.info.bytes_held for model in self.loaded().values())
-        loader = engines.fetch(key.location, key.options, budget=self._budget, reserved=held)
+        # A graph is recorded on a real card, and would not outlive the call that has one.
+        options = key.options.model_copy(update={"cuda_graphs": False})
+        loader = engines.fetch(key.location, options, budget=self._budget, reserved=held)
         self._models[key] = load_as(key, loader, requantizes=False)
 
     def load(self, key: ModelKey, progress: Progress) -> ModelDescription:
