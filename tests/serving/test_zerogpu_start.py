@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from playground.engines.masked import loader
 from playground.errors import PlaygroundError
 from playground.serving.executors.base import ModelKey
 from playground.serving.executors.zerogpu import ZeroGpuExecutor
@@ -43,3 +44,10 @@ def test_the_models_must_fit_together():
     prepare(small, str(ORACLE / "llada"))
     with pytest.raises(PlaygroundError, match=r"dream needs \d+ kB, and there is room for"):
         prepare(small, str(ORACLE / "dream"))
+
+
+def test_no_graph_is_recorded_on_the_emulated_card(monkeypatch):
+    asked, choose = [], loader.choose_step_path
+    monkeypatch.setattr(loader, "choose_step_path", lambda *given: asked.append(given[1]) or choose(*given))
+    prepare(executor(), str(ORACLE / "llada"))
+    assert [options.cuda_graphs for options in asked] == [False]
