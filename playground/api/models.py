@@ -13,7 +13,7 @@ from playground.serving.service import Service
 
 
 @dataclass(frozen=True)
-class Choice:
+class ModelChoice:
     name: str | None  # None is the default, which for images may not have been chosen yet
     quantization: str | None
     kind: Kind
@@ -22,7 +22,7 @@ class Choice:
 
 def choose_model(
     service: Service, name: str | None, quantization: str | None = None, kind: Kind = "text"
-) -> Choice:
+) -> ModelChoice:
     """An offered model, as it is offered, wherever the server listens. Raises the 400, 404 or 503."""
     access, options = service.access, service.options
     locations = list(access.ids(kind).values())
@@ -37,7 +37,7 @@ def choose_model(
         if quantization not in (None, held, options.quantization):
             raise access.other_quantization(held)
         quantization = None
-    return Choice(name or None, quantization, kind, not name or access.location(name) in locations)
+    return ModelChoice(name or None, quantization, kind, not name or access.location(name) in locations)
 
 
 def models_router(service: Service) -> APIRouter:

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from fastapi import Request as HttpRequest
 
 from playground.api.errors import NotReadyError
-from playground.api.models import Choice
+from playground.api.models import ModelChoice
 from playground.engines.base import Request
 from playground.engines.description import ModelDescription
 from playground.errors import InternalError, ModelUnavailableError, PlaygroundError
@@ -21,12 +21,12 @@ from playground.serving.service import Service, ShuttingDownError
 class Runs:
     """Make one with `await Runs.begin(...)`. Then await `finish()`, or read `frames()` in an EventStream."""
 
-    def __init__(self, service: Service, http: HttpRequest, choice: Choice, jobs: list[Job]) -> None:
+    def __init__(self, service: Service, http: HttpRequest, choice: ModelChoice, jobs: list[Job]) -> None:
         self._service, self._http, self._choice, self._jobs = service, http, choice, jobs
 
     @classmethod
     async def begin(
-        cls, service: Service, http: HttpRequest, choice: Choice, requests: Sequence[Request]
+        cls, service: Service, http: HttpRequest, choice: ModelChoice, requests: Sequence[Request]
     ) -> "Runs":
         """Queue the requests and wait until they are checked, so that bad input gets its status code."""
         runs = cls(service, http, choice, service.submit_all(requests, choice.name, choice.quantization))
@@ -38,7 +38,7 @@ class Runs:
         return runs
 
     @classmethod
-    async def describe(cls, service: Service, http: HttpRequest, choice: Choice) -> ModelDescription:
+    async def describe(cls, service: Service, http: HttpRequest, choice: ModelChoice) -> ModelDescription:
         """The loaded model, for a request that cannot be put together without its defaults."""
         if model := service.describe(choice.name, choice.quantization, choice.kind):
             return model
