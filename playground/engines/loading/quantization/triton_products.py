@@ -3,7 +3,6 @@
 So a product reads each stored byte once. With few rows, that reading is all that a product costs.
 """
 
-from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -33,7 +32,7 @@ def multiply(
     """(rows, inputs) times what `WeightOnlyMatrix` stores. `ends` has the row after each expert's last."""
     (rows, width), (outputs, stored) = inputs.shape, codes.shape[-2:]
     four_bits, experts = codes.dtype == torch.uint8, 0 if ends is None else len(ends)
-    tile = tile or _tile_for(rows, outputs, stored, four_bits, inputs.dtype, inputs.device)
+    tile = tile or _tile_for(rows, experts, outputs, codes, inputs.dtype)
     parts = inputs.new_empty(tile.splits, rows, outputs, dtype=torch.float32 if tile.splits > 1 else None)
     row_tiles = triton.cdiv(rows, tile.rows) + experts  # each expert may leave one part empty
     _product[row_tiles * triton.cdiv(outputs, tile.outputs), tile.splits](
@@ -48,11 +47,15 @@ def multiply(
     return product
 
 
-@cache
-def _tile_for(
-    rows: int, outputs: int, stored: int, four_bits: bool, dtype: torch.dtype, device: torch.device
-) -> Tile:
-    return Tile(32 if rows <= 32 else 64, 64, 64, 1, 4, 3)
+def _tile_for(rows: int, experts: int, outputs: int, codes: Tensor, dtype: torch.dtype) -> Tile:
+    each = rows // max(experts, 1)
+    wide = 64 if codes.dtype == torch.uint8 or codes.element_size() > 1 else 128
+    if dtype.itemsize > 2:
+        return Tile(32, 64, 32, 1, 4, 2)
+    if each <= 32:
+        splits = 4 if outputs <= 4096 and not experts else 1
+        return Tile(16 if each <= 8 else 32, 64, wide, splits, 4, 4)
+    return Tile(64 if each <= 256 else 128, 128, wide // 2, 1, 4, 3)
 
 
 @triton.jit(do_not_specialize=["rows", "row_tiles"])
