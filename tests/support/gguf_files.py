@@ -19,9 +19,9 @@ _scratch = TemporaryDirectory(prefix="gguf-tests-")
 
 
 def convert(model, kind, target, **options):
-    from playground.engines.gguf import convert, source
+    from playground.engines.gguf import checkpoint_reader, convert
 
-    convert.convert(source.CheckpointReader(Repository(str(model)), None), kind, target, **options)
+    convert.convert(checkpoint_reader.CheckpointReader(Repository(str(model)), None), kind, target, **options)
     return target
 
 
