@@ -59,7 +59,7 @@ def sweep(
     targets = [sweep_files.check_target(path) for path in out or _unused_names()]
     if prompts and prompts.exists() and any(path.exists() and path.samefile(prompts) for path in targets):
         raise PlaygroundError(f"--out would overwrite the prompts in {prompts}. Name another file.", "out")
-    axes = read_assignments(vary)
+    axes = read_assignments(vary, one_a_line=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     result = run_sweep(
         prompt,

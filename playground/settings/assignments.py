@@ -15,11 +15,14 @@ def setting_name(typed: Any) -> str:
     return re.sub(r"[\s-]+", "_", str(typed).strip().lower())
 
 
-def read_assignments(lines: Iterable[str]) -> dict[str, str]:
-    """A line holds several settings whose values are single words or quoted, or else one of any value."""
+def read_assignments(lines: Iterable[str], one_a_line: bool = False) -> dict[str, str]:
+    """A line holds several settings whose values are single words or quoted, or else one of any value.
+
+    `one_a_line` is for flags, which a shell has already split and unquoted.
+    """
     found: dict[str, str] = {}
     for line in filter(str.strip, lines):
-        own = _several(line) or _one(line)
+        own = _one(line) if one_a_line else _several(line) or _one(line)
         for name in found.keys() & own.keys():
             raise PlaygroundError(f"{name} is given twice. Give it once.", name)
         found |= own

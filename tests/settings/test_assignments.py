@@ -29,3 +29,8 @@ def test_several_short_settings_or_one_long_one_a_line(typed, read):
 def test_what_cannot_be_read_is_refused(typed, message):
     with pytest.raises(PlaygroundError, match=message):
         read_assignments(typed.splitlines())
+
+
+@pytest.mark.parametrize("values", ['"x"', "a,b=c", "foo bar=baz"])
+def test_a_flag_keeps_its_value_as_the_shell_gave_it(values):
+    assert read_assignments([f"stop={values}"], one_a_line=True) == {"stop": values}
