@@ -2,12 +2,13 @@
 
 import logging
 
-from playground.engines.loading import hub_kernels
+from playground.engines.loading import hub_kernels, threads
 from playground.engines.recognition import fetch, recognise, runs_as_gguf, sizes_of
 
 __all__ = ["fetch", "recognise", "runs_as_gguf", "sizes_of"]
 
 hub_kernels.forbid()
+threads.wait_briefly()
 
 # As they are imported, torchao and bitsandbytes warn of optional kernels that are not used here.
 for _name in ("torchao", "torch.utils._pytree", "bitsandbytes.backends.cpu.ops"):
