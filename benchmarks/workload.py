@@ -28,6 +28,10 @@ _SIZES = (
 SHAPES = {
     "qwen3-0.6b": dict(zip(_SIZES, (151936, 1024, 3072, 28, 16, 8), strict=True), tie_word_embeddings=True),
     "llada-8b": dict(zip(_SIZES, (126464, 4096, 12288, 32, 32, 32), strict=True), tie_word_embeddings=False),
+    # A sixteenth of its layers and vocabulary, at its full width, for a CPU.
+    "llada-sixteenth": dict(
+        zip(_SIZES, (7904, 4096, 12288, 2, 32, 32), strict=True), tie_word_embeddings=False
+    ),
     # The real vocabulary on almost no model, for measuring what happens outside it.
     "thin": dict(zip(_SIZES, (151936, 32, 32, 1, 1, 1), strict=True), tie_word_embeddings=True),
 }
