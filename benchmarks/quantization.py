@@ -1,20 +1,23 @@
 """What each quantization costs in quality and time on trained weights: python -m benchmarks.quantization"""
 
 import random
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 from time import perf_counter
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
 import playground
 from playground.catalog import FALLBACK
+from playground.engines.loading.quantization import cpu_kernels
 from playground.sampling.denoiser import Query
 from playground.status import format_bytes
 
 # Four model-written paragraphs. No choice in the quantization code was made by looking at results on them.
-PROSE = Path(__file__).with_name("prose.txt")
+PROSE = Path(__file__).parent.parent / "tests" / "data" / "prose.txt"
 MASKED_SHARE = 0.3
 
 Sample = tuple[Query, list[int]]
@@ -41,21 +44,23 @@ def share_equal(left: list[int], right: list[int]) -> float:
     return sum(a == b for a, b in zip(left, right, strict=True)) / len(left)
 
 
-def agreement(engine: Any, reference: Any, samples: list[Sample]) -> float:
-    ours, theirs = ([token for query, _ in samples for token in picks(e, query)] for e in (engine, reference))
-    return share_equal(ours, theirs)
-
-
 def reference_manual() -> list[str]:
     """Paragraphs of the Python language reference, which every Python installation carries."""
     paragraphs = {" ".join(part.split()) for text in topics.values() for part in text.split("\n\n")}
     return sorted(p for p in paragraphs if 400 < len(p) < 600 and p[0].isupper() and '"' not in p)[:32]
 
 
+def load_all() -> dict[str, Any]:
+    load = partial(playground.load, FALLBACK.name, device="cpu")
+    engines = {scheme: load(quantization=scheme) for scheme in ("none", "int8", "int4")}
+    engines["int8 in float16"] = load(quantization="int8", dtype="float16")
+    # Without its own kernels, a CPU holds the weights as a card does.
+    with patch.multiple(cpu_kernels, weights_kernel=lambda: None, rows_kernel=lambda: None):
+        return engines | {f"{scheme}, weights only": load(quantization=scheme) for scheme in ("int8", "int4")}
+
+
 def main() -> None:
-    engines = {
-        s: playground.load(FALLBACK.name, device="cpu", quantization=s) for s in ("none", "int8", "int4")
-    }
+    engines = load_all()
     texts = {
         "everyday prose": (PROSE.read_text().split("\n\n"), 8),
         "Python reference": (reference_manual(), 1),

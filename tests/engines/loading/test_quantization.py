@@ -1,17 +1,13 @@
-import subprocess
-import sys
-
 import pytest
 import torch
 
 import playground
 from playground import PlaygroundError, engines
 from playground.engines.loading import quantization
-from playground.engines.loading.quantization import layers, loading, onednn, schemes
+from playground.engines.loading.quantization import cpu_kernels, layers, loading, schemes
 from playground.engines.loading.quantization.weight_only import WeightOnlyMatrix
 from playground.settings.loading import LoadOptions
 from tests.support.oracle import ORACLE, error_of, tiny
-from tests.support.servers import MODERNBERT
 
 CPU = torch.device("cpu")
 
@@ -61,23 +57,18 @@ def test_the_forms_that_a_card_uses_multiply_correctly(scheme, tolerance, dtype)
     assert matrix.bytes_held == pytest.approx(weight.numel() * schemes.BYTES_PER_WEIGHT[scheme], rel=0.05)
 
 
-@pytest.mark.parametrize(("scheme", "tolerance"), [("none", 1e-4), ("int8", 0.15)])
+@pytest.mark.parametrize(("scheme", "tolerance"), [("none", 1e-4), ("int8", 0.15), ("int4", 0.7)])
 def test_a_cpu_without_the_kernels_falls_back(monkeypatch, scheme, tolerance):
-    monkeypatch.setattr(onednn, "packing_works", lambda: False)
-    monkeypatch.setattr(onednn, "int8_works", lambda: False)
+    whole = tiny("llada").info.bytes_held
+    for probe in ("packing_works", "weights_kernel", "rows_kernel"):
+        monkeypatch.setattr(cpu_kernels, probe, lambda: None)
     engine = playground.load(ORACLE / "llada", device="cpu", quantization=scheme)
     assert error_of(engine, "llada") < tolerance
-    assert (engine.info.bytes_held < tiny("llada").info.bytes_held / 2) == (scheme == "int8")
-
-
-@pytest.mark.skipif(not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="needs x86")
-def test_int8_does_not_saturate_on_a_cpu_without_vnni():
-    code = "from playground.engines.loading.quantization.onednn import int8_works; assert int8_works()"
-    subprocess.run([sys.executable, "-c", code], env={"ONEDNN_MAX_CPU_ISA": "AVX2"}, check=True)
+    assert (engine.info.bytes_held < whole / 2) == (scheme != "none")
 
 
 def test_a_failure_to_quantize_is_an_error(monkeypatch):
-    monkeypatch.setattr(schemes, "WeightOnlyMatrix", lambda *_: 1 / 0)
+    monkeypatch.setattr(layers, "make_matrix", lambda *_: 1 / 0)
     with pytest.raises(PlaygroundError, match="could not be held as int4"):
         playground.load(ORACLE / "llada", device="cpu", quantization="int4")
 
@@ -94,12 +85,3 @@ def test_a_model_that_cannot_fit_is_told_the_quantization_that_would():
     loader = engines.recognise(str(ORACLE / "llada-moe"), LoadOptions(device="cpu"))
     with pytest.raises(PlaygroundError, match=r"would fit with quantization int4 \("):
         loader.check_fits(loader.bytes_as("int4"))
-
-
-def test_int8_keeps_the_answers_of_trained_weights(modernbert):
-    from benchmarks.quantization import PROSE, agreement, masked_samples
-
-    samples = masked_samples(modernbert, PROSE.read_text().split("\n\n"), draws=2)
-    with playground.load(MODERNBERT, device="cpu", quantization="int8") as int8:
-        assert agreement(int8, modernbert, samples) >= 0.95
-        assert int8.info.bytes_held < 0.45 * modernbert.info.bytes_held

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from playground.engines.loading.quantization.matrices import Matrix
 from playground.engines.loading.quantization.schemes import (
-    BYTES_PER_WEIGHT,
+    bytes_of,
     converts,
     make_matrix,
     scheme_for_head,
+    scheme_for_layer,
 )
-from playground.engines.loading.quantization.weight_only import StackedExperts, padding_of
+from playground.engines.loading.quantization.weight_only import StackedExperts
 
 _EXPERT_WEIGHTS = ("gate_up_proj", "down_proj")
 # Routers are tiny, and a small error in one sends a token to other experts.
@@ -81,7 +82,7 @@ def quantize(model: nn.Module, scheme: str, device: torch.device) -> None:
     head = output_layer(model)
     for path, names in [(path, names) for path, _, names in convertible(model)]:
         layer = model.get_submodule(path)
-        own_scheme = scheme_for_head(scheme, device) if layer is head else scheme
+        own_scheme = scheme_for_head(scheme, device) if layer is head else scheme_for_layer(scheme, path)
         weights = [getattr(layer, name) for name in names]
         if not converts(own_scheme, device, weights[0].dtype):
             continue
@@ -110,11 +111,10 @@ def bytes_needed(
     sizes = {id(weight): weight.numel() * float(dtype.itemsize) for weight in skeleton.parameters()}
     embeddings = {id(layer.weight) for layer in skeleton.modules() if isinstance(layer, nn.Embedding)}
     head, copies = output_layer(skeleton), 0.0
-    for _, layer, names in convertible(skeleton):
-        own_scheme = scheme_for_head(scheme, device) if layer is head else scheme
+    for path, layer, names in convertible(skeleton):
+        own_scheme = scheme_for_head(scheme, device) if layer is head else scheme_for_layer(scheme, path)
         for weight in (getattr(layer, name) for name in names if converts(own_scheme, device, dtype)):
-            padding = padding_of(weight) / weight.shape[-1] if own_scheme == "int4" else 0
-            size = weight.numel() * (1 + padding) * BYTES_PER_WEIGHT.get(own_scheme, dtype.itemsize)
+            size = bytes_of(weight, own_scheme, device, dtype)
             if id(weight) in embeddings:  # a tied output layer gets a copy of its own
                 copies += size
             else:

@@ -10,7 +10,7 @@ from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from playground.engines.loading.quantization.layers import convert, convertible, output_layer, quantize
-from playground.engines.loading.quantization.schemes import BYTES_PER_WEIGHT, converts
+from playground.engines.loading.quantization.schemes import BYTES_PER_WEIGHT, converts, scheme_for_layer
 from playground.errors import PlaygroundError
 
 _METHOD = "playground"
@@ -78,7 +78,7 @@ class _Convert(ConversionOps):
         return {name: self._stand_in(name, weight) for name, weight in weights.items()}
 
     def _stand_in(self, name: str, weight: Tensor) -> Tensor:
-        scheme = self._quantizer.scheme
+        scheme = scheme_for_layer(self._quantizer.scheme, name)
         if weight.shape != self._quantizer.shapes.get(name, weight.shape):
             self._quantizer.faults.append(f"The checkpoint has the wrong shape for {name}.")
         elif name in self._quantizer.shapes and converts(scheme, weight.device, weight.dtype):

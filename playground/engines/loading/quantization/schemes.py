@@ -1,15 +1,18 @@
 """Which schemes a device can run, and the stored form that each takes there."""
 
+import re
+
 import torch
 from torch import Tensor
 
-from playground.engines.loading.quantization import onednn
+from playground.engines.loading.quantization import cpu_kernels, cpu_matrices
 from playground.engines.loading.quantization.matrices import Matrix
 from playground.engines.loading.quantization.rounding import GROUP
-from playground.engines.loading.quantization.weight_only import WeightOnlyMatrix
+from playground.engines.loading.quantization.weight_only import WeightOnlyMatrix, padding_of
 from playground.errors import PlaygroundError
 
 BYTES_PER_WEIGHT = {"int8": 1.0, "fp8": 1.0, "int4": 0.5 + 4 / GROUP}
+_DENSE_LAYER_OF_HEAD = re.compile(r"(^|\.)(head|lm_head|predictions\.transform)\.dense(\.|$)")
 
 
 def offered(device: torch.device) -> tuple[str, ...]:
@@ -27,7 +30,9 @@ def check_offered(scheme: str, device: torch.device) -> None:
 
 def converts(scheme: str, device: torch.device, dtype: torch.dtype) -> bool:
     """Whether weights leave their stock form. Without quantization they do only to be packed."""
-    return scheme != "none" or (device.type == "cpu" and dtype == torch.float32 and onednn.packing_works())
+    return scheme != "none" or (
+        device.type == "cpu" and dtype == torch.float32 and cpu_kernels.packing_works()
+    )
 
 
 def scheme_for_head(scheme: str, device: torch.device) -> str:
@@ -35,11 +40,33 @@ def scheme_for_head(scheme: str, device: torch.device) -> str:
     return "int8" if scheme != "none" and device.type == "cpu" else "none"
 
 
+def scheme_for_layer(scheme: str, path: str) -> str:
+    """A masked LM has one small layer before its output layer, whose errors reach the logits undamped."""
+    return "int8" if scheme == "int4" and _DENSE_LAYER_OF_HEAD.search(path) else scheme
+
+
 def make_matrix(weight: Tensor, scheme: str, device: torch.device) -> Matrix:
     """`device` is where it will compute, which with offloading is not where the weight lies."""
     if scheme == "none":
-        return onednn.PackedMatrix(weight)
-    rotates = scheme == "int8" and device.type == "cpu" and weight.shape[1] % onednn.ROTATION_BLOCK == 0
-    if rotates and onednn.int8_works():
-        return onednn.RotatedInt8Matrix(weight)
+        return cpu_matrices.PackedMatrix(weight)
+    if _rotates(weight, device):
+        if scheme == "int8" and (weights_kernel := cpu_kernels.weights_kernel()):
+            return cpu_matrices.RotatedInt8Matrix(weight, weights_kernel)
+        if scheme == "int4" and (rows_kernel := cpu_kernels.rows_kernel()):
+            return cpu_matrices.RotatedInt4Matrix(weight, rows_kernel)
     return WeightOnlyMatrix(weight, scheme, device)
+
+
+def bytes_of(weight: Tensor, scheme: str, device: torch.device, dtype: torch.dtype) -> float:
+    """What `make_matrix` will hold."""
+    if scheme == "none":
+        return weight.numel() * dtype.itemsize
+    outputs, inputs = weight.shape[-2:]
+    if _rotates(weight, device):  # with a float32 for each input and each output
+        return weight.numel() * (BYTES_PER_WEIGHT[scheme] + 4 / inputs + 4 / outputs)
+    padding = padding_of(weight) / inputs if scheme == "int4" else 0
+    return weight.numel() * (1 + padding) * BYTES_PER_WEIGHT[scheme]
+
+
+def _rotates(weight: Tensor, device: torch.device) -> bool:
+    return device.type == "cpu" and weight.shape[-1] % cpu_matrices.ROTATION_BLOCK == 0
