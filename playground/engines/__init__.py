@@ -10,7 +10,7 @@ __all__ = ["fetch", "recognise", "runs_as_gguf", "sizes_of"]
 hub_kernels.forbid()
 threads.wait_briefly()
 
-# As they are imported, torchao and bitsandbytes warn of optional kernels that are not used here.
+# Where they are installed, other libraries import torchao and bitsandbytes, which warn of unused kernels.
 for _name in ("torchao", "torch.utils._pytree", "bitsandbytes.backends.cpu.ops"):
     logging.getLogger(_name).addFilter(
         lambda record: (
