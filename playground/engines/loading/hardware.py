@@ -57,8 +57,7 @@ def pick_dtype(name: str, device: torch.device) -> torch.dtype:
     if name != "auto":
         return {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}[name]
     if device.type == "cuda":
-        oldest = min(torch.cuda.get_device_capability(card) for card in cards_of(device) or [0])
-        return torch.bfloat16 if oldest[0] >= 8 else torch.float16
+        return torch.bfloat16 if oldest_capability(device) >= (8, 0) else torch.float16
     if device.type == "mps":
         return torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float16
     # Most CPUs multiply bfloat16 several times slower than float32.
@@ -82,6 +81,10 @@ def memory_budget(device: torch.device, largest_part: int = _USUAL_LARGEST_PART)
 
 def cards_of(device: torch.device) -> list[int]:
     return (cards.usable() or cards.seen()) if device.index is None else [device.index]
+
+
+def oldest_capability(device: torch.device) -> tuple[int, int]:
+    return min(torch.cuda.get_device_capability(card) for card in cards_of(device) or [0])
 
 
 def capacity_of(card: int, working: int = 0) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from transformers import PreTrainedModel
 
-from playground.engines.loading.hardware import return_freed_memory
+from playground.engines.loading.hardware import free_on, return_freed_memory
 from playground.engines.loading.triton_support import why_no_triton
 from playground.engines.masked.static.check import check_agreement
 from playground.engines.masked.static.denoiser import StaticDenoiser
@@ -19,6 +19,7 @@ from playground.settings.loading import LoadOptions
 
 log = logging.getLogger(__name__)
 
+_FEWEST_SLOTS = 256
 _MOST_SLOTS = 16_384  # a full batch of runs with 1,024 positions each
 _SHARE_FOR_SLOTS = 0.06  # of the card's memory
 
@@ -72,5 +73,9 @@ def _checked(static: StaticDenoiser, eager: TorchDenoiser, model: PreTrainedMode
 
 
 def _slots_for(model: PreTrainedModel) -> int:
-    free, total = torch.cuda.mem_get_info(model.device)
-    return min(_MOST_SLOTS, int(min(total * _SHARE_FOR_SLOTS, free / 3)) // bytes_a_slot(model))
+    card = model.device
+    share = torch.cuda.get_device_properties(card).total_memory * _SHARE_FOR_SLOTS
+    slots = int(min(share, free_on(card.index) / 3)) // bytes_a_slot(model)
+    if slots < _FEWEST_SLOTS:
+        raise MemoryError("the card has no room left for their cache")
+    return min(slots, _MOST_SLOTS)

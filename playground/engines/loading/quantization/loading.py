@@ -10,7 +10,7 @@ from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from playground.engines.loading.quantization.layers import convert, convertible, output_layer, quantize
-from playground.engines.loading.quantization.schemes import BYTES_PER_WEIGHT, converts, scheme_for_layer
+from playground.engines.loading.quantization.schemes import converts, scheme_for_layer
 from playground.errors import PlaygroundError
 
 _METHOD = "playground"
@@ -59,7 +59,8 @@ class _Quantizer(HfQuantizer):
 
     @property
     def quantized_element_size(self) -> float | None:
-        return BYTES_PER_WEIGHT.get(self.scheme)
+        """transformers would reserve one block of a card for all weights, from which none could be freed."""
+        return 0
 
     def is_serializable(self) -> bool:
         return False

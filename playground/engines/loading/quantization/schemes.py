@@ -5,6 +5,7 @@ import re
 import torch
 from torch import Tensor
 
+from playground.engines.loading import hardware
 from playground.engines.loading.quantization import cpu_kernels, cpu_matrices
 from playground.engines.loading.quantization.matrices import Matrix
 from playground.engines.loading.quantization.rounding import GROUP
@@ -16,7 +17,7 @@ _DENSE_LAYER_OF_HEAD = re.compile(r"(^|\.)(head|lm_head|predictions\.transform)\
 
 
 def offered(device: torch.device) -> tuple[str, ...]:
-    has_fp8 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 9)
+    has_fp8 = device.type == "cuda" and hardware.oldest_capability(device) >= (8, 9)
     return ("none", "int8", "int4", "fp8") if has_fp8 else ("none", "int8", "int4")
 
 
