@@ -1,0 +1,63 @@
+"""Compiles the Triton kernels for a card that need not be there, and prints the most shared memory used.
+
+It is run as a program, with a compute capability such as 89, since the tests' own Triton only interprets.
+"""
+
+import sys
+from unittest.mock import patch
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.runtime.jit import mangle_type
+
+from playground.engines.loading.quantization import triton_products
+from playground.engines.masked.static import triton_attention
+
+shared_bytes = []
+
+
+class Compiler:
+    """Stands in for a kernel, and compiles it where it would be launched."""
+
+    def __init__(self, kernel):
+        self.kernel = kernel
+
+    def __getitem__(self, grid):
+        return self.compile
+
+    def compile(self, *arguments, **options):
+        given = list(zip(self.kernel.params, arguments, strict=True))
+        constants = {p.name: value for p, value in given if p.is_constexpr or value is None}
+        types = {p.name: "constexpr" if p.name in constants else mangle_type(value) for p, value in given}
+        aligned = {(p.num,): [["tt.divisibility", 16]] for p, value in given if torch.is_tensor(value)}
+        source = ASTSource(self.kernel, types, constants, aligned)
+        shared_bytes.append(
+            triton.compile(source, GPUTarget("cuda", int(sys.argv[1]), 32), options).metadata.shared
+        )
+
+
+def empty(*shape, dtype=torch.bfloat16):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def launch_the_largest_tiles():
+    by_row, by_group = empty(4096, dtype=torch.float32), empty(4096, 128, dtype=torch.int32)
+    for rows in (32, 192, 2048):
+        triton_products.multiply(empty(rows, 4096), empty(4096, 4096, dtype=torch.int8), by_row)
+        triton_products.multiply(empty(rows, 4096), empty(4096, 2048, dtype=torch.uint8), by_group)
+    for rows in (256, 32_768):
+        triton_products.multiply(empty(rows, 2048), empty(64, 2048, 2048), None, empty(64, dtype=torch.int32))
+    bounds, pool = empty(512, dtype=torch.long), empty(4096, 8, 128)
+    triton_attention.attend(empty(512, 32, 128), pool, pool, bounds, bounds, 0.1)
+
+
+if __name__ == "__main__":
+    with (
+        patch.object(triton_products, "_product", Compiler(triton_products._product)),
+        patch.object(triton_products, "_add_up", Compiler(triton_products._add_up)),
+        patch.object(triton_attention, "_attend", Compiler(triton_attention._attend)),
+    ):
+        launch_the_largest_tiles()
+    print(max(shared_bytes))
