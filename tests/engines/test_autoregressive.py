@@ -5,7 +5,6 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig, AutoModelForCausalLM
 
 import playground
 from playground import PlaygroundError, engines
@@ -13,33 +12,16 @@ from playground.engines.masked.loader import MaskedLoader
 from playground.engines.stock.loader import detect
 from playground.settings.loading import LoadOptions
 from playground.settings.text import TextSettings
+from tests.support.causal import write_tiny_causal
 from tests.support.oracle import FOLDERS, ORACLE
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = [10, 11, 12, 13]
-SIZES = {"vocab_size": 320, "hidden_size": 32, "num_hidden_layers": 2, "initializer_range": 0.3}
-ATTENTION = {"num_attention_heads": 2, "max_position_embeddings": 160}
-ARCHITECTURES = {
-    "llama": ATTENTION | {"intermediate_size": 32},
-    "mistral": ATTENTION | {"intermediate_size": 32, "num_key_value_heads": 1, "sliding_window": 6},
-    "openai-gpt": ATTENTION,  # it has no cache
-    "mamba": {},
-}
-
-
-def write_tiny(folder, kind):
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(kind, **SIZES, **ARCHITECTURES[kind], bos_token_id=None, eos_token_id=None)
-    model = AutoModelForCausalLM.from_config(config).eval()
-    model.save_pretrained(folder)
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copy(ORACLE / "llada" / name, folder)
-    return model
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    write_tiny(folder := tmp_path_factory.mktemp("llama"), "llama")
+    write_tiny_causal(folder := tmp_path_factory.mktemp("llama"), "llama")
     return folder
 
 
@@ -62,7 +44,7 @@ def test_trained_weights_answer_and_stop():
 
 @pytest.mark.parametrize("kind", ["mistral", "openai-gpt", "mamba"])
 def test_any_causal_model_matches_its_own_uncached_passes(tmp_path, kind):
-    model = write_tiny(tmp_path, kind)
+    model = write_tiny_causal(tmp_path, kind)
     cells = (
         playground.load(tmp_path, device="cpu").generate(PROMPT, length=12, early_stop=False).frames[-1].cells
     )
@@ -160,7 +142,7 @@ def test_family_overrides_the_detection(folder):
 
 @pytest.mark.parametrize("kind", ["openai-gpt", "mamba"])
 def test_quantization_is_refused_where_it_would_not_take_effect(tmp_path, kind):
-    write_tiny(tmp_path, kind)
+    write_tiny_causal(tmp_path, kind)
     with pytest.raises(PlaygroundError, match="cannot be quantized"):
         playground.load(tmp_path, device="cpu", quantization="int8")
 

@@ -11,10 +11,10 @@ from playground import PlaygroundError
 from playground.engines.base import Request
 from playground.engines.description import ModelDescription
 from playground.traces.files import parse_trace, to_json
-from tests.engines.gemma.test_runner import StandIn, script
-from tests.engines.test_autoregressive import write_tiny
 from tests.support import pipelines
+from tests.support.causal import write_tiny_causal
 from tests.support.gemma import write_tiny_gemma
+from tests.support.gemma_stand_in import StandIn, script
 from tests.support.oracle import FOLDERS, tiny
 
 TEXT = {"length": 12, "seed": 7}
@@ -38,7 +38,7 @@ def subject(request, tmp_path_factory):
         with StandIn(folder).load() as engine:
             yield engine, script("The sky", "is blue"), TEXT
     elif name == "autoregressive":
-        write_tiny(folder, "llama")
+        write_tiny_causal(folder, "llama")
         yield playground.load(folder, device="cpu"), "Hi", TEXT | {"temperature": 1}
     else:
         yield pipelines.engine("sd"), "a boat", {"steps": 3, "seed": 7}

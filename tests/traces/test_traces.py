@@ -11,10 +11,9 @@ from playground import Comparison, PlaygroundError, advise, open_trace
 from playground.traces import files as trace_files
 from playground.traces.recordings import recordings
 from tests.support.oracle import ORACLE, tiny
+from tests.support.saved_traces import VERSION_1
 from tests.support.scripted import scripted
-from tests.support.servers import MODERNBERT, ROOT, run_cli
-
-VERSION_1 = ROOT / "tests" / "data" / "trace-v1.json"
+from tests.support.servers import MODERNBERT, run_cli
 
 
 def whole(trace):

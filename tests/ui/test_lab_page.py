@@ -10,8 +10,8 @@ from playground import open_trace
 from tests.support import pipelines
 from tests.support.oracle import ORACLE, tiny
 from tests.support.pages import cells, fill_mode, generate, press, set_number, status
+from tests.support.saved_traces import VERSION_1
 from tests.support.servers import Gate, engine_of, served, until
-from tests.traces.test_traces import VERSION_1
 
 MARKUP = '<img src=x onerror="window.hacked=1"></script>${7*7} $style'
 

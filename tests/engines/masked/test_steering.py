@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from playground import PlaygroundError
-from tests.engines.masked.test_properties import SETTINGS
 from tests.support.oracle import FOLDERS, tiny
+from tests.support.strategies import SETTINGS
 
 CAPITAL = "The capital of France is [MASK]. It is famous for its [MASK]."
 
