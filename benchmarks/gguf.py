@@ -1,12 +1,14 @@
 """The engine beside llama-diffusion-cli, on the same file and work: python -m benchmarks.gguf
 
-With --quality, what each GGUF type costs on trained weights instead.
+It first checks that the two write the same text. With --quality, what each GGUF type costs
+on trained weights instead.
 """
 
 import argparse
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -50,6 +52,27 @@ def random_llada(folder: Path, kind: str) -> Path:
     save_file(tensors, checkpoint / "model.safetensors")
     convert(source, kind, folder / "llada.gguf")
     return folder / "llada.gguf"
+
+
+def check_same_text(program: str) -> None:
+    """Ends the benchmark unless the peer writes what the engine does, from a file converted here."""
+    prompt, length = "the cat sat in the rain", 24
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "tiny.gguf")
+        convert(CheckpointReader(Repository(str(TINY_LLADA)), None), "f32", file)
+        with playground.load(file, device="cpu") as engine:
+            trace = engine.generate(prompt, length=length, steps=1, early_stop=False)
+            ours = b"".join(map(engine._vocabulary.token_bytes, trace.frames[-1].token_ids))
+        total = trace.usage.prompt_tokens + length
+        # Its temperature 0 still samples, so top-k 1 stands in. In one step, the order of positions is moot.
+        options = (
+            f"-c {total} -b {total} -ub {total} -t 1 -fa off --top-k 1 "
+            "--diffusion-steps 1 --diffusion-eps 0.001"
+        )
+        log = peer_log([program, "-m", file, "-p", prompt, *options.split()], timeout=120)
+    if b"\n" + ours + b"\n" not in log:
+        sys.exit(f"The texts differ. The engine wrote {ours!r}, and the peer's log ends:\n{log[-300:]!r}")
+    print("Both write the same text from a tiny file that was converted here.")
 
 
 def peer_step(program: str, file: Path, steps: int, threads: int) -> float:
@@ -111,6 +134,7 @@ def main() -> None:
         return
     if not arguments.peer:
         parser.error("llama-diffusion-cli is not on the PATH. Give --peer; conda-forge's llama.cpp has it.")
+    check_same_text(arguments.peer)
 
     with TemporaryDirectory() as folder:
         file = arguments.file or random_llada(Path(folder), arguments.type)

@@ -8,12 +8,14 @@ from statistics import median
 from time import perf_counter
 from typing import Any
 
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Page, expect, sync_playwright
 
 import playground
+from benchmarks.serving import free_port
 from benchmarks.workload import PROMPT, WORK, random_checkpoint
-from tests.support.pages import generate, set_number, status, without_early_stop
-from tests.support.servers import engine_of, served
+from playground import launch
+from playground.serving.options import ServeOptions
+from playground.serving.service import Service
 
 ROUNDS = 3
 
@@ -34,21 +36,37 @@ def model_time(engine: Any) -> Iterator[list[float]]:
     del engine._denoiser.predict
 
 
+@contextmanager
+def served(model: str) -> Iterator[tuple[Service, str]]:
+    """In this process, where the calls to the model can be timed."""
+    options = ServeOptions(_env_file=None, port=free_port(), device="cpu", model=[model], quantization="int8")
+    service = Service(options)
+    with launch.running(service) as url:
+        service.start().wait()
+        yield service, url
+
+
+def ask_for_every_step(page: Page) -> None:
+    expect(page.locator(".examples button:not(.recorded)").first).to_be_visible(timeout=60_000)
+    page.get_by_label("number input for Steps", exact=True).filter(visible=True).fill(str(WORK["steps"]))
+    page.get_by_text("More settings").first.click()
+    page.get_by_label("Early stop").uncheck()
+    page.get_by_role("textbox", name="Threshold").first.fill("")
+
+
 def streaming_to_a_browser() -> None:
     """With the dual cache and int8, where the model is quickest and the rest weighs most."""
     with (
         random_checkpoint("qwen3-0.6b") as (folder, _),
-        served(model=[str(folder)], quantization="int8") as server,
+        served(str(folder)) as (service, url),
         sync_playwright() as playwright,
     ):
-        engine, finished = engine_of(server.service), []
-        server.service.on_finish.append(finished.append)
+        [loaded] = service.executor.pool.loaded().values()
+        engine, finished = loaded.engine, []
+        service.on_finish.append(finished.append)
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(server.url)
-        expect(page.locator(".examples button").first).to_be_visible(timeout=60_000)
-        set_number(page, "Steps", WORK["steps"])
-        without_early_stop(page)
-        page.get_by_role("textbox", name="Threshold", exact=False).first.fill("")
+        page.goto(url)
+        ask_for_every_step(page)
         prompt = next(
             p for n in range(64) if engine.generate(p := "x" * (n + 40), length=1).usage.prompt_tokens == 64
         )
@@ -56,10 +74,11 @@ def streaming_to_a_browser() -> None:
         for _ in range(ROUNDS):
             finished.clear()
             with model_time(engine) as durations:
-                generate(page, prompt if not shares else "")
+                page.get_by_role("textbox", name="Prompt", exact=True).fill("" if shares else prompt)
+                page.get_by_role("button", name="Generate", exact=True).click()
                 while not finished:
                     page.wait_for_timeout(500)
-            expect(status(page)).to_contain_text("Finished")
+            expect(page.locator(".player .status").filter(visible=True)).to_contain_text("Finished")
             watched = finished[0].trace
             assert (watched.settings.cache, watched.usage.forward_passes) == ("dual", WORK["steps"])
             shares.append(1 - sum(durations) / watched.frames[-1].elapsed)

@@ -3,11 +3,10 @@
 import re
 import shutil
 import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-PEER = shutil.which("llama-diffusion-cli") or shutil.which("llama-diffusion-cli", path=sys.prefix + "/bin")
+PEER = shutil.which("llama-diffusion-cli")
 WHOLE_LOG = re.compile(rb"time per step: .*\n.*\n.*\n")  # its timings, then its answer
 ATTEMPTS = 100  # on a busy machine most logs are cut
 

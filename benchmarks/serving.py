@@ -15,10 +15,14 @@ import psutil
 APP = [sys.executable, str(Path(__file__).parent.parent / "app.py")]
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 @contextmanager
 def started(*flags: str, **variables: str) -> Iterator[tuple[psutil.Popen, str]]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     app = psutil.Popen(
         [*APP, f"--port={port}", *flags], env=os.environ | variables, stderr=subprocess.DEVNULL
     )

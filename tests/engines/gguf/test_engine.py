@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import playground
-from benchmarks.peer import PEER, peer_log
 from playground import PlaygroundError
 from playground.engines.base import Request
 from playground.sampling.denoiser import Query
@@ -168,15 +167,3 @@ def test_modernbert_as_q8_0_picks_float32s_tokens(modernbert, tmp_path):
             agreed += int((picks[0] == picks[1]).sum())
     print(f"{agreed} of {len(positions)} masked positions agree")
     assert agreed / len(positions) >= 0.95
-
-
-@pytest.mark.skipif(not PEER, reason="needs llama-diffusion-cli on the PATH; conda-forge's llama.cpp has it")
-def test_llama_diffusion_cli_runs_our_file_and_writes_the_same_text():
-    prompt, engine = "the cat sat in the rain", tiny_engine("llada")
-    total = engine.generate(prompt, length=1).usage.prompt_tokens + 24
-    ours = engine.generate(prompt, length=24, steps=1, early_stop=False).frames[-1].token_ids
-    # Its temperature 0 still samples, so top-k 1 stands in. In one step, the order of positions is moot.
-    options = f"-c {total} -b {total} -ub {total} -fa off --top-k 1 --diffusion-steps 1 --diffusion-eps 0.001"
-    command = [PEER, "-m", tiny_file("llada"), "-p", prompt, "-t", "1", *options.split()]
-    log = peer_log(command, timeout=120)
-    assert b"\n" + b"".join(map(engine._vocabulary.token_bytes, ours)) + b"\n" in log
