@@ -1,8 +1,11 @@
 """The `gpu` tests run without Gradio or Playwright, so the fixtures that need those import them."""
 
+import atexit
+import gc
 import os
 import shutil
 import signal
+from contextlib import closing
 
 import pytest
 import torch
@@ -19,12 +22,20 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # A shell's background jobs ignore Ctrl-C, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+gc.set_threshold(100_000)  # importing the libraries makes millions of objects, and little garbage
+atexit.register(gc.unfreeze)  # or Triton reports what is frozen as leaked
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a CUDA card"))
+
+
+def pytest_runtest_logstart():
+    """Each load and close of a model collects garbage. Let it pass over what earlier tests have kept."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -54,44 +65,31 @@ def tiny_server():
         yield server
 
 
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import expect, sync_playwright
+@pytest.fixture(scope="session")
+def _shared_chromium():
+    from tests.support.browser import Chromium
 
-    expect.set_options(timeout=60_000)
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    flags = [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--disable-quic",
-    ]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+    with closing(Chromium()) as chromium:
+        yield chromium
 
 
 @pytest.fixture
-def open_page(browser):
+def _chromium(_shared_chromium):
+    with _shared_chromium.in_use() as chromium:
+        yield chromium
+
+
+@pytest.fixture
+def browser(_chromium):
+    """For a test that needs a context of its own."""
+    return _chromium.browser
+
+
+@pytest.fixture
+def open_page(_chromium):
     """Opens the page in a tab. The test fails on an error in the console or a request to another host."""
-    from playwright.sync_api import expect
-
-    context = browser.new_context(viewport={"width": 1360, "height": 900})
-    context.set_default_timeout(60_000)
     faults = []
-
-    def open_at(url, ready=True):
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        local = (url, "data:", "blob:")
-        page.on("request", lambda request: request.url.startswith(local) or faults.append(request.url))
-        page.goto(url)
-        if ready:
-            expect(page.locator(".examples button:not(.recorded)").first).to_be_visible()
-        return page
-
-    yield open_at
-    context.close()
+    yield lambda url, ready=True: _chromium.open_page(url, faults, ready)
     assert faults == []
 
 

@@ -11,8 +11,9 @@ import pytest
 from playground import PlaygroundError
 from playground.serving.options import ServeOptions
 from playground.settings.description import validate
+from tests.support.cli import run_cli
 from tests.support.oracle import ORACLE, tiny
-from tests.support.servers import ROOT, free_port, run_cli, until
+from tests.support.servers import ROOT, free_port, until
 
 LLADA = ORACLE / "llada"
 
@@ -22,7 +23,7 @@ def test_text_prints_plain_text_into_a_pipe():
         "text", "Name a boat.", "--model", LLADA, "--length", 12, "--block-length", 4, "--no-early-stop"
     )
     expected = tiny("llada").generate("Name a boat.", length=12, block_length=4).text
-    assert result.stdout == expected.replace("\r", "\n") + "\n"
+    assert result.stdout == expected + "\n"
 
 
 def test_text_prints_json():

@@ -1,9 +1,6 @@
-"""The real app, in this process or in its own."""
+"""The real app in this process, and ways to wait for it."""
 
-import os
 import socket
-import subprocess
-import sys
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -44,11 +41,6 @@ def engine_of(service, model=None, kind="text"):
     description = service.describe(model, kind=kind)
     held = service.executor.pool.loaded().values()
     return next((one.engine for one in held if one.description is description), None)
-
-
-def run_cli(*arguments, env=None, **options):
-    command = [sys.executable, str(ROOT / "app.py"), *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), **options)
 
 
 def until(condition, seconds=60):

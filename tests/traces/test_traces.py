@@ -10,10 +10,11 @@ import playground
 from playground import Comparison, PlaygroundError, advise, open_trace
 from playground.traces import files as trace_files
 from playground.traces.recordings import recordings
+from tests.support.cli import run_cli
 from tests.support.oracle import ORACLE, tiny
 from tests.support.saved_traces import VERSION_1
 from tests.support.scripted import scripted
-from tests.support.servers import MODERNBERT, run_cli
+from tests.support.servers import MODERNBERT
 
 
 def whole(trace):
