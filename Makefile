@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pytest would otherwise rewrite every installed package that brings a plugin.
+PYTEST := OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m pytest -p xdist -p hypothesispytest \
+	-n 2 --dist worksteal
 
-.PHONY: run gguf test lint installs
+.PHONY: run gguf test test-slow lint installs
 
 run: .venv/.app
 	$(BIN)/python app.py $(ARGS)
@@ -11,7 +14,10 @@ gguf: .venv/.app
 	.ci/install-gguf $(BIN)/python
 
 test: .venv/.dev .venv/.gguf
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: .venv/.dev .venv/.gguf
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/.dev .venv/.gguf
 	$(BIN)/ruff check .

@@ -126,6 +126,7 @@ def test_the_endpoint_handler_loads_once_and_answers_or_explains(copy_of):
 FUZZING = settings(max_examples=25, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", ["/v1/chat/completions", "/v1/completions", "/generate", "/v1/models/{model}"]
 )

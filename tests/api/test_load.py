@@ -200,6 +200,7 @@ def test_32_mixed_callers_get_their_own_answer_or_a_clean_refusal(server, config
     until(lambda: metric(server, "runs_running") + metric(server, "runs_waiting") == 0)
 
 
+@pytest.mark.slow
 def test_sigterm_ends_an_open_stream_with_an_error_event():
     port = free_port()
     url, body = f"http://127.0.0.1:{port}/", {"model": "mine", "messages": HI, "max_tokens": 2}

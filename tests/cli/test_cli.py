@@ -33,6 +33,7 @@ def test_text_prints_json():
     assert (result["usage"]["forward_passes"], result["settings"]["seed"]) == (3, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_text_animates_in_a_terminal():
     spawn = "import pty, sys; pty.spawn([sys.executable, *sys.argv[1:]])"
@@ -102,6 +103,7 @@ def test_flags_beat_the_environment_which_beats_the_env_file(tmp_path, monkeypat
         validate(ServeOptions, {})
 
 
+@pytest.mark.slow
 def test_the_app_serves_without_a_command_and_ends_cleanly():
     port = free_port()
 

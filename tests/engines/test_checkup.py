@@ -21,6 +21,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_doctor_passes_offline_without_the_servers_libraries(hub, monkeypatch):
     monkeypatch.setenv("HF_ENDPOINT", hub.url)
     output = subprocess.check_output([sys.executable, "-c", DOCTOR, "doctor", "--device", "cpu"], text=True)

@@ -211,6 +211,7 @@ def test_pictures_sweep_too(tmp_path):
     assert pipelines.same(cell.trace.images, pipelines.engine("sd").generate("a", steps=4, **start).images)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_the_command_shows_progress_and_saves_what_is_finished_on_ctrl_c(tmp_path):
     (tmp_path / "prompts.txt").write_text("\n".join(f"Boat {number}" for number in range(300)))

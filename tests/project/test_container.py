@@ -16,6 +16,8 @@ from huggingface_hub.errors import BadRequestError
 from tests.support.oracle import ORACLE, tiny
 from tests.support.servers import ROOT, free_port, until
 
+pytestmark = pytest.mark.slow
+
 
 def instructions(name):
     return re.findall(rf"^{name} (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)

@@ -22,6 +22,8 @@ from tests.support.pages import cells, generate, set_number, status
 from tests.support.servers import ROOT, free_port, until
 from tests.support.zerogpu import SPENT, FakeScheduler
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {"length": 8, "steps": 4, "temperature": 1, "early_stop": False}
 
 

@@ -44,6 +44,7 @@ print(importlib.util.find_spec("kernels"))
     assert printed(code) == "None"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (find_spec("kernels") and find_spec("bitsandbytes")), reason="they are not installed")
 def test_the_real_libraries_ask_the_hub_for_nothing(hub, tmp_path):
     """bitsandbytes would, as diffusers imports it on a CPU with AVX512-BF16, and at first use on macOS."""

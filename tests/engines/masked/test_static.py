@@ -112,6 +112,7 @@ def test_slots_are_reused_first_fit_and_never_shared():
     assert slots.take(4).slots == range(4, 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "scheme", "kinds_of_layer"),
     [
