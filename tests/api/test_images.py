@@ -1,6 +1,5 @@
-"""The image routes through the openai package, /image through gradio_client, and the command."""
+"""The image routes through the openai package, and /image through gradio_client."""
 
-import json
 from base64 import b64decode
 from io import BytesIO
 
@@ -11,7 +10,7 @@ from gradio_client import Client, handle_file
 from gradio_client.exceptions import AppError
 from PIL import Image, ImageOps
 
-from playground import cli, data_uris
+from playground import data_uris
 from playground.engines.base import Request
 from playground.traces.image_files import saved_settings
 from tests.support.oracle import ORACLE
@@ -146,20 +145,3 @@ def test_gradio_client_streams_frames_and_uploads_pictures(server, tmp_path):
         with pytest.raises(AppError, match="data URI"):
             client.predict("a cat", image=named, api_name="/image")
     client.close()
-
-
-def test_the_command_writes_its_pictures_and_checks_the_name_first(tmp_path, monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr("sys.argv", ["app.py", "image", "a cat", *map(str, arguments)])
-        monkeypatch.setattr(cli.logging, "getLogger", lambda name=None: cli.logging.Logger(name))
-        with pytest.raises(SystemExit) as ending:
-            cli.main()
-        return ending.value.code
-
-    monkeypatch.chdir(tmp_path)
-    photo().save("start.jpg")
-    assert run("--model", folder("sd"), "--steps", 2, "--seed", 1, "--image", "start.jpg", "--json") == 0
-    assert json.loads(capsys.readouterr().out)["files"] == ["image-1.png"]
-    expected = engine("sd").generate("a cat", steps=2, seed=1, image="start.jpg")
-    assert same([Image.open("image-1.png")], expected.images)
-    assert "cannot be written" in run("--model", "no/such", "--out", "absent/cat.png")

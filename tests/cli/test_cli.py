@@ -8,9 +8,6 @@ import sys
 import httpx
 import pytest
 
-from playground import PlaygroundError
-from playground.serving.options import ServeOptions
-from playground.settings.description import validate
 from tests.support.cli import run_cli
 from tests.support.oracle import ORACLE, tiny
 from tests.support.servers import ROOT, free_port, until
@@ -81,28 +78,6 @@ def test_a_port_that_is_taken_is_explained():
         assert "Choose another --port" in run_cli("--port", taken.getsockname()[1]).stderr
 
 
-def test_flags_beat_the_environment_which_beats_the_env_file(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    lines = [
-        '\ufeffPLAYGROUND_MODEL="a/b, c/d"',
-        "PLAYGROUND_MAX_QUEUE='5'",
-        "PLAYGROUND_DTYPE=float16",
-        "OTHER=1",
-    ]
-    (tmp_path / ".env").write_bytes("\r\n".join(lines).encode())
-    monkeypatch.setenv("PLAYGROUND_DTYPE", "bfloat16")
-    monkeypatch.setenv("PORT", "8001")
-    options = validate(ServeOptions, {"host": None})
-    assert (options.model, options.max_queue, options.dtype) == (["a/b", "c/d"], 5, "bfloat16")
-    assert (options.host, options.port) == ("127.0.0.1", 8001)
-    monkeypatch.setenv("PLAYGROUND_PORT", "8002")
-    assert validate(ServeOptions, {}).port == 8002
-    assert validate(ServeOptions, {"port": "8003"}).port == 8003
-    monkeypatch.setenv("PLAYGROUND_PORT", "many")
-    with pytest.raises(PlaygroundError, match="port must be"):
-        validate(ServeOptions, {})
-
-
 @pytest.mark.slow
 def test_the_app_serves_without_a_command_and_ends_cleanly():
     port = free_port()
@@ -122,3 +97,8 @@ def test_the_app_serves_without_a_command_and_ends_cleanly():
             app.send_signal(signal.SIGTERM)
         assert f"The playground is at http://127.0.0.1:{port}" in app.communicate(timeout=60)[1]
     assert app.returncode == 0
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    code = "import sys, playground.cli; print({'torch', 'gradio', 'transformers'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -3,6 +3,7 @@
 import json
 import socket
 import ssl
+import subprocess
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -42,3 +43,7 @@ def unread(server, **body):
         connection.connect(("127.0.0.1", urlsplit(server.url).port))
         connection.sendall(f"{head}Content-Length: {len(content)}\r\n\r\n".encode() + content)
         yield connection
+
+
+def shell(command):
+    return subprocess.run(["bash", "-c", command], capture_output=True, text=True, check=True).stdout

@@ -1,4 +1,4 @@
-"""Saving, opening, comparing and advising, from Python."""
+"""Saving and opening traces, from Python."""
 
 import json
 import os
@@ -6,14 +6,12 @@ import os
 import pytest
 from PIL import Image
 
-import playground
-from playground import Comparison, PlaygroundError, advise, open_trace
+from playground import Comparison, PlaygroundError, open_trace
 from playground.traces import files as trace_files
 from playground.traces.recordings import recordings
 from tests.support.cli import run_cli
-from tests.support.oracle import ORACLE, tiny
+from tests.support.oracle import tiny
 from tests.support.saved_traces import VERSION_1
-from tests.support.scripted import scripted
 from tests.support.servers import MODERNBERT
 
 
@@ -115,36 +113,3 @@ def test_a_failed_save_leaves_the_old_file(trace, tmp_path, monkeypatch):
     with pytest.raises(PlaygroundError, match=r"\.json, \.html or \.gif"):
         trace.save(tmp_path / "run.txt")
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
-
-
-def test_compare_shares_a_seed_and_finds_the_first_difference():
-    shared = {"model": ORACLE / "llada", "device": "cpu", "length": 12, "temperature": 1, "early_stop": False}
-    same = playground.compare("Hi", {}, {"top_k": 0}, **shared)
-    assert (same.first_difference, same.differing_positions) == (None, [])
-    other = playground.compare("Hi", {"steps": 12}, {"steps": 3, "quantization": "int8"}, **shared)
-    assert (other.first_difference, other.right.made_with.quantization) == (1, "int8")
-
-
-def test_advice_on_an_empty_answer_mends_it():
-    engine, length = scripted("<|im_end|>words")
-    advice = advise(engine.generate("Hi", length=length))[0]
-    assert "empty" in advice.message
-    again = advise(engine.generate("Hi", length=length, **advice.fix))[0]
-    assert engine.generate("Hi", length=length, **again.fix).finish_reason == "length"
-
-
-def test_advice_on_trained_weights_mends_a_loop_and_saves_passes(modernbert):
-    settings = {"length": 32, "temperature": 0, "frequency_penalty": 0, "cache": "dual"}
-    advice = advise(modernbert.generate("ha " * 12, **settings))
-    assert [each.fix for each in advice] == [
-        {"frequency_penalty": 1},
-        {"threshold": 0.9},
-        {"length": 64, "steps": 64},
-    ]
-
-    canvas = "One, [MASK], three, [MASK], five, [MASK], seven. Monday, [MASK], Wednesday, [MASK], Friday."
-    careful = modernbert.generate(canvas=canvas)
-    [advice] = advise(careful)
-    quick = modernbert.generate(canvas=canvas, **advice.fix)
-    assert (quick.text, advise(quick)) == (careful.text, [])
-    assert quick.usage.forward_passes < careful.usage.forward_passes

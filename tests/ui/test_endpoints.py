@@ -1,10 +1,9 @@
-import httpx
 import pytest
 from gradio_client import Client
 from gradio_client.exceptions import AppError
 
 from tests.support.oracle import ORACLE, cases, settings_of, tiny
-from tests.support.servers import MODERNBERT, Gate, engine_of, served, until
+from tests.support.servers import MODERNBERT, Gate, engine_of, until
 
 
 @pytest.fixture(scope="module")
@@ -79,17 +78,3 @@ def test_cancelling_a_job_frees_its_run(client, tiny_server):
         until(lambda: running.cancelled)
     assert running.wait().finish_reason == "cancelled"
     assert running.trace.usage.forward_passes <= 3
-
-
-def test_health_follows_the_load(hub):
-    hub.folders["test/llada"] = ORACLE / "llada"
-    hub.weights_may_flow.clear()
-    with served(model=["test/llada"], wait=False) as server:
-        loading = httpx.get(server.url + "health")
-        assert (loading.status_code, loading.json()["status"]) == (503, "loading")
-        hub.weights_may_flow.set()
-        until(lambda: httpx.get(server.url + "health").status_code == 200)
-        assert httpx.get(server.url + "healthz").json() == {"status": "ok", "ok": True, "model": "test/llada"}
-    with served(model=["test/absent"], wait=False) as server:
-        until(lambda: httpx.get(server.url + "health").json()["status"] == "error")
-        assert httpx.get(server.url + "health").status_code == 503

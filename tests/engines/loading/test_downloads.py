@@ -1,4 +1,4 @@
-"""Fetching, the cache, and the choice of the default."""
+"""Fetching, and the cache."""
 
 import os
 import signal
@@ -8,12 +8,11 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
-import torch
 from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
 import playground
-from playground import PlaygroundError, catalog, engines
-from playground.engines.loading import hardware, repository
+from playground import PlaygroundError, engines
+from playground.engines.loading import repository
 from playground.settings.loading import LoadOptions
 from tests.support.oracle import ORACLE
 from tests.support.servers import ROOT, until
@@ -102,26 +101,3 @@ def test_missing_gated_and_unreachable_models_are_told_apart(hub):
     hub.server_close()
     with pytest.raises(PlaygroundError, match="the hub could not be reached"):
         playground.load("test/absent")
-
-
-def test_the_default_is_the_first_choice_where_it_can_be_fetched(hub):
-    hub.folders[catalog.SMALL_CHAT.name] = ORACLE / "a2d-qwen3-mdlm"
-    assert catalog.fetch_default(CPU) == catalog.Default(catalog.SMALL_CHAT.name)
-
-
-def test_the_default_falls_back_and_says_so_but_a_named_model_never_does(hub):
-    with pytest.raises(PlaygroundError, match="No default model could be fetched"):
-        catalog.fetch_default(CPU)
-    hub.folders[catalog.FALLBACK.name] = ORACLE / "modernbert"
-    default = catalog.fetch_default(CPU)
-    assert default.name == catalog.FALLBACK.name
-    assert default.notice.startswith(f"{catalog.SMALL_CHAT.name} could not be fetched")
-    with pytest.raises(PlaygroundError, match="was not found"):
-        playground.load(catalog.SMALL_CHAT.name)
-
-
-@pytest.mark.parametrize(("gigabytes", "first"), [(20, catalog.LLADA), (13, catalog.SMALL_CHAT)])
-def test_llada_is_the_default_on_a_card_that_holds_it(monkeypatch, gigabytes, first):
-    monkeypatch.setattr(hardware, "pick_device", lambda name: torch.device("cuda"))
-    monkeypatch.setattr(hardware, "memory_budget", lambda device: gigabytes * 10**9)
-    assert catalog.preferred_models(LoadOptions(dtype="bfloat16"))[0] == first

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -143,8 +141,3 @@ def test_the_dtype_follows_the_card(monkeypatch, capability, dtype):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     assert hardware.pick_dtype("auto", torch.device("cuda")) == dtype
     assert hardware.pick_dtype("auto", torch.device("cpu")) == torch.float32
-
-
-def test_importing_the_package_loads_nothing_heavy():
-    code = "import sys, playground.cli; print({'torch', 'gradio', 'transformers'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

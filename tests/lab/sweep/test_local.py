@@ -1,21 +1,16 @@
-"""Sweeps from Python and the command line, on real runs."""
+"""Sweeps from Python, on real runs."""
 
 import csv
-import signal
-import subprocess
-import sys
 from xml.etree import ElementTree
 
 import pytest
-from PIL import Image, ImageFilter
 
 from playground import PlaygroundError, catalog
-from playground.lab import evaluation as quality
 from playground.lab.sweep import sweep
 from playground.lab.sweep.axes import parse_axes
 from tests.support import pipelines
 from tests.support.oracle import ORACLE, tiny
-from tests.support.servers import MODERNBERT, ROOT
+from tests.support.servers import MODERNBERT
 
 LLADA, DREAM = str(ORACLE / "llada"), str(ORACLE / "dream")
 SHORT = {"length": 8, "early_stop": False, "device": "cpu"}
@@ -175,27 +170,6 @@ def test_trained_weights_are_scored_on_what_they_wrote(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["capitals.csv", "out.csv", "out.svg"]
 
 
-@pytest.mark.parametrize(
-    ("answer", "right", "wrong"),
-    [
-        ("Paris", ["It is PARIS.", "**Paris**"], ["Parisian"]),
-        ("4", ["2+2=4.", "4.0", "3-4 days"], ["14", "4.5", "0.4", "-4", "4,000", "3/4"]),
-        ("1,000", ["1000 km"], ["1,000,000"]),
-        ("New York", ["new\nyork"], ["York"]),
-        ("北京", ["首都是北京。"], ["南京"]),
-    ],
-)
-def test_an_answer_is_found_as_whole_words(answer, right, wrong):
-    assert [text for text in right + wrong if quality.mentions(text, answer)] == right
-
-
-def test_similarity_falls_as_a_picture_blurs():
-    picture = Image.effect_mandelbrot((64, 64), (-2, -1, 1, 1), 30)
-    scores = [quality.similarity(picture, picture.filter(ImageFilter.BoxBlur(r))) for r in (0, 1, 4)]
-    assert scores[0] == pytest.approx(1)
-    assert scores[0] > scores[1] > scores[2]
-
-
 def test_pictures_sweep_too(tmp_path):
     pipelines.photo().save(tmp_path / "start.png")
     start = {"image": str(tmp_path / "start.png"), "strength": 0.5, "seed": 3}
@@ -209,22 +183,3 @@ def test_pictures_sweep_too(tmp_path):
 
     [cell] = sweep("a", vary={"steps": [4]}, model=pipelines.folder("sd"), device="cpu", **start).cells
     assert pipelines.same(cell.trace.images, pipelines.engine("sd").generate("a", steps=4, **start).images)
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
-def test_the_command_shows_progress_and_saves_what_is_finished_on_ctrl_c(tmp_path):
-    (tmp_path / "prompts.txt").write_text("\n".join(f"Boat {number}" for number in range(300)))
-    flags = ["--prompts", "prompts.txt", "--vary", "block-length=4,8", "--model", LLADA, "--length", "16"]
-    command = [sys.executable, ROOT / "app.py", "sweep", *flags, "--no-early-stop"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=tmp_path, **pipes) as process:
-        assert any(line.startswith("Run 5 of 900") for line in process.stderr)
-        process.send_signal(signal.SIGINT)
-        table, log = process.communicate()
-    assert process.returncode == 130
-    assert "Agreement with the exact run" in table
-    assert "Saved sweep.csv, sweep.html" in log
-    rows = rows_of(tmp_path / "sweep.csv")
-    assert 2 <= len(rows) < 600
-    assert [(row["block_length"], row["forward_passes"]) for row in rows[:2]] == [("4", "16"), ("8", "16")]

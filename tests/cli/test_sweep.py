@@ -1,0 +1,33 @@
+"""The sweep command."""
+
+import csv
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.oracle import ORACLE
+from tests.support.servers import ROOT
+
+LLADA = ORACLE / "llada"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+def test_the_command_shows_progress_and_saves_what_is_finished_on_ctrl_c(tmp_path):
+    (tmp_path / "prompts.txt").write_text("\n".join(f"Boat {number}" for number in range(300)))
+    flags = ["--prompts", "prompts.txt", "--vary", "block-length=4,8", "--model", LLADA, "--length", "16"]
+    command = [sys.executable, ROOT / "app.py", "sweep", *flags, "--no-early-stop"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=tmp_path, **pipes) as process:
+        assert any(line.startswith("Run 5 of 900") for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        table, log = process.communicate()
+    assert process.returncode == 130
+    assert "Agreement with the exact run" in table
+    assert "Saved sweep.csv, sweep.html" in log
+    with (tmp_path / "sweep.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert 2 <= len(rows) < 600
+    assert [(row["block_length"], row["forward_passes"]) for row in rows[:2]] == [("4", "16"), ("8", "16")]

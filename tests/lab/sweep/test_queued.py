@@ -1,0 +1,82 @@
+"""Sweeps through the server: the queue and gradio_client."""
+
+import asyncio
+
+import pytest
+from gradio_client import Client, handle_file
+from gradio_client.exceptions import AppError
+
+from playground import PlaygroundError
+from playground.engines.base import Request
+from playground.lab.sweep import sweep
+from playground.serving.options import ServeOptions
+from playground.serving.service import Service
+from playground.ui.endpoints.sweep import begin_sweep
+from tests.support.oracle import ORACLE
+from tests.support.servers import Gate, engine_of
+
+LLADA = str(ORACLE / "llada")
+
+
+@pytest.fixture(scope="module")
+def client(tiny_server):
+    return Client(tiny_server.url, verbose=False, analytics_enabled=False)
+
+
+def test_the_endpoint_gives_what_python_gives(client, tmp_path):
+    file = tmp_path / "prompts.tsv"
+    file.write_text("Prompt\nA boat\nA train\n")
+    arguments = {"vary": {"steps": "2..4x2", "order": ["margin", "random"]}, "length": 8, "seed": 1}
+    *_, last = client.submit(prompts=handle_file(file), **arguments, api_name="/sweep")
+    local = sweep(prompts=file, model=LLADA, device="cpu", **arguments)
+    assert [(c["text"], c["quality"]) for c in last["cells"]] == [
+        (c.trace.text, c.quality) for c in local.cells
+    ]
+    assert last["plot"] == local.to_svg()
+    assert last["csv"].startswith("steps,order,prompt,")
+
+    with pytest.raises(AppError, match="handle_file"):
+        client.predict(prompts=str(file), **arguments, api_name="/sweep")
+    with pytest.raises(AppError, match="steps must be"):
+        client.predict("a", vary={"steps": [0]}, api_name="/sweep")
+
+
+def test_the_served_model_rule_holds_and_a_loaded_model_goes_first():
+    async def run(service, vary):
+        served = await begin_sweep(service, "a", vary, {"length": 4}, expected="b")
+        async for _ in served.updates():
+            pass
+
+    # It is never started, so it listens nowhere.
+    options = ServeOptions(_env_file=None, host="0.0.0.0", device="cpu", model=[LLADA, str(ORACLE / "dream")])
+    service, finished = Service(options), []
+    service.on_finish.append(lambda job: finished.append(job.trace.model))
+    service.load("dream").wait()
+    with pytest.raises(PlaygroundError, match="is not served here"):
+        asyncio.run(run(service, {"model": ["llada", str(ORACLE / "sdar")]}))
+    asyncio.run(run(service, {"model": ["llada", "dream"]}))
+    service.close()
+    assert finished == ["dream", "llada"]
+
+
+def test_a_sweep_that_has_begun_waits_out_a_full_queue():
+    service = Service(ServeOptions(_env_file=None, device="cpu", model=[LLADA], max_queue=1))
+    service.load().wait()
+
+    async def run(gate):
+        served = await begin_sweep(service, "a", {"seed": [1, 2]}, {"length": 1}, expected="b")
+        gate.allow()
+        async for so_far in served.updates():
+            if "Waiting for room" in so_far.status:
+                gate.open()
+        return so_far
+
+    def take_the_place(_):
+        service.on_finish.clear()
+        service.submit(Request("c", {"length": 1}))
+
+    service.on_finish.append(take_the_place)
+    with Gate(engine_of(service)) as gate:
+        assert asyncio.run(run(gate)).status == "Finished 2 of 2 runs"
+    service.close()
+    assert gate.batches == [1, 1, 1]
