@@ -43,6 +43,8 @@ def build_page(service: Service) -> gr.Blocks:
         add_sweep_endpoint(service)
     # The service has the queue that matters, so Gradio's lets everything through. On ZeroGPU None means 1.
     page.queue(max_size=sys.maxsize, default_concurrency_limit=None)
+    # Gradio would look for work a thousand times a second, and take the GIL from the model each time.
+    page._queue.sleep_when_free, page._queue.progress_update_sleep_when_free = 0.01, 0.1
     return page
 
 
