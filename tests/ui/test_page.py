@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from playwright.sync_api import expect
 
 import playground
@@ -156,6 +157,7 @@ def test_the_page_is_up_during_the_download_and_tells_of_a_fallback(hub, open_pa
         page.close()
 
 
+@pytest.mark.slow
 def test_the_player_takes_1024_tokens_over_512_steps(tiny_server, open_page, copy_of):
     config = copy_of("llada") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"max_sequence_length": 2048}))

@@ -1,10 +1,13 @@
 """The page under an impatient user, one without a mouse, and one who does not write English."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.oracle import ORACLE
 from tests.support.pages import cells, fill_mode, generate, press, set_number, status, without_early_stop
 from tests.support.servers import Gate, engine_of, until
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_double_click_makes_one_turn_and_generate_may_follow_stop_at_once(tiny_server, open_page):

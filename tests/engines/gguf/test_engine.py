@@ -152,6 +152,7 @@ def test_a_file_that_asks_for_a_start_token_gets_exactly_one(tmp_path):
         assert engine._vocabulary.encode(sample["text"]) == sample["ids"]
 
 
+@pytest.mark.slow
 def test_modernbert_as_q8_0_picks_float32s_tokens(modernbert, tmp_path):
     with playground.load(convert(MODERNBERT, "q8_0", tmp_path / "modernbert.gguf"), device="cpu") as engine:
         assert engine.generate(canvas="The capital of France is [MASK].").text.endswith(" Paris.")

@@ -95,6 +95,7 @@ def test_networks_are_quantized_for_the_card_before_they_move_to_it(monkeypatch)
     assert calls == [("cpu", "int8", card), ("cpu", "int8", card), card]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gigabytes", "slices", "tile"), [(10, False, None), (5, True, None), (1.6, True, 512), (0.5, True, 256)]
 )

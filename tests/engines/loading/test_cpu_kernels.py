@@ -95,6 +95,7 @@ def test_a_kernel_that_is_missing_or_wrong_gives_way_to_the_next(monkeypatch, fa
     assert cpu_kernels.rows_kernel.__wrapped__() is cpu_kernels.onednn_rows
 
 
+@pytest.mark.slow
 def test_a_cpu_without_vnni_gets_its_own_kernels_and_they_do_not_saturate():
     code = """
 from tests.engines.loading.test_cpu_kernels import *

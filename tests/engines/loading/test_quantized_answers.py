@@ -11,6 +11,8 @@ from playground.engines.loading.quantization import cpu_kernels
 from playground.sampling.denoiser import Query
 from tests.support.servers import MODERNBERT, ROOT
 
+pytestmark = pytest.mark.slow
+
 PARAGRAPHS = (ROOT / "tests" / "data" / "prose.txt").read_text(encoding="utf-8").split("\n\n")
 
 

@@ -41,6 +41,7 @@ def full_size(folder):
     return model.eval().requires_grad_(False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "path", "scheme"),
     [
