@@ -1,6 +1,6 @@
 """The Triton kernels against float64: on a card, or else in Triton's interpreter on the CPU."""
 
-from functools import cache
+from functools import cache, partial
 
 import pytest
 import torch
@@ -37,6 +37,7 @@ def kernel(device, monkeypatch):
         with monkeypatch.context() as patch:
             for module in (weight_only, attention):
                 patch.setattr(module, "triton_works", lambda device: True)
+            patch.setattr(weight_only, "_kernel_agrees", lambda *_: True)  # so that nothing falls back
             return function(*(a.to(device) if torch.is_tensor(a) else a for a in arguments)).cpu()
 
     return call
@@ -67,6 +68,19 @@ def test_a_product_equals_that_of_the_widened_weights(device, kernel, scheme, ro
     exact = matrix(values.double())
     for dtype in dtypes(device):
         assert error(kernel(matrix.to(device), values.to(dtype)), exact) < TOLERANCES[dtype]
+
+
+@pytest.mark.parametrize("scheme", ["none", "int8", "fp8", "int4"])
+def test_a_kernel_is_trusted_only_if_it_agrees_with_torch(device, scheme, monkeypatch, caplog):
+    monkeypatch.setattr(weight_only.log, "handlers", [caplog.handler])
+    if scheme != "none":
+        offered(scheme, device)
+    agrees = partial(weight_only._kernel_agrees.__wrapped__, device, dtypes(device)[-1], scheme)
+    assert agrees()
+    for wrong in (lambda *stored: weight_only._in_torch(*stored).roll(1, 1), lambda *_: 1 / 0):
+        monkeypatch.setattr(weight_only, "_on_triton", wrong)
+        assert not agrees()
+    assert "since their kernel failed: division by zero" in caplog.text
 
 
 @pytest.mark.parametrize("scheme", ["none", "int8", "int4"])

@@ -1,5 +1,7 @@
 """Quantized weights times unquantized inputs. This form runs on any device, and is the one for a card."""
 
+import logging
+from functools import cache
 from typing import Any
 
 import torch
@@ -9,6 +11,8 @@ from torch.nn import functional
 from playground.engines.loading.quantization.matrices import Matrix
 from playground.engines.loading.quantization.rounding import GROUP, round_to_four_bits
 from playground.engines.loading.triton_support import triton_works
+
+log = logging.getLogger(__name__)
 
 _EIGHT_BITS = {"int8": (torch.int8, 127), "fp8": (torch.float8_e4m3fn, 448)}  # with the largest code
 _ROUNDED_AT_ONCE = 2**24  # weights; rounding makes several float32 copies of them
@@ -105,13 +109,46 @@ def _four_bits(weight: Tensor) -> tuple[Tensor, Tensor]:
 def _multiply(
     inputs: Tensor, codes: Tensor, scales: Tensor | None, scheme: str, ends: Tensor | None
 ) -> Tensor:
-    if scales is not None and scheme in _EIGHT_BITS:
-        codes, scales = codes.view(_EIGHT_BITS[scheme][0]), scales.view(torch.float32)
-    if len(inputs) and triton_works(inputs.device):
-        from playground.engines.loading.quantization import triton_products
+    trusted = (
+        len(inputs) and triton_works(inputs.device) and _kernel_agrees(inputs.device, inputs.dtype, scheme)
+    )
+    return (_on_triton if trusted else _in_torch)(inputs, *_typed(codes, scales, scheme), ends)
 
-        with torch.cuda.device_of(inputs):
-            return triton_products.multiply(inputs, codes, scales, ends)
+
+def _typed(codes: Tensor, scales: Tensor | None, scheme: str) -> tuple[Tensor, Tensor | None]:
+    if scales is None or scheme not in _EIGHT_BITS:
+        return codes, scales
+    return codes.view(_EIGHT_BITS[scheme][0]), scales.view(torch.float32)
+
+
+@cache
+def _kernel_agrees(card: torch.device, dtype: torch.dtype, scheme: str) -> bool:
+    """Triton compiles for each card anew, so its kernel is tried on each before it is trusted."""
+    values = torch.randn(80, 512, generator=torch.Generator().manual_seed(0)).to(card, dtype)
+    inputs, weight = values[:16], values[16:]
+    stored = (weight, None) if scheme == "none" else _typed(*_round(weight, scheme), scheme)
+    exact = _in_torch(inputs, *stored, None).float()
+    try:
+        torch.testing.assert_close(_on_triton(inputs, *stored, None).float(), exact, atol=1, rtol=0.02)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        log.warning(
+            "Products with quantization %s are slow, since their kernel failed: %.200s", scheme, cause
+        )
+        return False
+    return True
+
+
+def _on_triton(inputs: Tensor, codes: Tensor, scales: Tensor | None, ends: Tensor | None) -> Tensor:
+    from playground.engines.loading.quantization import triton_products
+
+    with torch.cuda.device_of(inputs):
+        return triton_products.multiply(inputs, codes, scales, ends)
+
+
+def _in_torch(inputs: Tensor, codes: Tensor, scales: Tensor | None, ends: Tensor | None) -> Tensor:
     if ends is None:
         return _widen_and_multiply(inputs, codes, scales)
     chosen = [(i, rows) for i, rows in enumerate(inputs.tensor_split(ends[:-1].tolist())) if len(rows)]
