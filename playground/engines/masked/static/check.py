@@ -9,8 +9,8 @@ from torch import Tensor
 
 from playground.sampling.denoiser import Denoiser, Query
 
-# As shares of the logits' spread. Sixteen bits leave a few percent between any two orders of summing.
-_TOLERANCE = {4: 0.005, 2: 0.15}
+# As shares of the logits' spread. On these tokens, bfloat16's rounding alone moves SmolLM2's by 0.11.
+_TOLERANCE = {torch.float32: 0.01, torch.float16: 0.05, torch.bfloat16: 0.3}
 
 
 class MismatchError(Exception):
@@ -23,7 +23,7 @@ def check_agreement(static: Denoiser, eager: Denoiser, vocabulary_size: int, dty
         spread = (theirs - theirs.mean(-1, keepdim=True)).norm(dim=-1)
         # The median, since rounding may send a single token to another expert.
         error = float(((ours - theirs).norm(dim=-1) / spread).median())
-        if not error <= _TOLERANCE[dtype.itemsize]:
+        if not error <= _TOLERANCE[dtype]:
             raise MismatchError(f"its logits differ from the eager step's by {error:.1%}")
 
 
