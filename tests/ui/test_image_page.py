@@ -86,6 +86,7 @@ def test_a_mask_is_painted_on_an_upright_upload_and_stop_ends_the_run(server, op
     page = open_images(open_page(server.url))
     drop(page, b"<b>no picture</b>")
     expect(page.get_by_text("The image is not a picture")).to_be_visible()
+    page.get_by_test_id("toast-close").click()  # or it covers Stop for ten seconds
     exif = Image.Exif()
     exif[0x0112] = 6
     photo((32, 16)).save(tmp_path / "turned.jpg", exif=exif)
