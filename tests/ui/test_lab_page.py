@@ -110,6 +110,7 @@ def test_a_saved_page_replays_offline_and_text_stays_text(tiny_server, open_page
         assert (saved.evaluate("window.hacked"), faults) == (None, [])
 
 
+@pytest.mark.slow
 def test_a_dropped_trace_plays_without_its_model_and_a_rerun_is_checked(tiny_server, open_page, tmp_path):
     page, service = open_page(tiny_server.url), tiny_server.service
     (tmp_path / "cut.json").write_bytes(VERSION_1.read_bytes()[:500])
@@ -153,6 +154,7 @@ def test_fork_is_an_endpoint(tiny_server):
         client.predict({}, 0, api_name="/fork")
 
 
+@pytest.mark.slow
 def test_pictures_are_compared_saved_and_dropped(open_page, tmp_path):
     with served(model=[str(ORACLE / "llada")], image_model=str(pipelines.folder("sd"))) as server:
         page = open_page(server.url)

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere torch does not use libgomp.")
 @pytest.mark.parametrize(
     ("variables", "spins"),

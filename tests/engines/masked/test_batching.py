@@ -13,6 +13,7 @@ def test_each_request_gets_the_tokens_that_it_would_get_alone(folder):
     check_batch_equals_alone(tiny(folder), REQUESTS)
 
 
+@pytest.mark.slow
 def test_so_it_does_on_trained_weights(modernbert):
     check_batch_equals_alone(modernbert, [Request(r.prompt, {**r.settings, "steps": 6}) for r in REQUESTS])
 

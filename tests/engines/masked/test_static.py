@@ -25,6 +25,7 @@ def rows(trace):
     return [frame.token_ids for frame in trace.frames]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_replayed_steps_reproduce_the_authors_sampler(folder):
     recorder, mask = TapeRecorder(), expected(folder)["token_ids"]["mask"]
