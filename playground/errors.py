@@ -17,6 +17,10 @@ class ModelUnavailableError(PlaygroundError):
     """The model's files cannot be had: it is missing, gated or out of reach."""
 
 
+class HubBusyError(ModelUnavailableError):
+    """The hub is limiting requests, or has a fault. The name may well be right."""
+
+
 class QueueFullError(PlaygroundError):
     """Too many requests are waiting."""
 

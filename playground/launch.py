@@ -27,7 +27,9 @@ def running(service: Service) -> Iterator[str]:
 
     from playground.ui.page import build_page, launch_options
 
-    page, launched = build_page(service), Event()
+    with service.access.hiding_paths():
+        page = build_page(service)
+    launched = Event()
     _, url, _ = page.launch(
         server_name=host,
         server_port=port,

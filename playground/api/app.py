@@ -14,8 +14,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from playground.api.errors import ErrorReply, answer_errors
 from playground.api.guards.body_limit import BodyLimit
+from playground.api.guards.cross_site import CrossSiteGate
 from playground.api.guards.key import KeyGate
+from playground.api.paths import route_path, with_prefix
 from playground.api.routes import routers
+from playground.serving import space
 from playground.serving.service import Service
 
 
@@ -42,9 +45,13 @@ def front_door(service: Service, launched: Event) -> Callable[[Any], AbstractAsy
     Middleware passed to `launch` would sit inside Gradio's own CORS layer, which admits every origin
     on a public address. So the finished stack is wrapped instead.
     """
-    from playground.api.visitor import as_visitor  # it loads Gradio
+    from playground.api.visitor import as_visitor, is_local  # it loads Gradio
 
     api, options = build_api(service), service.options
+    origins = [origin.rstrip("/").lower() for origin in options.cors_origin]
+    # A Space without a key is there for anyone to call, from any site.
+    open_to_all_sites = "*" in origins or (space.on_a_space() and not options.api_key)
+    service.access.caller_is_local = is_local
 
     @asynccontextmanager
     async def lifespan(page: Any) -> AsyncIterator[None]:
@@ -52,8 +59,9 @@ def front_door(service: Service, launched: Event) -> Callable[[Any], AbstractAsy
         if options.api_key:
             app = KeyGate(app, options.api_key, options.port, launched)
         app = BodyLimit(app)
-        if options.cors_origin:
-            origins = [origin.rstrip("/") for origin in options.cors_origin]
+        if not open_to_all_sites:
+            app = CrossSiteGate(app, origins)
+        if origins:
             app = CORSMiddleware(app, origins, ["*"], ["*"], expose_headers=["Retry-After"])
         page.middleware_stack = app
         yield
@@ -63,16 +71,17 @@ def front_door(service: Service, launched: Event) -> Callable[[Any], AbstractAsy
 
 def _dispatch(api: FastAPI, routes: ASGIApp, page: ASGIApp) -> ASGIApp:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        is_the_page = scope.get("path") == "/" and scope.get("method") != "POST"
+        path, whole = route_path(scope), with_prefix(scope)
+        is_the_page = path == "/" and scope.get("method") != "POST"
         ours = (
             scope["type"] == "http"
             and not is_the_page
             and (
-                scope["path"].startswith("/v1/")
-                or any(route.matches(dict(scope))[0] is not Match.NONE for route in api.routes)
+                path.startswith("/v1/")
+                or any(route.matches(whole)[0] is not Match.NONE for route in api.routes)
             )
         )
-        await (routes if ours else page)(scope, receive, send)
+        await (routes(whole, receive, send) if ours else page(scope, receive, send))
 
     return app
 

@@ -23,21 +23,29 @@ class ModelChoice:
 def choose_model(
     service: Service, name: str | None, quantization: str | None = None, kind: Kind = "text"
 ) -> ModelChoice:
-    """An offered model, as it is offered, wherever the server listens. Raises the 400, 404 or 503."""
+    """An offered model, as it is offered, or for the owner one that the page has loaded.
+
+    Raises the 400, 404 or 503.
+    """
     access, options = service.access, service.options
     locations = list(access.ids(kind).values())
     is_default = not name or access.location(name) in locations[:1]
     if kind == "text" and (is_default or not locations) and not (health := service.health())["ok"]:
         raise NotReadyError(f"The model is not ready. {health['message']}")
-    if not options.allow_any_model:
-        if name:
+    used = service.quantizations_used(name, kind) if access.caller_is_owner else []
+    offered = not name or access.location(name) in locations
+    if used and not offered and quantization is None and options.quantization not in used:
+        quantization = used[-1]
+    if not options.allow_any_model and (quantization or options.quantization) not in used:
+        if name and not used:
             access.check_offered(name, kind)
         loaded = service.describe(name, kind=kind)
-        held = loaded.info.quantization if loaded else options.quantization  # a GGUF file has its own
-        if quantization not in (None, held, options.quantization):
+        usual = options.quantization if offered or loaded else used[-1]
+        held = loaded.info.quantization if loaded else usual  # a GGUF file has its own
+        if quantization not in (None, held, usual):
             raise access.other_quantization(held)
         quantization = None
-    return ModelChoice(name or None, quantization, kind, not name or access.location(name) in locations)
+    return ModelChoice(name or None, quantization, kind, offered)
 
 
 def models_router(service: Service) -> APIRouter:

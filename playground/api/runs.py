@@ -11,7 +11,7 @@ from playground.api.errors import NotReadyError
 from playground.api.models import ModelChoice
 from playground.engines.base import Request
 from playground.engines.description import ModelDescription
-from playground.errors import InternalError, ModelUnavailableError, PlaygroundError
+from playground.errors import HubBusyError, InternalError, ModelUnavailableError, PlaygroundError
 from playground.frames import Frame, Trace
 from playground.serving.access import UnknownModelError
 from playground.serving.jobs import Job, watch
@@ -96,7 +96,7 @@ class Runs:
     def _for_client(self, error: PlaygroundError) -> PlaygroundError:
         kind = type(error)
         if error.setting == "model" and not any(job.model for job in self._jobs):
-            if self._choice.offered:
+            if self._choice.offered or isinstance(error, HubBusyError):
                 kind = NotReadyError
             elif isinstance(error, ModelUnavailableError):
                 kind = UnknownModelError

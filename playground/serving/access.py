@@ -2,11 +2,15 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count, zip_longest
 from pathlib import Path
 
 from playground.engines.base import Kind
+from playground.engines.description import ModelDescription
+from playground.engines.loading.names import LocalPath, decide
 from playground.errors import PlaygroundError
 from playground.serving.options import ServeOptions
 from playground.settings.loading import GGUF_TYPES
@@ -18,31 +22,47 @@ class UnknownModelError(PlaygroundError):
     """The model is not one of those on offer."""
 
 
-def is_path(location: str) -> bool:
-    if location.startswith(("/", ".", "~")) or "\\" in location or location[1:3] == ":/":
-        return True
-    return os.access(location, os.F_OK) or (location.lower().endswith(".gguf") and ":" not in location)
-
-
 class ModelAccess:
-    """A location is a hub id or a path, as it is loaded. An id is what clients call it."""
+    """A location is a hub id or a path, as it is loaded. An id is what clients call it.
+
+    The owner is a caller on this machine, of a server on loopback. Answers hold for the present caller.
+    """
 
     def __init__(
         self, options: ServeOptions, default: Callable[[Kind], str | None], fixed: bool = False
     ) -> None:
         """With `fixed` nothing more is loaded, not even an offered model with another quantization."""
         self._options, self._default = options, default
-        self.any_allowed = not fixed and (options.on_loopback or options.allow_any_model)
         self.fixed = fixed
+        self.caller_is_local: Callable[[], bool] = lambda: True
+        self._hides_paths = False
         self._named: dict[Kind, list[str]] = {
             "text": options.model,
             "image": [options.image_model] if options.image_model else [],
         }
         locations = [*self._named["text"], *self._named["image"]]
-        self._paths = set(filter(is_path, locations))
+        self._decided: dict[str, str] = {location: decide(location) for location in locations}
+        self._paths = {name for name, decided in self._decided.items() if isinstance(decided, LocalPath)}
         self._ids: dict[str, str] = {}
         for location, name in zip_longest(locations, options.served_model_name[: len(options.model)]):
             self._ids.setdefault(location, name or self._free_id(location, locations))
+
+    @property
+    def caller_is_owner(self) -> bool:
+        return self._options.on_loopback and self.caller_is_local()
+
+    @property
+    def any_allowed(self) -> bool:
+        return not self.fixed and (self._options.allow_any_model or self.caller_is_owner)
+
+    @contextmanager
+    def hiding_paths(self) -> Iterator[None]:
+        """For building what every caller will be sent, before there are any."""
+        self._hides_paths = True
+        try:
+            yield
+        finally:
+            self._hides_paths = False
 
     def ids(self, kind: Kind) -> dict[str, str]:
         """Each id with its location, the default first. Empty until an unnamed default is chosen."""
@@ -53,15 +73,33 @@ class ModelAccess:
         return {next(iter(renamed), chosen): chosen} if chosen else {}
 
     def location(self, name: str) -> str:
-        return (self.ids("image") | self.ids("text")).get(name, name)
+        """A folder that has gone is still a folder, so that it never becomes a download."""
+        location = (self.ids("image") | self.ids("text")).get(name, name)
+        return self._decided.get(location, location)
+
+    def keep_meaning(self, location: str) -> None:
+        """For a model that was named later, and has loaded."""
+        self._decided.setdefault(location, decide(location))
 
     def public_id(self, name: str) -> str:
         ids = {location: public for public, location in (self.ids("image") | self.ids("text")).items()}
         return ids.get(name, name)
 
     def shown(self, location: str) -> str:
-        """The name on the page. Only the machine's own user sees paths."""
-        return self._ids[location] if location in self._paths and not self._options.on_loopback else location
+        """The name on the page. Only the owner sees paths."""
+        hidden = self._hides_paths or not self.caller_is_owner
+        return self._ids[location] if hidden and location in self._paths else str(location)
+
+    def held_as(self, location: str) -> str:
+        """The name of its engine, which all callers share."""
+        return str(location) if self._options.on_loopback else self.shown(location)
+
+    def as_shown(self, model: ModelDescription) -> ModelDescription:
+        name = self.shown(model.info.name)
+        return model if name == model.info.name else replace(model, info=replace(model.info, name=name))
+
+    def may_name(self, location: str) -> bool:
+        return self.any_allowed or location in (*self.ids("text").values(), *self.ids("image").values())
 
     def check_offered(self, name: str, kind: Kind) -> None:
         ids = self.ids(kind)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from itertools import count
 from threading import Event
 from time import monotonic
@@ -38,12 +39,24 @@ class Job:
         self.number = next(_numbers)
         self.status = Status("queued", "Starting")
         self.model: ModelDescription | None = None  # once it is loaded
-        self.trace: Trace | None = None  # once the request has been checked
+        self.model_name: str | None = None  # as its caller may see it
+        self._trace: Trace | None = None
         self.error: PlaygroundError | None = None
         self._cancelled = False
         self._created, self._timeout = monotonic(), timeout
         self._done = Event()
         self._wake: Callable[[], object] = lambda: None
+
+    @property
+    def trace(self) -> Trace | None:
+        """Once the request has been checked."""
+        return self._trace
+
+    @trace.setter
+    def trace(self, trace: Trace) -> None:
+        if self.model_name:
+            trace.model = trace.made_with["name"] = self.model_name
+        self._trace = trace
 
     @property
     def done(self) -> bool:
@@ -74,6 +87,8 @@ class Job:
     def meet(self, model: ModelDescription) -> None:
         """Take note of the loaded model, or refuse one of the other kind."""
         model.info.check_makes(self.kind)
+        if self.model_name not in (None, model.info.name):
+            model = replace(model, info=replace(model.info, name=str(self.model_name)))
         self.model = model
 
     def report(self, status: Status) -> None:

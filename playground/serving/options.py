@@ -1,6 +1,5 @@
 """The server's options, from flags, the environment and `.env`, in that order."""
 
-from ipaddress import ip_address
 from typing import Annotated, Any, Self
 
 from pydantic import AliasChoices, Field, field_validator, model_validator
@@ -8,6 +7,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from playground.errors import PlaygroundError
 from playground.serving import space
+from playground.serving.addresses import is_loopback
 from playground.settings.description import describe, validate
 from playground.settings.loading import LoadOptions
 from playground.settings.text import MAX_LENGTH
@@ -89,10 +89,7 @@ class ServeOptions(BaseSettings, LoadOptions):
     @property
     def on_loopback(self) -> bool:
         """Whether only this machine can connect."""
-        try:
-            return ip_address(self.host.strip("[]")).is_loopback
-        except ValueError:
-            return self.host.lower() == "localhost"
+        return is_loopback(self.host)
 
     @property
     def memory_budget(self) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cache
 from threading import Lock, Thread
 from typing import Any
 
@@ -13,6 +13,7 @@ from playground import catalog
 from playground.engines.base import Kind, Request
 from playground.engines.description import ModelDescription
 from playground.engines.loading.heap import share_one_heap
+from playground.engines.loading.names import decide
 from playground.errors import PlaygroundError, QueueFullError, presentable
 from playground.serving import space
 from playground.serving.access import ModelAccess
@@ -30,19 +31,22 @@ log = logging.getLogger(__name__)
 class DefaultModel:
     """The model for requests that name none. It is chosen on first need, and again after a failure."""
 
-    def __init__(self, named: str | None, fetch: Callable[[Progress], catalog.Default]) -> None:
-        self._named = catalog.Default(named) if named else None
-        self._fetch = fetch
+    def __init__(
+        self, named: str | None, access: ModelAccess, fetch: Callable[[Progress], catalog.Default]
+    ) -> None:
+        self._named, self._access, self._fetch = named, access, fetch
         self._choosing: BackgroundWork[catalog.Default] | None = None
         self._lock = Lock()
 
     @property
     def chosen(self) -> catalog.Default | None:
-        return self._named or (self._choosing.result if self._choosing else None)
+        if self._named:
+            return catalog.Default(self._access.shown(self._named))
+        return self._choosing.result if self._choosing else None
 
     def wait(self, progress: Progress) -> str:
         if self._named:
-            return self._named.name
+            return self._access.shown(self._named)
         with self._lock:
             if self._choosing is None or self._choosing.failed:
                 self._choosing = BackgroundWork("Choosing a model for this machine", self._fetch)
@@ -65,15 +69,19 @@ class Service:
         self.caps = Caps(options.max_length, options.max_steps)
         self.access = ModelAccess(options, self._default_name, fixed=not self.executor.loads_on_demand)
         self.default = DefaultModel(
-            self.access.shown(options.model[0]) if options.model else None,
+            next(iter(options.model), None),
+            self.access,
             lambda progress: catalog.fetch_default(options.load_options(), progress),
         )
         self.image_default = DefaultModel(
-            options.image_model and self.access.shown(options.image_model),
+            options.image_model,
+            self.access,
             lambda progress: catalog.fetch_image_default(options.load_options(), progress),
         )
         self.on_finish: list[Callable[[Job], None]] = []  # told of each request that ends
         self._jobs: set[Job] = set()
+        self._once_loaded: dict[ModelKey, Kind] = {}
+        self._card_notice = cache(self._find_card_notice)
         self._lock = Lock()
         self._warm_up: Job | None = None
         self._closed = False
@@ -86,12 +94,10 @@ class Service:
         with self._lock:
             return list(self._jobs)
 
-    @cached_property
+    @property
     def card_notice(self) -> str | None:
         """Why a card goes unused. The first call loads torch."""
-        from playground.engines.loading import cards
-
-        return cards.notice(self.options.device, with_commands=self.options.on_loopback)
+        return self._card_notice(self.access.caller_is_owner)
 
     def start(self) -> Job:
         """Begin to load the default model, and then to fetch the other text models."""
@@ -139,14 +145,22 @@ class Service:
     def describe(
         self, model: str | None = None, quantization: str | None = None, kind: Kind = "text"
     ) -> ModelDescription | None:
-        """None unless the model is loaded."""
-        return self.executor.loaded().get(self.key(model or self._default_name(kind) or "", quantization))
+        """None unless the model is loaded, and the caller may name it."""
+        key = self.key(model or self._default_name(kind) or "", quantization)
+        found = self.executor.loaded().get(key)
+        return self.access.as_shown(found) if found and self.access.may_name(key.location) else None
+
+    def quantizations_used(self, model: str | None, kind: Kind) -> list[str]:
+        """Those that the model has been loaded with since the start, whether or not it still is."""
+        location = self.access.location(model or self._default_name(kind) or "")
+        kinds = self._once_loaded | {key: one.info.kind for key, one in self.executor.loaded().items()}
+        return [key.options.quantization for key in kinds if key.location == location and kinds[key] == kind]
 
     def key(self, model: str, quantization: str | None = None) -> ModelKey:
         """What the executor knows a model by."""
-        location = self.access.location(model)
+        location = decide(self.access.location(model))
         return ModelKey(
-            location, self.options.load_options(location, quantization), self.access.shown(location)
+            location, self.options.load_options(location, quantization), self.access.held_as(location)
         )
 
     def health(self) -> dict[str, Any]:
@@ -162,7 +176,8 @@ class Service:
         """The offered, loaded and known models that a caller may name, with the default first."""
         default = self._default_name(kind)
         offered = [self.access.shown(location) for location in self.access.ids(kind).values()]
-        infos = [model.info for model in self.executor.loaded().values()]
+        held = [model for key, model in self.executor.loaded().items() if self.access.may_name(key.location)]
+        infos = [self.access.as_shown(model).info for model in held]
         loaded = {info.name: asdict(info) for info in infos if info.kind == kind}
         known = {model.name: asdict(model) for model in catalog.KNOWN_MODELS if kind == "text"}
         names = dict.fromkeys([*offered, *loaded, *(known if self.access.any_allowed else ())])
@@ -183,6 +198,11 @@ class Service:
     def _default_name(self, kind: Kind) -> str | None:
         chosen = self.default_for(kind).chosen
         return chosen.name if chosen else None
+
+    def _find_card_notice(self, with_commands: bool) -> str | None:
+        from playground.engines.loading import cards
+
+        return cards.notice(self.options.device, with_commands=with_commands)
 
     def _prepare_all(self) -> None:
         """For an executor that can load nothing later."""
@@ -205,7 +225,7 @@ class Service:
                 log.error("%s", presentable(error, f"Fetching {model}"))
 
     def _launch(self, job: Job, request: Request | None, model: str | None, quantization: str | None) -> Job:
-        # The caller's context goes along, since on ZeroGPU it says whose quota to use.
+        # The caller's context goes along, since it says who they are, and on ZeroGPU whose quota to use.
         arguments = (self._run_to_the_end, job, request, model, quantization)
         Thread(target=copy_context().run, args=arguments, name="job", daemon=True).start()
         return job
@@ -241,13 +261,19 @@ class Service:
             raise PlaygroundError(f"model must be a hub id or a folder; got {model!r:.80}.", "model")
         key = self.key(model or self.default_for(job.kind).wait(report), quantization)
         self.access.check_allowed(key.location, key.options.quantization, job.kind)
-        if request is None:
-            job.meet(self.executor.load(key, report))
-        else:
-            self.executor.run(key, replace(request, caps=self.caps), job, report)
+        job.model_name = self.access.shown(key.location)
+        try:
+            if request is None:
+                job.meet(self.executor.load(key, report))
+            else:
+                self.executor.run(key, replace(request, caps=self.caps), job, report)
+        finally:
+            if job.model:
+                self.access.keep_meaning(key.location)
+                self._once_loaded[key] = job.kind
 
     def _without_private_paths(self, message: str) -> str:
-        return message if self.options.on_loopback else self.access.redact(message)
+        return message if self.access.caller_is_owner else self.access.redact(message)
 
 
 def _executor_for(options: ServeOptions) -> Executor:

@@ -28,12 +28,16 @@ def model_line() -> gr.HTML:
     )
 
 
+def model_help(any_allowed: bool) -> str:
+    return "Pick one, or type a hub id or a path." if any_allowed else "The models that are served here."
+
+
 def model_dropdown(names: list[str], default: DefaultModel, any_allowed: bool) -> gr.Dropdown:
     return gr.Dropdown(
         names,
         value=default.chosen.name if default.chosen else AUTOMATIC,
         label="Model",
-        info="Pick one, or type a hub id or a path." if any_allowed else "The models that are served here.",
+        info=model_help(any_allowed),
         allow_custom_value=True,
         interactive=True,
     )

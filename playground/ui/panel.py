@@ -12,7 +12,7 @@ from playground.serving.jobs import Job
 from playground.serving.service import Service
 from playground.settings.description import Control
 from playground.ui.controls import Values, from_widget
-from playground.ui.model_picker import offer_quantizations, picked, show_loading
+from playground.ui.model_picker import model_help, offer_quantizations, picked, show_loading
 from playground.ui.session import Latest
 
 Updates = dict[Any, Any]  # an event's outputs, by component
@@ -101,9 +101,9 @@ class Panel:
         return {self.model: state.model, self.quantization: state.quantization} if failed else {}
 
     def _showing(self, model: ModelDescription, state: PanelState) -> Updates:
-        info = model.info
+        info, hint = model.info, model_help(self._service.access.any_allowed)
         return {
-            self.model: gr.update(value=info.name, choices=self._models()),
+            self.model: gr.update(value=info.name, choices=self._models(), info=hint),
             self.quantization: offer_quantizations(self._service, model),
             self._stored: asdict(replace(state, model=info.name, quantization=info.quantization)),
         }

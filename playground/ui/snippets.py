@@ -44,7 +44,10 @@ def snippets(
     as_offered = quantization in (None, options.quantization)
     settings = ({} if as_offered else {"quantization": quantization}) | _needed(model, trace.settings)
     call = {"model": access.public_id(location), "messages": messages, **settings}
-    reachable = options.allow_any_model or (as_offered and location in access.ids("text").values())
+    loaded_here = access.caller_is_owner and bool(service.quantizations_used(location, "text"))
+    reachable = (
+        options.allow_any_model or loaded_here or (as_offered and location in access.ids("text").values())
+    )
     warning, keyed = "" if reachable else _NOT_OFFERED, bool(options.api_key)
     code = {
         "curl": warning + _curl(address, call, keyed),

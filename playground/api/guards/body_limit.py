@@ -5,6 +5,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from playground.api.errors import error_response
+from playground.api.paths import route_path
 
 MAX_BODY = 8 * 2**20
 MAX_UPLOAD = 64 * 2**20
@@ -20,7 +21,7 @@ class BodyLimit:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        limit = MAX_UPLOAD if scope["path"] in _UPLOAD_ROUTES else MAX_BODY
+        limit = MAX_UPLOAD if route_path(scope) in _UPLOAD_ROUTES else MAX_BODY
         received = 0
 
         async def counted() -> Message:

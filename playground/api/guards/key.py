@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from playground.api.errors import BadKeyError, error_response
+from playground.api.paths import route_path
 from playground.bundled import asset
 
 _OPEN = ("/health", "/healthz")
@@ -30,20 +31,20 @@ class KeyGate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app: ASGIApp
-        if scope["type"] == "http" and (scope["method"], scope["path"]) == ("POST", "/unlock"):
+        if scope["type"] == "http" and (scope["method"], route_path(scope)) == ("POST", "/unlock"):
             app = await self._unlock(Request(scope, receive))
         elif scope["type"] == "lifespan" or self._admits(HTTPConnection(scope)):
             app = self._app
         elif scope["type"] == "websocket":
             app = WebSocketClose(1008)
-        elif scope["path"] in ("/", "/docs") and scope["method"] != "POST":
+        elif route_path(scope) in ("/", "/docs") and scope["method"] != "POST":
             app = self._ask()
         else:
             app = error_response(BadKeyError("A valid key is needed. Send it as: Authorization: Bearer KEY."))
         await app(scope, receive, send)
 
     def _admits(self, connection: HTTPConnection) -> bool:
-        path, headers = connection.scope["path"], connection.headers
+        path, headers = route_path(connection.scope), connection.headers
         if path in _OPEN or (path == _CALLED_BY_LAUNCH and not self._launched.is_set()):
             return True
         scheme, _, bearer = headers.get("authorization", "").partition(" ")

@@ -50,7 +50,7 @@ class ImageEngine(Engine[ImageRun]):
         tokens, warnings = self._meter.measure(prompt, "prompt")
         warnings += self._meter.measure(settings.negative_prompt, "negative prompt")[1]
         if prompt.strip() and not self.resolver.takes_prompt:
-            warnings.append(f"{self.info.name} takes no prompt, so the picture does not follow it.")
+            warnings.append(f"{self._title} takes no prompt, so the picture does not follow it.")
 
         values = _as_plain_data(settings)
         provenance = {"model": self._title, "quantization": self.info.quantization}

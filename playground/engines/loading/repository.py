@@ -20,7 +20,8 @@ from huggingface_hub.utils import validate_repo_id
 from tqdm import tqdm
 
 from playground.engines.loading import partial_downloads
-from playground.errors import ModelUnavailableError, PlaygroundError
+from playground.engines.loading.names import LocalPath, decide
+from playground.errors import HubBusyError, ModelUnavailableError, PlaygroundError
 from playground.status import Progress, Status, format_bytes, ignore_progress
 
 WEIGHT_FILES = (
@@ -38,7 +39,8 @@ class Repository:
         self.name = name
         self._progress = progress
         path = Path(name).expanduser() if name.startswith("~/") else Path(name)
-        self.is_local = bool(name) and _is_folder(path)
+        is_path = isinstance(decide(name), LocalPath)
+        self.is_local = is_path and _is_folder(path)
         self._folder = path if self.is_local else None
         if not self.is_local:
             try:
@@ -46,6 +48,10 @@ class Repository:
             except HFValidationError:
                 message = f"The model {name!r:.200} is neither a folder nor a hub id of the form owner/name."
                 raise ModelUnavailableError(message, "model") from None
+            if is_path:
+                raise ModelUnavailableError(
+                    f"The folder {name} is not there. Put it back, or name another.", "model"
+                )
 
     @property
     def folder(self) -> Path:
@@ -129,7 +135,15 @@ class Repository:
         try:
             yield
         except Exception as error:
-            raise ModelUnavailableError(f"{self.name} {_why_unavailable(error)}", "model") from error
+            # The hub client reports a refusal as a connection problem, with the real status on the cause.
+            cause = (
+                error.__cause__
+                if isinstance(error.__cause__, HfHubHTTPError | OfflineModeIsEnabled)
+                else error
+            )
+            if passing := _passing_trouble(cause):
+                raise HubBusyError(f"{self.name} could not be fetched: {passing}", "model") from error
+            raise ModelUnavailableError(f"{self.name} {_why_unavailable(cause)}", "model") from error
 
 
 def _is_folder(path: Path) -> bool:
@@ -139,9 +153,14 @@ def _is_folder(path: Path) -> bool:
         return False
 
 
-def _why_unavailable(error: BaseException) -> str:
-    # The hub client reports a refusal as a connection problem, with the real status on the cause.
-    cause = error.__cause__ if isinstance(error.__cause__, HfHubHTTPError | OfflineModeIsEnabled) else error
+def _passing_trouble(cause: BaseException) -> str | None:
+    status = cause.response.status_code if isinstance(cause, HfHubHTTPError) else 0
+    if status == 429:
+        return "the hub is limiting requests (429). Try again in a few minutes; HF_TOKEN raises the limit."
+    return f"the hub has a fault ({status}). Try again later." if status >= 500 or status == 408 else None
+
+
+def _why_unavailable(cause: BaseException) -> str:
     if isinstance(cause, GatedRepoError):
         return "is gated. Accept its terms on its hub page, then set HF_TOKEN or run: hf auth login."
     if isinstance(cause, RepositoryNotFoundError):

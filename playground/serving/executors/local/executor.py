@@ -3,7 +3,7 @@
 from playground import engines
 from playground.engines.base import Request
 from playground.engines.description import ModelDescription
-from playground.serving.access import is_path
+from playground.engines.loading.names import HubId, decide
 from playground.serving.executors.base import Executor, ModelKey
 from playground.serving.executors.local.pool import Pool
 from playground.serving.executors.local.scheduler import Scheduler
@@ -17,7 +17,7 @@ class LocalExecutor(Executor):
 
     def prepare(self, key: ModelKey) -> None:
         """It is only downloaded, since memory goes to the models that are in use."""
-        if not is_path(key.location):
+        if isinstance(decide(key.location), HubId):
             engines.recognise(key.location, key.options).download()
 
     def load(self, key: ModelKey, progress: Progress) -> ModelDescription:
