@@ -1,12 +1,14 @@
 """The server's options, from flags, the environment and `.env`, in that order."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AliasChoices, Field, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from playground.errors import PlaygroundError
-from playground.serving import space
+from playground.serving import env_file, space
 from playground.serving.addresses import is_loopback
 from playground.settings.description import describe, validate
 from playground.settings.loading import LoadOptions
@@ -15,9 +17,8 @@ from playground.settings.text import MAX_LENGTH
 
 class ServeOptions(BaseSettings, LoadOptions):
     model_config = SettingsConfigDict(
-        env_prefix="PLAYGROUND_",
-        env_file=".env",
-        env_file_encoding="utf-8-sig",
+        env_prefix=env_file.PREFIX,
+        env_file_encoding=env_file.ENCODING,
         env_ignore_empty=True,
         validate_by_name=True,
         extra="ignore",  # `.env` is shared with other programs
@@ -65,6 +66,13 @@ class ServeOptions(BaseSettings, LoadOptions):
     allow_any_model: bool = describe(
         False, "Allow any model", "Let every caller name any hub id or path, and so start downloads."
     )
+
+    def __init__(self, _env_file: str | Path | None = ".env", **given: Any) -> None:
+        env_file.check_variables(os.environ)
+        if _env_file:
+            names = [env_file.PREFIX + name.upper() for name in type(self).model_fields]
+            env_file.check_env_file(Path(_env_file), names)
+        super().__init__(_env_file=_env_file, **given)
 
     @model_validator(mode="before")
     @classmethod
