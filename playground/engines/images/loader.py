@@ -18,6 +18,7 @@ from playground.engines.images.previews import Previewer
 from playground.engines.loading import hardware, quantization
 from playground.engines.loading.hardware import BUILDING, memory_budget, pick_device, pick_dtype
 from playground.engines.loading.repository import Repository
+from playground.engines.loading.unmapping import unmap
 from playground.errors import PlaygroundError
 from playground.settings.loading import LoadOptions
 
@@ -95,6 +96,9 @@ class PipelineLoader(Loader):
         pipeline.set_progress_bar_config(disable=True)
         with BUILDING:
             tiny = self._tiny.load(self._dtype).to(placement.device) if self._tiny else None
+        if placement.device.type == "cpu" or placement.offload != "none":  # else they are copied to the card
+            for network in [*networks.values(), *([tiny] if tiny else [])]:
+                unmap(network)
         previewer = Previewer(networks.get("vae"), tiny, getattr(pipeline, "vae_scale_factor", 1))
         if placement.offload == "none":
             held = [*networks.values(), *([tiny] if tiny else [])]

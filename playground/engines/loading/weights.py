@@ -16,6 +16,7 @@ from transformers.utils import logging as transformers_logging
 
 from playground.engines.loading.hardware import return_freed_memory
 from playground.engines.loading.repository import WEIGHT_FILES, Repository
+from playground.engines.loading.unmapping import unmap
 from playground.errors import PlaygroundError
 
 # Encoders are published with the heads of their other pretraining tasks, which filling masks never uses.
@@ -77,6 +78,7 @@ def load_model(
         message = f"{repository.name} is not a whole checkpoint: it {' and '.join(found)}."
         raise PlaygroundError(message, "model")
     loaded: PreTrainedModel = model.eval().requires_grad_(False)
+    unmap(loaded)
     return_freed_memory()
     return loaded
 
