@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable
-from difflib import SequenceMatcher
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 from playground.frames import Trace
+from playground.lab.stretches import shared_ratio
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -42,7 +42,7 @@ def agreement(trace: Trace, exact: Trace) -> float:
     """For text, the share of tokens in stretches that both have in the same order. For pictures, SSIM."""
     if trace.frames[-1].delta.pictures:
         return fmean(similarity(*pair) for pair in zip(trace.images, exact.images, strict=True))
-    return SequenceMatcher(None, _written(trace), _written(exact), autojunk=False).ratio()
+    return shared_ratio(_written(trace), _written(exact))
 
 
 def similarity(picture: Image, other: Image) -> float:
