@@ -16,6 +16,8 @@ from playground.errors import PlaygroundError
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 _ARCHITECTURE = "general.architecture"
+# Far above any model's. In a large file, a damaged count would otherwise read the weights as metadata.
+_MOST_BYTES, _MOST_ITEMS, _MOST_ENTRIES, _MOST_DIMENSIONS = 2**27, 2**22, 2**17, 4
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,8 @@ class _Reader:
         tensor_count, key_count = self.counts()
         metadata = dict(self.pairs(key_count))
         table = [
-            (self._string(), self._numbers("Q", self._number("I")), self._number("I"), self._number("Q"))
-            for _ in range(tensor_count)
+            (self._string(), self._dimensions(), self._number("I"), self._number("Q"))
+            for _ in range(self._at_most(_MOST_ENTRIES, tensor_count, "tensors"))
         ]
         alignment = metadata.get("general.alignment", 32)
         if not isinstance(alignment, int) or alignment < 1:
@@ -100,12 +102,14 @@ class _Reader:
         return self._number("Q"), self._number("Q")
 
     def pairs(self, count: int) -> Iterator[tuple[str, Any]]:
-        for _ in range(count):
+        for _ in range(self._at_most(_MOST_ENTRIES, count, "keys")):
             yield self._string(), self._value(self._number("I"))
 
     def _value(self, kind: int) -> Any:
         if kind == _ARRAY:
-            return self._values(self._number("I"), self._number("Q"))
+            return self._values(
+                self._number("I"), self._at_most(_MOST_ITEMS, self._number("Q"), "items in a list")
+            )
         return self._values(kind, 1)[0]
 
     def _values(self, kind: int, count: int) -> list[Any]:
@@ -114,6 +118,18 @@ class _Reader:
         if kind not in _NUMBERS:
             raise damaged(self._name, f"its header has a value of the unknown type {kind}")
         return list(self._numbers(_NUMBERS[kind], count))
+
+    def _dimensions(self) -> tuple[int, ...]:
+        return self._numbers(
+            "Q", self._at_most(_MOST_DIMENSIONS, self._number("I"), "dimensions in a tensor")
+        )
+
+    def _at_most(self, most: int, count: int, things: str) -> int:
+        if count > self._left:
+            raise EOFError
+        if count > most:
+            raise damaged(self._name, f"its header has {count:,} {things}, and at most {most:,} are read")
+        return count
 
     def _string(self) -> str:
         return self._take(int.from_bytes(self._take(8), "little")).decode(errors="surrogateescape")
@@ -129,4 +145,8 @@ class _Reader:
         if count > self._left:
             raise EOFError
         self._left -= count
-        return self._stream.read(count)
+        if self._size - self._left > _MOST_BYTES:
+            raise damaged(self._name, f"its header is longer than {_MOST_BYTES // 2**20} MiB")
+        if len(content := self._stream.read(count)) < count:  # the file has shrunk meanwhile
+            raise EOFError
+        return content
