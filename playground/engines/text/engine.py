@@ -30,7 +30,9 @@ class TextEngine(Engine[RunT]):
         self._vocabulary, self._vocabulary_size = vocabulary, vocabulary_size
 
     def _set_up(self, request: Request) -> Setup:
-        prompt = encode_prompt(request.prompt, self._vocabulary, self._vocabulary_size, request.raw)
+        prompt = encode_prompt(
+            request.prompt, self._vocabulary, self._vocabulary_size, self.info.context, request.raw
+        )
         fills_holes = "canvas" in self.controls
         if not fills_holes:  # such a model reads nothing after what it writes
             prompt = replace(prompt, closing=())

@@ -11,9 +11,10 @@ from playground.errors import PlaygroundError
 from playground.settings.text import MAX_LENGTH
 
 MAX_CHARACTERS = 2_000_000
+MAX_MESSAGES = 4096
 _ROLES = ("system", "user", "assistant")
 # A token brings its own leading space, so a hole takes the one before it.
-_HOLE = re.compile(r" ?\[MASK(?:\s*\*([^\]]*))?\]")
+_HOLE = re.compile(r" ?\[MASK(?:\s*\*([^\]]{0,80}))?\]")
 
 
 @dataclass(frozen=True)
@@ -29,22 +30,28 @@ class EncodedPrompt:
 
 
 def encode_prompt(
-    prompt: Any, vocabulary: Vocabulary, vocabulary_size: int, raw: bool = False
+    prompt: Any, vocabulary: Vocabulary, vocabulary_size: int, context: int, raw: bool = False
 ) -> EncodedPrompt:
     if prompt is None or isinstance(prompt, str):
         text = checked_text(prompt or "", "prompt")
         if raw or not text.strip():
-            return _continuation(text, text if raw else "", vocabulary)
-        return _conversation(text, [{"role": "user", "content": text}], vocabulary)
+            return _continuation(text, text if raw else "", vocabulary, context)
+        return _conversation(text, [{"role": "user", "content": text}], vocabulary, context)
     if not isinstance(prompt, list | tuple):
         message = f"The prompt must be text, a list of messages or a list of token ids; got {prompt!r:.80}."
         raise PlaygroundError(message, "prompt")
     if prompt and isinstance(prompt[0], Mapping):
+        if len(prompt) > MAX_MESSAGES:
+            raise PlaygroundError(
+                f"There are {len(prompt):,} messages; the limit is {MAX_MESSAGES:,}.", "messages"
+            )
         messages = [checked_message(message) for message in prompt]
         checked_text("".join(message["content"] for message in messages), "messages")
         if not any(message["content"].strip() for message in messages):
-            return _continuation(messages, "", vocabulary)
-        return _conversation(messages, messages, vocabulary)
+            return _continuation(messages, "", vocabulary, context)
+        return _conversation(messages, messages, vocabulary, context)
+    if len(prompt) > context:
+        raise _beyond_context(f"{len(prompt):,}", context)
     for token in prompt:
         if (
             isinstance(token, bool)
@@ -60,6 +67,9 @@ def encode_prompt(
 def parse_canvas(canvas: str, vocabulary: Vocabulary) -> list[tuple[int, str] | None]:
     """Each given token with its text, and None for each hole."""
     checked_text(canvas, "canvas")
+    # A hole stands for at least one token, as the letter does.
+    if vocabulary.is_far_beyond(_HOLE.sub(" a", canvas, count=MAX_LENGTH), 2 * MAX_LENGTH):
+        raise _canvas_too_long()
     cells: list[tuple[int, str] | None] = []
     start = 0
     for hole in _HOLE.finditer(canvas):
@@ -72,14 +82,14 @@ def parse_canvas(canvas: str, vocabulary: Vocabulary) -> list[tuple[int, str] | 
         cells += [*vocabulary.split(canvas[start : hole.start()]), *[None] * int(count)]
         start = hole.end()
         if len(cells) > MAX_LENGTH:
-            break
+            raise _canvas_too_long()
     if not cells:
         raise PlaygroundError(
             "The canvas has no holes. Mark them with [MASK], or [MASK*8] for eight.", "canvas"
         )
     cells += vocabulary.split(canvas[start:])
     if len(cells) > MAX_LENGTH:
-        raise PlaygroundError(f"The canvas is too long. It may have up to {MAX_LENGTH:,} tokens.", "canvas")
+        raise _canvas_too_long()
     return cells
 
 
@@ -107,26 +117,42 @@ def checked_message(message: Any) -> dict[str, str]:
 
 
 def _conversation(
-    as_given: Any, messages: Sequence[Mapping[str, str]], vocabulary: Vocabulary
+    as_given: Any, messages: Sequence[Mapping[str, str]], vocabulary: Vocabulary, context: int
 ) -> EncodedPrompt:
     if vocabulary.chats:
         text = vocabulary.render_chat(messages)
-        return EncodedPrompt(as_given, vocabulary.encode(text), text)
+        return EncodedPrompt(as_given, _encode(text, vocabulary, context), text)
     # Without a template, the turns are one running text, in which each answer continues its prompt.
     text = ""
     for message in messages:
         continues = not text or message["role"] == "assistant"
         text += message["content"] if continues else "\n" + message["content"]
-    return _continuation(as_given, text, vocabulary)
+    return _continuation(as_given, text, vocabulary, context)
 
 
-def _continuation(as_given: Any, text: str, vocabulary: Vocabulary) -> EncodedPrompt:
+def _continuation(as_given: Any, text: str, vocabulary: Vocabulary, context: int) -> EncodedPrompt:
     return EncodedPrompt(
         as_given,
         # A last space would be a token of its own, which models seldom saw before a word.
-        vocabulary.encode(text.removesuffix(" ")),
+        _encode(text.removesuffix(" "), vocabulary, context),
         text,
         vocabulary.opening,
         vocabulary.closing,
         drops_leading_space=text.endswith(" ") or (not text and vocabulary.adds_leading_space),
     )
+
+
+def _encode(text: str, vocabulary: Vocabulary, context: int) -> list[int]:
+    tokens = vocabulary.encode_near(text, context)
+    if tokens is None:
+        raise _beyond_context(f"over {context:,}", context)
+    return tokens
+
+
+def _beyond_context(count: str, context: int) -> PlaygroundError:
+    cause = f"The prompt ({count} tokens) and length exceed the model's context of {context:,} tokens"
+    return PlaygroundError(f"{cause}. Shorten the prompt or start a new chat.", "length")
+
+
+def _canvas_too_long() -> PlaygroundError:
+    return PlaygroundError(f"The canvas is too long. It may have up to {MAX_LENGTH:,} tokens.", "canvas")

@@ -91,10 +91,17 @@ def read_edits(pin: Any, remask: Any, length: int, vocabulary: Vocabulary, vocab
     for key, value in (pin or {}).items():
         # JSON has only text for keys.
         start = whole_number(
-            int(key) if isinstance(key, str) and key.isdecimal() else key, "A pin's position", 0, length - 1
+            int(key) if isinstance(key, str) and key.isdecimal() and len(key) < 10 else key,
+            "A pin's position",
+            0,
+            length - 1,
         )
         if isinstance(value, str):
-            tokens = vocabulary.encode(checked_text(value, "pin"))
+            if vocabulary.is_far_beyond(checked_text(value, "pin"), length):
+                raise PlaygroundError(
+                    f"The pin {value!r:.80} has more tokens than the canvas's {length}.", "pin"
+                )
+            tokens = vocabulary.encode(value)
         else:
             tokens = [whole_number(value, "A pinned token id", 0, vocabulary_size - 1)]
         if not 1 <= len(tokens) <= length - start:

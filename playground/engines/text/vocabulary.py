@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from threading import Lock
 from typing import Any
 
 from jinja2 import TemplateError
@@ -13,6 +14,7 @@ from playground.errors import PlaygroundError
 
 _BYTE_OF_CHARACTER = {character: byte for byte, character in bytes_to_unicode().items()}
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+_PIECE = 8192  # characters
 
 
 class Vocabulary:
@@ -23,6 +25,8 @@ class Vocabulary:
         self._size = len(tokenizer)
         self._mask_spelling: str = "" if mask_id is None else tokenizer.convert_ids_to_tokens(mask_id)
         self._bytes: dict[int, bytes] = {}
+        self._one_long_text = Lock()
+        self._last_long_text: tuple[str, int, list[int] | None] = "", 0, None
         added = tokenizer.added_tokens_decoder
         self._added: dict[int, str] = {token_id: token.content for token_id, token in added.items()}
         special = {*tokenizer.all_special_ids, *(i for i, token in added.items() if token.special)}
@@ -44,6 +48,31 @@ class Vocabulary:
     def encode(self, text: str) -> list[int]:
         """The mask token's spelling is ordinary text here."""
         return [token for part in self._parts(text) for token in self._tokenize(part)["input_ids"]]
+
+    def encode_near(self, text: str, limit: int) -> list[int] | None:
+        """None for a text that is far beyond `limit` tokens. The choices of one request share the work."""
+        if len(text) <= _PIECE:
+            return self.encode(text)
+        with self._one_long_text:
+            if self._last_long_text[:2] != (text, limit):
+                self._last_long_text = (
+                    text,
+                    limit,
+                    None if self._counts_beyond(text, limit) else self.encode(text),
+                )
+            tokens = self._last_long_text[2]
+        return None if tokens is None else list(tokens)
+
+    def is_far_beyond(self, text: str, limit: int) -> bool:
+        return len(text) > _PIECE and self.encode_near(text, limit) is None
+
+    def _counts_beyond(self, text: str, limit: int) -> bool:
+        """Counts a piece at a time, and stops once it is sure. The margin covers the words that are cut."""
+        room = limit + limit // 8 + 256
+        for start in range(0, len(text), _PIECE) if len(text) > max(_PIECE, limit) else ():
+            if (room := room - len(self.encode(text[start : start + _PIECE]))) < 0:
+                return True
+        return False
 
     def split(self, text: str) -> list[tuple[int, str]]:
         """Each token with the characters that it stands for, as typed and not as normalised."""
