@@ -123,21 +123,23 @@ class Service:
         self, requests: Sequence[Request], model: str | None = None, quantization: str | None = None
     ) -> list[Job]:
         """Queue all of the requests, or none."""
-        jobs, places = (
-            [Job(request.kind, self.options.timeout) for request in requests],
-            self.options.max_queue,
-        )
-        if len(jobs) > places:
-            raise PlaygroundError(f"This asks for {len(jobs)} runs, and the queue holds {places}.", "n")
+        jobs = [Job(request.kind, self.options.timeout) for request in requests]
         with self._lock:
-            if self._closed:
-                raise ShuttingDownError
-            if len(self._jobs) + len(jobs) > places:
-                raise QueueFullError(f"The queue is full, at {len(self._jobs)} requests. Try again shortly.")
+            self.check_room(len(jobs))
             self._jobs.update(jobs)
         for job, request in zip(jobs, requests, strict=True):
             self._launch(job, request, model, quantization)
         return jobs
+
+    def check_room(self, runs: int = 1) -> None:
+        """Also for refusing a request before costly work on it."""
+        places = self.options.max_queue
+        if runs > places:
+            raise PlaygroundError(f"This asks for {runs} runs, and the queue holds {places}.", "n")
+        if self._closed:
+            raise ShuttingDownError
+        if len(self._jobs) + runs > places:
+            raise QueueFullError(f"The queue is full, at {len(self._jobs)} requests. Try again shortly.")
 
     def default_for(self, kind: Kind) -> DefaultModel:
         return self.image_default if kind == "image" else self.default

@@ -1,6 +1,8 @@
 """OpenAI's image generations and edits."""
 
-from asyncio import to_thread
+from asyncio import Semaphore, to_thread
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -9,30 +11,32 @@ from fastapi.responses import JSONResponse
 from pydantic import ValidationError
 from starlette.datastructures import FormData, UploadFile
 
+from playground.api.images import uploads
 from playground.api.images.bodies import ImageBody
 from playground.api.images.replies import ImageReply
-from playground.api.models import choose_model
+from playground.api.models import ModelChoice, choose_model
 from playground.api.runs import Runs
 from playground.api.sse import STREAMS, EventStream
 from playground.engines.base import Request as RunRequest
+from playground.engines.images.resolver import ImageResolver
 from playground.errors import PlaygroundError
 from playground.serving.service import Service
-from playground.traces.image_files import open_mask, open_picture, transparent_part
 
 _FILE = {"type": "string", "format": "binary"}
 _UPLOADS = ("image", "image[]", "mask")
+_UPLOADS_AT_ONCE = 2  # the others wait on the disk
 
 
 def images_router(service: Service) -> APIRouter:
     router = APIRouter(tags=["Images"], responses=STREAMS)
 
-    async def respond(http: Request, body: ImageBody, settings: dict[str, Any], kind: str) -> Response:
-        choice = choose_model(service, body.model, body.quantization, "image")
-        try:
+    reading = Semaphore(_UPLOADS_AT_ONCE)
+
+    async def respond(
+        http: Request, body: ImageBody, choice: ModelChoice, settings: dict[str, Any], kind: str
+    ) -> Response:
+        with _naming_size(body):
             runs = await Runs.begin(service, http, choice, [RunRequest(body.prompt, settings, kind="image")])
-        except PlaygroundError as error:
-            error.setting = "size" if body.size and error.setting in ("width", "height") else error.setting
-            raise
         reply = ImageReply(runs, body)
         if body.stream:
             return EventStream(runs, reply.events(kind), named=True)
@@ -41,21 +45,42 @@ def images_router(service: Service) -> APIRouter:
     @router.post("/v1/images/generations")
     async def create_image(body: ImageBody, http: Request) -> Response:
         """Make pictures from a prompt. Any image setting may be added to the body."""
-        return await respond(http, body, body.settings(), "image_generation")
+        settings, choice = body.settings(), choose_model(service, body.model, body.quantization, "image")
+        return await respond(http, body, choice, settings, "image_generation")
 
     @router.post("/v1/images/edits", openapi_extra={"requestBody": _form_description()})
     async def edit_image(http: Request) -> Response:
         """Repaint where the mask, or else the image, is transparent. If neither is, vary the whole image."""
         async with http.form() as form:
             body = _body(form)
-            settings = body.settings()
-            images, masks = await _files(form, "image", "image[]"), await _files(form, "mask")
-        if len(images) != 1 or masks[1:]:
-            message = f"Send one image, and at most one mask, as multipart files; got {len(images)} images."
-            raise PlaygroundError(message, "image")
-        return await respond(http, body, settings | await to_thread(_pictures, *images, *masks), "image_edit")
+            settings, parts = body.settings(), _parts(form)
+            async with reading:
+                await to_thread(lambda: uploads.check_headers(*map(_content, parts)))
+            choice = choose_model(service, body.model, body.quantization, "image")
+            service.check_room()
+            model = await Runs.describe(service, http, choice)
+            if isinstance(model.resolver, ImageResolver):
+                with _naming_size(body):
+                    model.resolver.check(
+                        service.access.public_id(model.info.name),
+                        settings | {"image": parts[0]},
+                        service.caps,
+                    )
+            async with reading:
+                service.check_room()
+                pictures = await to_thread(lambda: uploads.as_settings(*map(_content, parts)))
+        return await respond(http, body, choice, settings | pictures, "image_edit")
 
     return router
+
+
+@contextmanager
+def _naming_size(body: ImageBody) -> Iterator[None]:
+    try:
+        yield
+    except PlaygroundError as error:
+        error.setting = "size" if body.size and error.setting in ("width", "height") else error.setting
+        raise
 
 
 def _form_description() -> dict[str, Any]:
@@ -75,15 +100,18 @@ def _body(form: FormData) -> ImageBody:
         raise RequestValidationError(faults) from None
 
 
-async def _files(form: FormData, *names: str) -> list[bytes | str]:
-    parts = [part for name in names for part in form.getlist(name) if part]
-    return [await part.read() if isinstance(part, UploadFile) else part for part in parts]
+def _parts(form: FormData) -> list[UploadFile | str]:
+    """The image, and the mask if there is one."""
+    images = [part for name in ("image", "image[]") for part in form.getlist(name) if part]
+    masks = [part for part in form.getlist("mask") if part]
+    if len(images) != 1 or masks[1:]:
+        message = f"Send one image, and at most one mask, as multipart files; got {len(images)} images."
+        raise PlaygroundError(message, "image")
+    return [*images, *masks]
 
 
-def _pictures(image: bytes | str, mask: bytes | str | None = None) -> dict[str, Any]:
-    picture = open_picture(image)
-    marked = transparent_part(picture if mask is None else open_picture(mask, "mask"))
-    if mask is not None and marked is None:
-        message = "The mask marks nothing. Send a PNG that is transparent where the image is to be repainted."
-        raise PlaygroundError(message, "mask")
-    return {"image": picture, "mask": marked and open_mask(marked, picture.size)}
+def _content(part: UploadFile | str) -> bytes | str:
+    if isinstance(part, str):
+        return part
+    part.file.seek(0)
+    return part.file.read()

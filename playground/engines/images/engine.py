@@ -44,8 +44,8 @@ class ImageEngine(Engine[ImageRun]):
         if request.kind != "image":
             raise PlaygroundError(f"{self.info.name} is an image model. Name a text model.", "model")
         prompt = check_text(request.prompt, "prompt")
+        check_text(request.settings.get("negative_prompt", ""), "negative_prompt")
         settings = self.resolver.resolve(self.info.name, request.settings, request.caps)
-        check_text(settings.negative_prompt, "negative_prompt")
         check_effect(settings)
         tokens, warnings = self._meter.measure(prompt, "prompt")
         warnings += self._meter.measure(settings.negative_prompt, "negative prompt")[1]

@@ -10,7 +10,8 @@ from playground.errors import PlaygroundError
 from playground.settings.caps import Caps
 from playground.settings.description import draw_seed
 from playground.settings.images import ImageSettings
-from playground.traces.image_files import on_white, open_mask, open_picture
+from playground.traces.decoding import turn_to_decode
+from playground.traces.image_files import check_mask_size, on_white, open_mask, open_picture, pixels_in
 
 ImageTask = Literal["generate", "vary", "inpaint"]
 
@@ -33,21 +34,39 @@ class ImageResolver:
 
     def resolve(self, model: str, given: Mapping[str, Any], caps: Caps) -> ImageSettings:
         """The whole settings, with `image` and `mask` as PIL images of the run's size."""
+        values = self.check(model, given, caps)
+        self._check_task(model, given)
+        if "image" not in given:
+            return ImageSettings(**values)
+        if "mask" in given:
+            check_mask_size(given["mask"], given["image"])
+        with turn_to_decode(pixels_in(given["image"])):
+            return ImageSettings(**self._from_picture(model, given, values))
+
+    def check(self, model: str, given: Mapping[str, Any], caps: Caps) -> dict[str, Any]:
+        """The settings as far as they can be resolved without unpacking a picture."""
         values: dict[str, Any] = _USUAL | self.defaults | {"seed": draw_seed()}
         values["steps"] = caps.top("steps", values["steps"])
         self._check_honoured(model, given, values)
-        self._check_task(model, given)
-        pictures = {}
-        if "image" in given:
-            pictures["image"] = picture = on_white(open_picture(given["image"]))
-            pictures |= {"mask": open_mask(given["mask"], picture.size)} if "mask" in given else {}
-            values |= self._size_for(picture, given) | {"strength": _STRENGTHS[task_of(given)]}
         values |= given
+        sized = "image" not in given or {"width", "height"} <= given.keys()
+        self._check_size(model, (values["width"], values["height"]), values["n"] if sized else 1)
+        caps.check(self.controls, values)
+        return values
+
+    def _from_picture(
+        self, model: str, given: Mapping[str, Any], values: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        picture = on_white(open_picture(given["image"]))
+        pictures = {"image": picture} | (
+            {"mask": open_mask(given["mask"], picture.size)} if "mask" in given else {}
+        )
+        values = {**values, **self._size_for(picture, given), "strength": _STRENGTHS[task_of(given)], **given}
         size = values["width"], values["height"]
         self._check_size(model, size, values["n"])
-        caps.check(self.controls, values)
-        values |= {name: ImageOps.fit(p, size, Image.Resampling.LANCZOS) for name, p in pictures.items()}
-        return ImageSettings(**values)
+        return values | {
+            name: ImageOps.fit(p, size, Image.Resampling.LANCZOS) for name, p in pictures.items()
+        }
 
     def _check_honoured(self, model: str, given: Mapping[str, Any], neutral: dict[str, Any]) -> None:
         for name in sorted(given.keys() - self.controls - {"width", "height"}):

@@ -1,5 +1,6 @@
 """From noise to a picture."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -117,7 +118,10 @@ class ImageTab:
         """A dropped trace only names its model, which the first run then loads."""
         if not self._panel.awaits_model(values):
             return {self._line: gr.skip()}
-        return {self._line: [line async for line in self._load(values)][-1]} | self._adapt(values)
+        lines = [line async for line in self._load(values)]
+        return {self._line: lines[-1]} | await asyncio.to_thread(
+            self._adapt, values
+        )  # it unpacks the picture
 
     def _receive(self, values: Values, file: Any, restore: bool) -> dict[Any, Any]:
         """A PNG that was saved here may restore its settings. Any other picture is one to start from."""
@@ -127,10 +131,10 @@ class ImageTab:
                 updates, note = self._panel.restore(values, saved)
                 tell(gr.Info, note)
                 return updates | {self._prompt: str(saved.get("prompt", "")), self._editor: {}}
-            value, model = editor_value(file), self._panel.description(values)
+            model = self._panel.description(values)
             if model and "image" not in model.controls:
                 raise PlaygroundError(f"{model.info.name} cannot start from a picture. Pick another model.")
-            return {self._editor: value}
+            return {self._editor: editor_value(file)}
         except PlaygroundError as error:
             tell(gr.Warning, str(error))
             return {self._editor: gr.skip()}
