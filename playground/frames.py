@@ -71,10 +71,31 @@ class Delta:
     steered: bool = False  # a fork's edits, which cost no pass; text and reasoning start over with this frame
 
 
-@dataclass
+class _GrowingText:
+    """Its pieces are joined only when it is read, since joining at each step takes quadratic time."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        self._pieces: list[str] = []
+        self._joined = 0, ""  # how many pieces, and their text: one value, so that threads may share it
+
+    def add(self, piece: str) -> None:
+        if piece:
+            self._pieces.append(piece)
+            self.length += len(piece)
+
+    def first(self, length: int) -> str:
+        count, text = self._joined
+        if len(text) < length:
+            new = self._pieces[count:]
+            text += "".join(new)
+            self._joined = count + len(new), text
+        return text[:length]
+
+
 class _Texts:
-    text: str = ""
-    reasoning: str = ""
+    def __init__(self) -> None:
+        self.text, self.reasoning = _GrowingText(), _GrowingText()
 
 
 class _History:
@@ -90,9 +111,11 @@ class _History:
                 self._versions.append([])
             self._versions[position].append((delta.step, cell))
         texts = self._texts = _Texts() if delta.steered else self._texts
-        texts.text += delta.text
-        texts.reasoning += delta.reasoning
-        return Frame(delta, self._versions, texts, len(self._versions), len(texts.text), len(texts.reasoning))
+        texts.text.add(delta.text)
+        texts.reasoning.add(delta.reasoning)
+        return Frame(
+            delta, self._versions, texts, len(self._versions), texts.text.length, texts.reasoning.length
+        )
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -122,11 +145,11 @@ class Frame:
     @property
     def text(self) -> str:
         """The committed start of the answer. It only grows, unless a fork edits it."""
-        return self._texts.text[: self._text_length]
+        return self._texts.text.first(self._text_length)
 
     @property
     def reasoning(self) -> str:
-        return self._texts.reasoning[: self._reasoning_length]
+        return self._texts.reasoning.first(self._reasoning_length)
 
     @property
     def cells(self) -> tuple[Cell, ...]:

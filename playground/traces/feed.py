@@ -59,14 +59,15 @@ class Feed:
 
 def heading(trace: Trace) -> dict[str, Any]:
     """What the player shows around the canvas."""
-    turns: list[list[str]] = []
+    said: list[list[str]] = []  # each prompt, followed by its answers
     if isinstance(trace.prompt, str):
-        turns = [[trace.prompt, ""]]
-    for message in trace.prompt if not turns else ():
+        said = [[trace.prompt]]
+    for message in trace.prompt if not said else ():
         if isinstance(message, dict) and message["role"] == "user":
-            turns.append([message["content"], ""])
-        elif isinstance(message, dict) and message["role"] == "assistant" and turns:
-            turns[-1][1] += message["content"]
+            said.append([message["content"]])
+        elif isinstance(message, dict) and message["role"] == "assistant" and said:
+            said[-1].append(message["content"])
+    turns = [[prompt, "".join(answers)] for prompt, *answers in said]
     return {
         "model": trace.model,
         "settings": {

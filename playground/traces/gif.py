@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from playground.frames import Cell, Frame, Trace
+from playground.frames import Cell, Frame, Pictures, Trace
 from playground.traces.feed import heading
+from playground.traces.image_files import open_picture
 
 MAX_PICTURES = 120
 _WIDTH, _MARGIN, _LINE, _MAX_LINES, _MASK_WIDTH = 800, 24, 34, 16, 46
@@ -35,13 +36,15 @@ def to_gif(trace: Trace) -> bytes:
 
 def _image_pictures(frames: Sequence[Frame]) -> Iterator[Image.Image]:
     """The first noisy sample beside the guess at it."""
-    shown = [[*frame.samples[:1], *frame.images[:1]] for frame in frames]
-    width, height = next((pair[-1].size for pair in reversed(shown) if pair), (1, 1))
+    shown = [
+        [*p.samples[:1], *p.images[:1]] for p in (frame.delta.pictures or Pictures() for frame in frames)
+    ]
+    width, height = next((open_picture(pair[-1]).size for pair in reversed(shown) if pair), (1, 1))
     scale = 320 / max(width, height)
     size = (max(round(width * scale), 1), max(round(height * scale), 1))
     for pair in shown:
         picture = Image.new("RGB", (2 * size[0] + 8, size[1]), _MASK)
-        for side, image in enumerate(pair):
+        for side, image in enumerate(map(open_picture, pair)):
             method = Image.Resampling.NEAREST if scale > 2 else Image.Resampling.LANCZOS
             picture.paste(image.convert("RGB").resize(size, method), (side * (size[0] + 8), 0))
         yield picture

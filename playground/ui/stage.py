@@ -44,7 +44,7 @@ class Stage:
         """With `to_repeat`, the next run of the same prompt is checked against this one."""
         await self.run.end()
         self.traces, self._recording, self._to_repeat = [trace], trace, trace if to_repeat else None
-        return replay_feed(trace)
+        return await asyncio.to_thread(replay_feed, trace)
 
     async def play(
         self,

@@ -1,5 +1,6 @@
 """The endpoints that stream one run's frames, and the list of models."""
 
+import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import aclosing
@@ -12,7 +13,7 @@ from playground.engines.base import ForkRequest, Request
 from playground.serving.service import Service, ShuttingDownError
 from playground.settings.images import PICTURES
 from playground.settings.signatures import with_settings
-from playground.traces.files import parse_trace, to_json
+from playground.traces.files import from_document, to_json
 from playground.ui.endpoints.arguments import errors_for_the_client, keywords
 from playground.ui.uploads import uploaded
 
@@ -59,7 +60,7 @@ def fork(
     trace: dict[str, Any], step: int, pin: dict[str, Any] | None = None, remask: list[int] | None = None
 ) -> _Call:
     """Go on from a frame of a trace: what /generate gives with_trace, or a saved JSON file's content."""
-    parent = parse_trace(json.dumps(trace).encode())
+    parent = from_document(trace)
     request = ForkRequest(parent=parent, step=step, pin=pin, remask=remask)
     return _Call(request, parent.model, parent.made_with.get("quantization"), with_trace=True)
 
@@ -84,14 +85,14 @@ def _streaming(service: Service, read: Callable[..., _Call]) -> Callable[..., An
     @wraps(read)
     async def stream(*arguments: Any) -> AsyncGenerator[dict[str, Any], None]:
         with errors_for_the_client():
-            call = read(*arguments)
+            call = await asyncio.to_thread(read, *arguments)  # a long trace would stall the event loop
             job = service.submit(call.request, call.model, call.quantization)
             async with aclosing(job.updates()) as updates:
                 async for frames in updates:
                     for frame in frames:
                         result = job.trace.summary() if job.trace and frame.delta.finish_reason else {}
                         if job.trace and result and call.with_trace:
-                            result["trace"] = json.loads(to_json(job.trace))
+                            result["trace"] = json.loads(await asyncio.to_thread(to_json, job.trace))
                         yield frame.to_dict() | result
             if not job.trace or job.trace.finish_reason == "cancelled":
                 raise ShuttingDownError
