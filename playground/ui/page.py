@@ -15,6 +15,7 @@ from playground.ui.tabs.image import ImageTab
 from playground.ui.tabs.sweep import SweepTab
 from playground.ui.tabs.text import TextTab
 from playground.ui.trace_drops import take_traces
+from playground.ui.unread import UnreadResults
 from playground.ui.uploads import drop_target
 
 _UPLOADS_KEPT = (600, 3600)  # seconds: how often they are looked at, and the age at which they go
@@ -45,6 +46,7 @@ def build_page(service: Service) -> gr.Blocks:
     page.queue(max_size=sys.maxsize, default_concurrency_limit=None)
     # Gradio would look for work a thousand times a second, and take the GIL from the model each time.
     page._queue.sleep_when_free, page._queue.progress_update_sleep_when_free = 0.01, 0.1
+    UnreadResults(page._queue)
     return page
 
 
