@@ -9,6 +9,7 @@ from playground.bundled import asset
 from playground.serving.service import Service
 from playground.traces.feed import player_style
 from playground.ui.endpoints.runs import add_run_endpoints
+from playground.ui.endpoints.sessions import keep_calls_light
 from playground.ui.endpoints.sweep import add_sweep_endpoint
 from playground.ui.tabs.compare import CompareTab
 from playground.ui.tabs.image import ImageTab
@@ -47,6 +48,7 @@ def build_page(service: Service) -> gr.Blocks:
     # Gradio would look for work a thousand times a second, and take the GIL from the model each time.
     page._queue.sleep_when_free, page._queue.progress_update_sleep_when_free = 0.01, 0.1
     UnreadResults(page._queue)
+    keep_calls_light(page)
     return page
 
 

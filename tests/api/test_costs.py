@@ -12,6 +12,7 @@ from playground.traces import decoding
 from playground.traces.files import to_json
 from playground.ui import unread as unread_results
 from playground.ui.endpoints import runs as endpoints
+from playground.ui.endpoints import sessions
 from tests.support.clients import http, post, unread
 from tests.support.oracle import ORACLE, tiny
 from tests.support.pipelines import folder
@@ -105,6 +106,18 @@ def test_health_answers_while_a_fork_reads_its_trace(server, monkeypatch):
     finally:
         may_go_on.set()
     assert "event: complete" in http.get(result).text
+
+
+def test_calls_leave_few_sessions_and_no_arguments(server, monkeypatch):
+    holders, forget = [], sessions._forget_old_calls
+    monkeypatch.setattr(sessions, "_SESSIONS_KEPT", 2)
+    monkeypatch.setattr(
+        sessions, "_forget_old_calls", lambda holder: holders.append(holder) or forget(holder)
+    )
+    for name in ("generate", "image") * 2:
+        assert "steps must be" in http.get(begin(server, name, prompt="a long prompt", steps=0)).text
+    kept = [session.config_values for session in holders[0].session_data.values()]
+    assert (len(kept), "a long prompt" in str(kept)) == (2, False)
 
 
 def test_results_that_nobody_reads_are_dropped_oldest_first(server, monkeypatch):
