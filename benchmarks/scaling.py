@@ -3,6 +3,7 @@
 Each job runs in a forked process, whose peak is its own. It needs Linux.
 """
 
+import gc
 import multiprocessing
 import resource
 import sys
@@ -17,14 +18,13 @@ from typing import NamedTuple
 import torch
 
 import playground
-from benchmarks import awkward
+from benchmarks import awkward, tiny_pipeline
 from playground.catalog import FALLBACK
 from playground.engines.gguf.header import read_header
 from playground.engines.loading.hardware import return_freed_memory
 from playground.frames import Cell, Delta, Trace
 from playground.lab.evaluation import agreement
 from playground.traces.files import parse_trace
-from tests.support import pipelines
 
 ALLOWED_GROWTH = 20  # ten, and room for noise
 PATIENCE = 10  # seconds
@@ -41,7 +41,8 @@ NOISE = Cost(0.02, 5)
 
 def jobs(folder: Path) -> Iterator[tuple[str, int, Callable[[int], Job]]]:
     """Each with its smaller size, and what prepares it for a size."""
-    text, images = playground.load(FALLBACK.name, device="cpu"), pipelines.engine("sd")
+    text = playground.load(FALLBACK.name, device="cpu")
+    images = playground.load(tiny_pipeline.save(folder / "pipeline"), device="cpu")
 
     def opening(make: Callable[[int], dict]) -> Callable[[int], Job]:
         return lambda size: partial(parse_trace, awkward.as_file(make(size)))
@@ -83,6 +84,7 @@ def measure(job: Job) -> Cost:
         writing.send(Cost(perf_counter() - began, (peak - held) * 1024 / 1e6))
 
     return_freed_memory()
+    gc.freeze()  # or a collection in the child would copy every page that holds one of the parent's objects
     child = context.Process(target=run)
     child.start()
     cost = reading.recv() if reading.poll(PATIENCE) else Cost(float("inf"), float("inf"))

@@ -20,10 +20,9 @@ import httpx
 import psutil
 from gradio_client import Client
 
-from benchmarks import awkward
+from benchmarks import awkward, tiny_pipeline
 from benchmarks.serving import started, wait_for
 from playground.catalog import BASELINE, FALLBACK, IMAGE_FALLBACK
-from tests.support import pipelines
 
 CHANGES, CALLERS = 20, 32
 VARIANTS = (
@@ -185,8 +184,15 @@ def soak(app: psutil.Popen, url: str, temporary: Path) -> list[Reading]:
 
 def main() -> None:
     flags = (f"--model={FALLBACK.name}", "--device=cpu", "--allow-any-model", f"--max-memory={ROOM_IN_GB}")
-    more = (f"--image-model={pipelines.folder('sd')}", "--max-queue=128")  # a tiny one that takes pictures
-    with TemporaryDirectory() as folder, started(*flags, *more, TMPDIR=folder) as (app, url):
+    with (
+        TemporaryDirectory() as folder,
+        started(
+            *flags,
+            "--max-queue=128",
+            f"--image-model={tiny_pipeline.save(Path(folder, 'sd'))}",
+            TMPDIR=folder,
+        ) as (app, url),
+    ):
         wait_for(app, url + "health")
         (watch := Watch(app, url)).start()
         _, settled, *_, last = soak(app, url, Path(folder))
