@@ -20,9 +20,13 @@ def shared_ratio(left: Sequence[int], right: Sequence[int]) -> float:
 def _longest_stretch(a: str, b: str, most: int) -> tuple[int, int]:
     """Its first start in `a`, and its size, which is known not to exceed `most`."""
     best, size, start = 0, 0, 0
+    absent: set[str] = set()  # repetitive text asks for the same stretch again and again
     while size < most and start + size < len(a):
-        if a[start : start + size + 1] in b:
+        longer = a[start : start + size + 1]
+        if longer not in absent and longer in b:
             best, size = start, size + 1
+            absent.clear()
         else:
+            absent.add(longer)
             start += 1
     return best, size
