@@ -55,8 +55,19 @@ def main() -> None:
     room = int(torch.cuda.get_device_properties(0).total_memory // _MEMORY_A_WORKER)
     workers = max(1, min(os.cpu_count() or 1, room, 14))
     files = sorted(path.relative_to(ROOT) for path in ROOT.glob("tests/**/test_gpu*.py"))
-    options = ("-m", "gpu", "-q", "-rfs", "--tb=short", "--disable-warnings", f"-n{workers}")
-    passed, tests = output_of("-m", "pytest", *options, *files, OMP_NUM_THREADS="1")
+    options = (
+        "-m",
+        "gpu",
+        "-q",
+        "-rfs",
+        "--tb=short",
+        "--disable-warnings",
+        f"-n{workers}",
+        "--dist=worksteal",
+    )
+    passed, tests = output_of(
+        "-m", "pytest", *options, *files, OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1"
+    )
     report.write_text(text := f"{text}\n## Tests\n\n```\n{tests}\n```\n", encoding="utf-8")
 
     measured, figures = output_of("-m", "benchmarks.cuda")

@@ -63,12 +63,12 @@ def checkpoint(shape: str) -> Iterator[Path]:
         yield folder
 
 
-def step_times(engine: Any, requests: int = 1) -> list[float]:
+def step_times(engine: Any, requests: int = 1, blocks: int = 4) -> list[float]:
     """Whole steps in ms, with sampling and frames. Each ends with a copy to the host, so none overlap."""
     settings = WORK | {"cache": "dual"}
     runs = [engine.start(Request(PROMPT[i:] + PROMPT[:i], settings)) for i in range(requests)]
     times = []
-    while not runs[0].finished:
+    for _ in range(blocks * STEPS_A_BLOCK):
         began = perf_counter()
         engine.step(runs)
         times.append(1000 * (perf_counter() - began))
@@ -81,9 +81,8 @@ def measure(folder: Path, **options: Any) -> str:
     began = perf_counter()
     with playground.load(folder, device=str(CARD), **options) as engine:
         load = perf_counter() - began
-        step_times(engine)
         runs = [step_times(engine) for _ in range(3)]
-        batch = sum(step_times(engine, BATCH))
+        batch = WORK["steps"] // STEPS_A_BLOCK * sum(step_times(engine, BATCH, blocks=2)[STEPS_A_BLOCK:])
         reserved, info = torch.cuda.memory_reserved(CARD), engine.info
     cached = median(time for run in runs for step, time in enumerate(run) if step % STEPS_A_BLOCK)
     full = median(time for run in runs for time in run[::STEPS_A_BLOCK])
@@ -109,8 +108,10 @@ def bytes_a_second() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shape", choices=SHAPES, action="append", help="repeatable; all by default")
-    shapes = parser.parse_args().shape or list(SHAPES)
+    parser.add_argument(
+        "--shape", choices=SHAPES, action="append", help="repeatable; the first two by default"
+    )
+    shapes = parser.parse_args().shape or list(SHAPES)[:2]
     print(f"{torch.cuda.get_device_name(CARD)} copies {bytes_a_second() / 1e12:.2f} TB a second.")
     sides = [
         {"cuda_graphs": False},

@@ -61,13 +61,29 @@ def offered(scheme, device):
 
 
 @pytest.mark.parametrize("scheme", ["int8", "fp8", "int4"])
-@pytest.mark.parametrize(("rows", "outputs", "inputs"), [(1, 70, 200), (33, 64, 1024), (200, 130, 48)])
+@pytest.mark.parametrize(
+    ("rows", "outputs", "inputs"), [(1, 70, 200), (33, 64, 1280), (200, 130, 48), (1030, 40, 300)]
+)
 def test_a_product_equals_that_of_the_widened_weights(device, kernel, scheme, rows, outputs, inputs):
     offered(scheme, device)
     matrix, values = WeightOnlyMatrix(normal(outputs, inputs), scheme, CPU), normal(rows, inputs)
     exact = matrix(values.double())
     for dtype in dtypes(device):
         assert error(kernel(matrix.to(device), values.to(dtype)), exact) < TOLERANCES[dtype]
+
+
+@pytest.mark.parametrize("device", [pytest.param("card", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("scheme", ["int8", "fp8", "int4"])
+def test_every_tile_is_right_at_a_real_models_width(device, scheme):
+    offered(scheme, device)
+    weight, values = normal(4096, 8192).to(device), normal(1100, 8192).to(device, torch.bfloat16)
+    matrix = WeightOnlyMatrix(weight, scheme, device)
+    exact = weight_only._in_torch(
+        values.float(), *weight_only._typed(matrix.codes, matrix.scale_bits, scheme), None
+    )
+    for rows in (32, 96, 192, 520, 1100):
+        assert error(matrix(values[:rows]), exact[:rows].double()) < TOLERANCES[torch.bfloat16]
+    assert weight_only._kernel_agrees(device, torch.bfloat16, scheme)
 
 
 @pytest.mark.parametrize("scheme", ["none", "int8", "fp8", "int4"])

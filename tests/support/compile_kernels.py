@@ -43,12 +43,13 @@ def empty(*shape, dtype=torch.bfloat16):
 
 
 def launch_the_largest_tiles():
-    by_row, by_group = empty(4096, dtype=torch.float32), empty(4096, 128, dtype=torch.int32)
-    for rows in (32, 192, 2048):
-        triton_products.multiply(empty(rows, 4096), empty(4096, 4096, dtype=torch.int8), by_row)
-        triton_products.multiply(empty(rows, 4096), empty(4096, 2048, dtype=torch.uint8), by_group)
-    for rows in (256, 32_768):
-        triton_products.multiply(empty(rows, 2048), empty(64, 2048, 2048), None, empty(64, dtype=torch.int32))
+    eight_bits = empty(4096, 8192, dtype=torch.int8), empty(4096, dtype=torch.float32)
+    four_bits = empty(4096, 4096, dtype=torch.uint8), empty(4096, 256, dtype=torch.int32)
+    for stored in (eight_bits, four_bits):
+        triton_products.widen(*stored, torch.bfloat16)
+        for rows in (32, 128, 256, 512):
+            triton_products.multiply(empty(rows, 8192), *stored)
+    triton_products.multiply(empty(8192, 2048), empty(64, 2048, 2048), None, empty(64, dtype=torch.int32))
     bounds, pool = empty(512, dtype=torch.long), empty(4096, 8, 128)
     triton_attention.attend(empty(512, 32, 128), pool, pool, bounds, bounds, 0.1)
 
@@ -56,6 +57,7 @@ def launch_the_largest_tiles():
 if __name__ == "__main__":
     with (
         patch.object(triton_products, "_product", Compiler(triton_products._product)),
+        patch.object(triton_products, "_widen_all", Compiler(triton_products._widen_all)),
         patch.object(triton_products, "_add_up", Compiler(triton_products._add_up)),
         patch.object(triton_attention, "_attend", Compiler(triton_attention._attend)),
     ):

@@ -32,7 +32,7 @@ def multiply(
     """(rows, inputs) times what `WeightOnlyMatrix` stores. `ends` has the row after each expert's last."""
     (rows, width), (outputs, stored) = inputs.shape, codes.shape[-2:]
     four_bits, experts = codes.dtype == torch.uint8, 0 if ends is None else len(ends)
-    tile = tile or _tile_for(rows, experts, outputs, codes, inputs.dtype)
+    tile = tile or _tile_for(rows, width, codes, inputs.dtype)
     parts = inputs.new_empty(tile.splits, rows, outputs, dtype=torch.float32 if tile.splits > 1 else None)
     row_tiles = triton.cdiv(rows, tile.rows) + experts  # each expert may leave one part empty
     _product[row_tiles * triton.cdiv(outputs, tile.outputs), tile.splits](
@@ -47,15 +47,36 @@ def multiply(
     return product
 
 
-def _tile_for(rows: int, experts: int, outputs: int, codes: Tensor, dtype: torch.dtype) -> Tile:
-    each = rows // max(experts, 1)
-    wide = 64 if codes.dtype == torch.uint8 or codes.element_size() > 1 else 128
+def widen(codes: Tensor, scales: Tensor, dtype: torch.dtype) -> Tensor:
+    """The whole matrix, padding included, in one pass."""
+    (outputs, stored), four_bits = codes.shape, codes.dtype == torch.uint8
+    weight = codes.new_empty(outputs, stored * (1 + four_bits), dtype=dtype)
+    _widen_all[triton.cdiv(outputs, 16), triton.cdiv(stored, 256)](
+        codes, scales, weight, outputs, stored, four_bits, 16, 256
+    )
+    return weight
+
+
+def _tile_for(rows: int, width: int, codes: Tensor, dtype: torch.dtype) -> Tile:
+    """From a search on an H100, among the tiles that fit the 99 kB of shared memory that every card has."""
+    outputs, four_bits = codes.shape[-2], codes.dtype == torch.uint8
+    inputs = 128 if codes.element_size() == 1 and not four_bits else 64
     if dtype.itemsize > 2:
         return Tile(32, 64, 32, 1, 4, 2)
-    if each <= 32:
-        splits = 4 if outputs <= 4096 and not experts else 1
-        return Tile(16 if each <= 8 else 32, 64, wide, splits, 4, 4)
-    return Tile(64 if each <= 256 else 128, 128, wide // 2, 1, 4, 3)
+    if codes.ndim == 3:
+        each = rows // len(codes)
+        return Tile(16 if each <= 8 else 32 if each <= 32 else 64, 64, inputs, 1, 4, 3)
+    # A matrix with few outputs has too few tiles for the card, unless they share its inputs.
+    splits = 1 if width <= 1024 or outputs > 12288 else 2 if outputs > 6144 else 4
+    if rows <= 32:
+        return Tile(32, 64, inputs, splits, 4, 3) if four_bits else Tile(32, 32, inputs, splits, 2, 3)
+    if rows <= 128:
+        return Tile(64, 64, inputs, max(splits // 2, 1), 4, 3)
+    if rows <= 256 and width >= 8192:
+        return Tile(256, 128, inputs // 2, splits, 8, 3)
+    if rows <= 256 or outputs < 4096:
+        return Tile(64, 64, inputs, 1, 4, 3)
+    return Tile(256, 64, inputs // 2, 1, 4, 3)
 
 
 @triton.jit(do_not_specialize=["rows", "row_tiles"])
@@ -105,6 +126,27 @@ def _product(
         total *= tl.load(scales + read)[:, None]
     place = (tl.program_id(1) * rows + row[None, :]) * OUTPUTS + output[:, None]
     tl.store(parts + place, total, (row[None, :] < end) & (output[:, None] < OUTPUTS))
+
+
+@triton.jit
+def _widen_all(
+    codes: tl.tensor, scales: tl.tensor, weight: tl.tensor, OUTPUTS: tl.constexpr, STORED: tl.constexpr,
+    FOUR_BITS: tl.constexpr, TILE_OUTPUTS: tl.constexpr, TILE_INPUTS: tl.constexpr,
+) -> None:  # fmt: skip
+    output = (tl.program_id(0) * TILE_OUTPUTS + tl.arange(0, TILE_OUTPUTS)).to(tl.int64)[:, None]
+    column = tl.program_id(1) * TILE_INPUTS + tl.arange(0, TILE_INPUTS)[None, :]
+    inside = (output < OUTPUTS) & (column < STORED)
+    stored = tl.load(codes + output * STORED + column, inside, 0.0)
+    if FOUR_BITS:
+        group = tl.program_id(1) * (TILE_INPUTS // _GROUP) + tl.arange(0, TILE_INPUTS // _GROUP)[None, :]
+        for half in tl.static_range(2):
+            at = scales + (output * 2 + half) * (STORED // _GROUP) + group
+            pairs = tl.load(at, (output < OUTPUTS) & (group < STORED // _GROUP), 0)
+            values = _widen((stored >> 4 * half) & 15, pairs, TILE_OUTPUTS, TILE_INPUTS)
+            tl.store(weight + (output * 2 + half) * STORED + column, values, inside)
+    else:
+        values = stored.to(tl.float16).to(tl.float32) * tl.load(scales + output, output < OUTPUTS)
+        tl.store(weight + output * STORED + column, values, inside)
 
 
 @triton.jit
