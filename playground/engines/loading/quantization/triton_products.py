@@ -73,7 +73,7 @@ def _tile_for(rows: int, width: int, codes: Tensor, dtype: torch.dtype) -> Tile:
     if rows <= 128:
         return Tile(64, 64, inputs, max(splits // 2, 1), 4, 3)
     if rows <= 256 and width >= 8192:
-        return Tile(256, 128, inputs // 2, splits, 8, 3)
+        return Tile(256, 64, 32, splits, 4, 3) if four_bits else Tile(256, 128, 64, splits, 8, 3)
     if rows <= 256 or outputs < 4096:
         return Tile(64, 64, inputs, 1, 4, 3)
     return Tile(256, 64, inputs // 2, 1, 4, 3)

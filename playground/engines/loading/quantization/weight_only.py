@@ -38,7 +38,7 @@ class WeightOnlyMatrix(Matrix):
         rows = weight.flatten(0, -2)
         parts = [_round(part.to(device), scheme) for part in rows.split(_ROUNDED_AT_ONCE // rows.shape[1])]
         if weight.is_cuda and sum(codes.nbytes for codes, _ in parts) >= _OWN_BLOCK:
-            torch.cuda.empty_cache()  # or the result would settle in a larger block, and keep all of it reserved
+            torch.cuda.empty_cache()  # or the result would settle in a larger block, and pin all of it
         for name, pieces in zip(("codes", "scale_bits"), zip(*parts, strict=True), strict=True):
             self.register_buffer(name, torch.cat(pieces).unflatten(0, weight.shape[:-1]).to(weight.device))
         self.bytes_held = self.codes.nbytes + self.scale_bits.nbytes
