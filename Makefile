@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m pytest -p xdist -p hypothesispytest \
 	-n 2 --dist worksteal
 
-.PHONY: run gguf test test-slow lint installs
+.PHONY: run gguf test test-slow lint installs card-report
 
 run: .venv/.app
 	$(BIN)/python app.py $(ARGS)
@@ -24,6 +24,9 @@ lint: .venv/.dev .venv/.gguf
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+card-report: .venv/.dev
+	$(BIN)/python -m benchmarks.card_report $(ARGS)
 
 installs: | $(BIN)/pip
 	$(BIN)/python .ci/installs.py $(ARGS)

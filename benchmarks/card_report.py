@@ -55,16 +55,7 @@ def main() -> None:
     room = int(torch.cuda.get_device_properties(0).total_memory // _MEMORY_A_WORKER)
     workers = max(1, min(os.cpu_count() or 1, room, 14))
     files = sorted(path.relative_to(ROOT) for path in ROOT.glob("tests/**/test_gpu*.py"))
-    options = (
-        "-m",
-        "gpu",
-        "-q",
-        "-rfs",
-        "--tb=short",
-        "--disable-warnings",
-        f"-n{workers}",
-        "--dist=worksteal",
-    )
+    options = f"-m gpu -q -rfs --tb=short --disable-warnings -n{workers} --dist=worksteal".split()
     passed, tests = output_of(
         "-m", "pytest", *options, *files, OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1"
     )

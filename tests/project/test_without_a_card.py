@@ -1,0 +1,38 @@
+"""What only a card can run is at least known to compile and to be found."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.servers import ROOT
+
+pytestmark = pytest.mark.slow
+
+_LEAST_SHARED_MEMORY = 99 * 1024  # of the cards that Triton is used on
+
+
+def output_of(*arguments):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_kernels_compile_for_a_consumer_card_and_fit_its_shared_memory():
+    pytest.importorskip("triton")
+    assert 0 < int(output_of("-m", "tests.support.compile_kernels", "89")) <= _LEAST_SHARED_MEMORY
+
+
+def test_the_card_report_finds_every_gpu_test_without_gradio_or_a_browser():
+    files = sorted(ROOT.glob("tests/**/test_gpu*.py"))
+    marked = [path for path in ROOT.glob("tests/**/test_*.py") if "mark." + "gpu" in path.read_text()]
+    assert sorted(marked) == files
+    code = (
+        "import sys; sys.modules.update(dict.fromkeys(['gradio', 'fastapi', 'playwright', 'openai']));"
+        "import pytest; sys.exit(pytest.main(sys.argv[1:]))"
+    )
+    assert "tests collected" in output_of("-c", code, "--collect-only", "-q", "-m", "gpu", *files)
