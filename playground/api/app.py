@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from playground.api.errors import ErrorReply, answer_errors
 from playground.api.guards.body_limit import BodyLimit
+from playground.api.guards.collector_pause import pausing_the_collector
 from playground.api.guards.cross_site import CrossSiteGate
 from playground.api.guards.key import KeyGate
 from playground.api.paths import route_path, with_prefix
@@ -55,7 +56,8 @@ def front_door(service: Service, launched: Event) -> Callable[[Any], AbstractAsy
 
     @asynccontextmanager
     async def lifespan(page: Any) -> AsyncIterator[None]:
-        app = _dispatch(api, as_visitor(api, page.get_blocks()), _without_cors(page.middleware_stack))
+        gradio = pausing_the_collector(_without_cors(page.middleware_stack))
+        app = _dispatch(api, as_visitor(api, page.get_blocks()), gradio)
         if options.api_key:
             app = KeyGate(app, options.api_key, options.port, launched)
         app = BodyLimit(app)

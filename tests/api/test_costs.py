@@ -1,11 +1,13 @@
 """What is refused is refused before it costs much, and what nobody reads is not kept."""
 
+import gc
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 
 import pytest
+from gradio.queueing import Queue
 from PIL import Image, PngImagePlugin
 
 from playground.traces import decoding
@@ -106,6 +108,14 @@ def test_health_answers_while_a_fork_reads_its_trace(server, monkeypatch):
     finally:
         may_go_on.set()
     assert "event: complete" in http.get(result).text
+
+
+def test_the_collector_rests_only_while_a_call_is_queued(server, monkeypatch):
+    collecting, push = [], Queue.push
+    monkeypatch.setattr(Queue, "push", lambda *a, **k: collecting.append(gc.isenabled()) or push(*a, **k))
+    assert "event: complete" in http.get(begin(server, "generate", prompt="Hi", length=2)).text
+    assert http.post(server.url + "gradio_api/queue/join", json=[]).status_code == 422
+    assert (collecting, gc.isenabled()) == ([False], True)
 
 
 def test_calls_leave_few_sessions_and_no_arguments(server, monkeypatch):
