@@ -1,6 +1,8 @@
 """Bounds how many pictures are unpacked at once, since a small file may take half a gigabyte."""
 
+import ctypes
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import RLock
@@ -18,3 +20,5 @@ def turn_to_decode(pixels: int) -> Iterator[None]:
     """Hold it until the picture has been scaled down or let go."""
     with _lanes[pixels > _LARGE]:
         yield
+    if pixels > _LARGE and sys.platform == "linux":  # glibc keeps freed memory for itself until it is asked
+        getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)(0)
