@@ -18,6 +18,8 @@ _COLUMNS = (
     *("seconds", "finish_reason", "seed", "model", "quantization", "error"),
 )
 _ENDINGS = (".csv", ".svg", ".html")
+# What a spreadsheet's cell holds. Each row repeats its prompt, so a huge one would be multiplied.
+_LONGEST_CELL = 32_767
 
 
 def csv_text(axes: Iterable[str], rows: Iterable[Mapping[str, Any]]) -> str:
@@ -48,7 +50,7 @@ def _as_text(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     risky = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
-    return f"'{value}" if risky else value
+    return (f"'{value}" if risky else value)[:_LONGEST_CELL]
 
 
 def html_text(sweep: Mapping[str, Any]) -> str:

@@ -41,7 +41,7 @@ async def states(queued: QueuedSweep) -> AsyncGenerator[dict[str, Any], None]:
                     status, state = sweep.status, sweep.to_dict()
                 sent_at = monotonic()
                 yield state  # unchanged too: Gradio notices a client that has left only between yields
-    yield sweep.to_dict() | {"csv": sweep.to_csv()}
+    yield sweep.to_dict() | {"csv": await asyncio.to_thread(sweep.to_csv)}
 
 
 def add_sweep_endpoint(service: Service) -> None:
