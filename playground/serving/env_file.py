@@ -19,6 +19,7 @@ ENCODING = "utf-8-sig"
 _KEY = f"{PREFIX}API_KEY"
 _ASSIGNMENT = re.compile(rf"{PREFIX}\w{{1,40}}\s*=", re.IGNORECASE)
 _GLUED_ON = re.compile(rf"(?<=[\w.)]){_KEY}\s*=")
+_TAKEN_FOR_A_COMMENT = re.compile(r"=[ \t]+#\S")
 _AS_UTF8 = "Save the whole file as UTF-8."
 
 
@@ -84,6 +85,8 @@ def _fault(binding: Binding, names: Collection[str]) -> str | None:
         return f"{name} has no value. Write {name}=value."
     if name == _KEY and value and value[0] in "\u2018\u2019\u201c\u201d\u201e":
         return f"{name} is in curly quotes, which would be part of the key. Use straight ones."
+    if name == _KEY and not value and _TAKEN_FOR_A_COMMENT.search(written):
+        return f"{name} comes out empty, as # after a space begins a comment. Put the key in quotes."
     return None
 
 

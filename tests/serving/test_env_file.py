@@ -28,6 +28,7 @@ def options_from(tmp_path, monkeypatch):
         "  export playground_api_key = 's3cret'  # café\n",
         "# PLAYGROUND_API_KEY=old\n#PLAYGROUND_APIKEY=old\nPLAYGROUND_MODEL=\n" + KEY,
         "OPENAI_API_KEY=a\nGRAPHQL_PLAYGROUND=1\nnot for us at all\nPEM='a\nb'\n" + KEY,
+        "PLAYGROUND_API_KEY=  # set it below\n" + KEY,
         "SECRET=s3cret\nPLAYGROUND_API_KEY=${SECRET}",
     ],
 )
@@ -59,6 +60,7 @@ def test_a_file_as_people_save_it_gives_the_key(options_from, content):
         ("PLAYGROUND_API_KEY\ns3cret", "has no value"),
         ("PLAYGROUND_API_KEY=\u201cs3cret\u201d", "curly quotes"),
         ("PLAYGROUND_API_KEY=${NOT_SET_ANYWHERE}", "comes out empty"),
+        ("PLAYGROUND_API_KEY = #s3cret", "begins a comment"),
         (KEY + "PLAYGROUND_API_KEY=", "comes out empty"),
     ],
 )
