@@ -68,7 +68,7 @@ def load_as(key: ModelKey, loader: Loader, requantizes: bool = True) -> LoadedMo
         "Loaded %s on %s in %s (%s; step path: %s)",
         key.location,
         info.device,
-        info.dtype,
+        info.dtype if info.quantization == "none" else info.quantization,
         size,
         info.step_path,
     )

@@ -80,3 +80,10 @@ def test_a_description_has_the_size_that_each_quantization_would_need(caplog):
     for scheme, size in described.items():
         needed = engines.recognise(LLADA, LoadOptions(device="cpu", quantization=scheme)).bytes_needed
         assert size == (tiny("llada").info.bytes_held if scheme == "none" else needed)
+
+
+def test_the_log_names_the_quantization_that_was_loaded(caplog):
+    key = ModelKey(LLADA, LoadOptions(device="cpu", quantization="int8"), "llada")
+    with caplog.at_level(logging.INFO):
+        load_as(key, engines.fetch(LLADA, key.options))
+    assert "on cpu in int8" in caplog.text
