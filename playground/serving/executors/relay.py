@@ -11,7 +11,7 @@ from playground.status import Status
 from playground.traces.inspection import Look
 
 
-class Step(NamedTuple):
+class StepResult(NamedTuple):
     deltas: list[Delta]  # a fork may add several frames for one pass
     looks: list[Look]
     finish_reason: FinishReason | None
@@ -23,7 +23,7 @@ class Failure(NamedTuple):
     error: PlaygroundError
 
 
-Message = Trace | Step | Failure
+Message = Trace | StepResult | Failure
 
 
 def step_through(engine: Engine[Any], request: Request) -> Generator[Message, None, None]:
@@ -37,7 +37,7 @@ def step_through(engine: Engine[Any], request: Request) -> Generator[Message, No
                 frames_sent, looks_sent = len(run.trace.frames), len(looks)
                 engine.step([run])
                 deltas = [frame.delta for frame in run.trace.frames[frames_sent:]]
-                yield Step(deltas, looks[looks_sent:], run.trace.finish_reason)
+                yield StepResult(deltas, looks[looks_sent:], run.trace.finish_reason)
         finally:
             engine.release(run)
     except Exception as error:
