@@ -34,7 +34,7 @@ class ImageBody(BaseModel):
 
     prompt: str = Field("", description="An unconditional model answers it with a warning.")
     model: str | None = Field(None, description="An image model from /v1/models.")
-    quantization: str | None = Field(None, description="The server's own, unless it allows any model.")
+    quantization: str | None = Field(None, description="Left out, it is the server's own.")
     size: str | None = Field(None, description="WIDTHxHEIGHT, or auto for the model's own.")
     response_format: Literal["b64_json"] | None = None
     output_format: Literal["png", "jpeg", "webp"] | None = Field(None, description="Only png holds settings.")

@@ -85,7 +85,7 @@ class TextBody(BaseModel):
     model_config = ConfigDict(extra="allow", strict=True, json_schema_extra=_describe_settings)
 
     model: str | None = Field(None, description="An id from /v1/models. Left out, it is the first.")
-    quantization: str | None = Field(None, description="The server's own, unless it allows any model.")
+    quantization: str | None = Field(None, description="Left out, it is the server's own.")
     stream: Switch = False
 
 
