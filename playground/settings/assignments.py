@@ -22,7 +22,7 @@ def read_assignments(lines: Iterable[str], one_a_line: bool = False) -> dict[str
     """
     found: dict[str, str] = {}
     for line in filter(str.strip, lines):
-        own = _one(line) if one_a_line else _several(line) or _one(line)
+        own = _one(line) if one_a_line else _several(line) or _one(_alone(line))
         for name in found.keys() & own.keys():
             raise PlaygroundError(f"{name} is given twice. Give it once.", name)
         found |= own
@@ -35,6 +35,16 @@ def _several(line: str) -> dict[str, str]:
         name, value, start = match[1], match[2], match.end()
         found[setting_name(name)] = json.loads(value) if value[0] == '"' else value
     return {} if line[start:].strip() else found
+
+
+def _alone(line: str) -> str:
+    """A long value would swallow the settings after it."""
+    if re.search(r"[\s,][\w-]++\s*+=", line.partition("=")[2]):
+        message = (
+            f"{line!r:.80} could be one setting or several. Put a value with spaces or commas in quotes."
+        )
+        raise PlaygroundError(message)
+    return line
 
 
 def _one(line: str) -> dict[str, str]:

@@ -24,7 +24,12 @@ def test_several_short_settings_or_one_long_one_a_line(typed, read):
 
 
 @pytest.mark.parametrize(
-    ("typed", "message"), [("steps", "name=value"), ("top_k=1 seed=1\nTop-k = 2", "top_k is given twice")]
+    ("typed", "message"),
+    [
+        ("steps", "name=value"),
+        ("negative_prompt=blurry dark, steps=4", "in quotes"),
+        ("top_k=1 seed=1\nTop-k = 2", "top_k is given twice"),
+    ],
 )
 def test_what_cannot_be_read_is_refused(typed, message):
     with pytest.raises(PlaygroundError, match=message):
