@@ -3,7 +3,7 @@
 import os
 import sys
 
-_SPINS = "1000"
+_SPINS = "2000"
 
 
 def wait_briefly() -> None:

@@ -10,7 +10,7 @@ import pytest
 @pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere torch does not use libgomp.")
 @pytest.mark.parametrize(
     ("variables", "spins"),
-    [({}, "1000"), ({"GOMP_SPINCOUNT": "77"}, "77"), ({"OMP_WAIT_POLICY": "PASSIVE"}, "0")],
+    [({}, "2000"), ({"GOMP_SPINCOUNT": "77"}, "77"), ({"OMP_WAIT_POLICY": "PASSIVE"}, "0")],
 )
 def test_threads_spin_briefly_unless_the_user_says_otherwise(variables, spins):
     inherited = {k: v for k, v in os.environ.items() if k not in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY")}
