@@ -54,7 +54,10 @@ def main() -> None:
 
     room = int(torch.cuda.get_device_properties(0).total_memory // _MEMORY_A_WORKER)
     workers = max(1, min(os.cpu_count() or 1, room, 14))
-    files = sorted(path.relative_to(ROOT) for path in ROOT.glob("tests/**/test_gpu*.py"))
+    # Named one by one, since the other files cannot even be collected without Gradio.
+    files = sorted(
+        p.relative_to(ROOT) for p in ROOT.glob("tests/**/test_*.py") if b"mark.gpu" in p.read_bytes()
+    )
     options = f"-m gpu -q -rfs --tb=short --disable-warnings -n{workers} --dist=worksteal".split()
     passed, tests = output_of(
         "-m", "pytest", *options, *files, OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1"

@@ -1,6 +1,7 @@
 """What only a card can run is at least known to compile and to be found."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -27,10 +28,9 @@ def test_the_kernels_compile_for_a_consumer_card_and_fit_its_shared_memory():
     assert 0 < int(output_of("-m", "tests.support.compile_kernels", "89")) <= _LEAST_SHARED_MEMORY
 
 
-def test_the_card_report_finds_every_gpu_test_without_gradio_or_a_browser():
-    files = sorted(ROOT.glob("tests/**/test_gpu*.py"))
-    marked = [path for path in ROOT.glob("tests/**/test_*.py") if "mark." + "gpu" in path.read_text()]
-    assert sorted(marked) == files
+def test_every_gpu_test_is_collected_without_gradio_or_a_browser():
+    files = [path for path in ROOT.glob("tests/**/test_*.py") if re.search(rb"mark[.]gpu", path.read_bytes())]
+    assert len(files) >= 6
     code = (
         "import sys; sys.modules.update(dict.fromkeys(['gradio', 'fastapi', 'playwright', 'openai']));"
         "import pytest; sys.exit(pytest.main(sys.argv[1:]))"
