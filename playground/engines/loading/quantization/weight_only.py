@@ -16,7 +16,6 @@ log = logging.getLogger(__name__)
 
 _EIGHT_BITS = {"int8": (torch.int8, 127), "fp8": (torch.float8_e4m3fn, 448)}  # with the largest code
 _MANY_ROWS = 1024  # from here on, cuBLAS gains more than widening the whole matrix costs
-_OWN_BLOCK = 10 * 2**20  # from this many bytes on, torch gives a tensor a block of the card to itself
 _ROUNDED_AT_ONCE = 2**26  # weights; rounding makes several float32 copies of them
 
 
@@ -37,8 +36,6 @@ class WeightOnlyMatrix(Matrix):
         self.scheme = scheme
         rows = weight.flatten(0, -2)
         parts = [_round(part.to(device), scheme) for part in rows.split(_ROUNDED_AT_ONCE // rows.shape[1])]
-        if weight.is_cuda and sum(codes.nbytes for codes, _ in parts) >= _OWN_BLOCK:
-            torch.cuda.empty_cache()  # or the result would settle in a larger block, and pin all of it
         for name, pieces in zip(("codes", "scale_bits"), zip(*parts, strict=True), strict=True):
             self.register_buffer(name, torch.cat(pieces).unflatten(0, weight.shape[:-1]).to(weight.device))
         self.bytes_held = self.codes.nbytes + self.scale_bits.nbytes
