@@ -18,7 +18,8 @@ import playground
 from benchmarks.workload import PROMPT, TOKENIZER, WORK
 from playground.engines.base import Request
 from playground.engines.loading import hardware, quantization
-from playground.engines.masked import families
+from playground.engines.masked.clues import Clues
+from playground.engines.masked.detection import detect
 
 CARD = torch.device("cuda", 0)
 BATCH = 16
@@ -51,12 +52,12 @@ def checkpoint(shape: str) -> Iterator[Path]:
     """Random weights, drawn on the card."""
     tiny, sizes = SHAPES[shape]
     with TemporaryDirectory() as name:
-        folder = Path(name) / shape
+        folder = Path(name) / tiny / shape
         shutil.copytree(TOKENIZER.with_name(tiny), folder, ignore=shutil.ignore_patterns("*.safetensors*"))
         raw = json.loads((folder / "config.json").read_text()) | sizes
         torch.manual_seed(0)
         with CARD:
-            config = families.detect(raw, shape, shape).stock_config(raw)
+            config = detect(raw, shape, Clues(tiny)).family.stock_config(raw)
             AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
         (folder / "config.json").write_text(json.dumps(raw))
         hardware.return_freed_memory()

@@ -42,7 +42,7 @@ def random_checkpoint(shape: str, device: str = "cpu") -> Iterator[tuple[Path, A
     """A folder that the playground loads, and the config under which transformers loads it."""
     config = AutoConfig.for_model("qwen3", head_dim=128, max_position_embeddings=4096, **SHAPES[shape])
     with TemporaryDirectory() as name:
-        folder = Path(shutil.copytree(TOKENIZER, Path(name) / shape))
+        folder = Path(shutil.copytree(TOKENIZER, Path(name) / TOKENIZER.name / shape))
         torch.manual_seed(0)
         with torch.device(device):
             AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)

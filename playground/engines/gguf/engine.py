@@ -15,6 +15,8 @@ from playground.engines.gguf.placement import LayerPlacement
 from playground.engines.gguf.tokenizer import read_tokenizer
 from playground.engines.loading.gguf_offer import ARCHITECTURES
 from playground.engines.masked import families
+from playground.engines.masked.clues import Clues
+from playground.engines.masked.detection import detect
 from playground.engines.masked.engine import MaskedEngine
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
@@ -84,7 +86,7 @@ def _family(name: str, header: Header, chosen: str | None) -> families.Family:
     check_family(name, header.architecture, chosen)
     if not chosen and header.architecture == "dream":
         title = f"{header.metadata.get('general.name', '')} {name.rpartition('/')[2]}"
-        chosen = families.detect({"model_type": "dream"}, name, title).name
+        chosen = detect({"model_type": "dream"}, name, Clues(title, name)).family.name
     family = families.named(chosen or ARCHITECTURES[header.architecture][0])
     shifted = bool(header.metadata.get("diffusion.shift_logits", family.traits.shifted))
     return replace(family, traits=replace(family.traits, shifted=shifted))

@@ -1,5 +1,6 @@
 """The authors' configs, restated for the stock transformers classes that compute the same logits."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -68,7 +69,7 @@ def llada(raw: RawConfig) -> PreTrainedConfig:
 
 def llada_moe(raw: RawConfig) -> PreTrainedConfig:
     _require(raw, moe_router_score_function="softmax", qk_layernorm=True, routed_scaling_factor=1)
-    _require(raw, partial_rotary_factor=1, clip_qkv=None)
+    _require({**raw, **_rope(raw)}, partial_rotary_factor=1, clip_qkv=None)
     return _decoder(
         "qwen3_moe",
         raw,
@@ -80,13 +81,10 @@ def llada_moe(raw: RawConfig) -> PreTrainedConfig:
 
 
 def llada2(raw: RawConfig) -> PreTrainedConfig:
+    check_not_llada22(raw)
     _require(raw, score_function="sigmoid", use_bias=False, use_qkv_bias=False, norm_head=False)
     same = ("num_experts_per_tok", "moe_intermediate_size", "first_k_dense_replace", "n_group", "topk_group")
-    rope = {
-        "rope_type": "default",
-        "rope_theta": raw["rope_theta"],
-        "partial_rotary_factor": raw.get("partial_rotary_factor", 1.0),
-    }
+    rope = {"partial_rotary_factor": raw.get("partial_rotary_factor", 1.0), **_rope(raw)}
     return _decoder(
         "glm4_moe",
         {**raw, "rope_parameters": rope},
@@ -97,6 +95,14 @@ def llada2(raw: RawConfig) -> PreTrainedConfig:
         norm_topk_prob=True,
         use_qk_norm=raw.get("use_qk_norm", True),
     )
+
+
+def check_not_llada22(raw: RawConfig) -> None:
+    """It has LLaDA2.0's type and tensors, so it would load cleanly and give wrong logits."""
+    for key in ("expert_capacity", "delete_token_id", "split_token_id"):
+        if raw.get(key) is not None:
+            cause = f"This model sets {key}, as LLaDA2.2 does, whose routing and sampler do not run here"
+            raise PlaygroundError(f"{cause}. Use LLaDA2.0 or LLaDA2.1.", "model")
 
 
 def llada2_tensors(stored: Mapping[str, Tensor], config: PreTrainedConfig) -> dict[str, Tensor]:
@@ -111,6 +117,8 @@ def llada2_tensors(stored: Mapping[str, Tensor], config: PreTrainedConfig) -> di
                 name.replace("query_key_value", f"{kind}_proj"): part
                 for kind, part in zip("qkv", parts, strict=True)
             }
+        elif stacked := re.fullmatch(r"(.*\.experts)\.(\w+_proj)", name):  # by the authors' trainer
+            tensors |= {f"{stacked[1]}.{n}.{stacked[2]}.weight": part for n, part in enumerate(tensor)}
         else:
             tensors[name] = tensor
     return tensors
@@ -144,18 +152,27 @@ def has_masked_lm_class(raw: RawConfig) -> bool:
 
 
 def _decoder(model_type: str, raw: RawConfig, **extra: Any) -> PreTrainedConfig:
-    _require(raw, use_sliding_window=False, rope_scaling=None)
+    _require(raw, use_sliding_window=False)
     config: PreTrainedConfig = AutoConfig.for_model(
         model_type,
         **{key: raw[key] for key in _DECODER_SIZES},
         **{key: raw[key] for key in _DECODER_OPTIONS if raw.get(key) is not None},
-        rope_parameters=raw.get("rope_parameters")
-        or {"rope_type": "default", "rope_theta": raw["rope_theta"]},
+        rope_parameters=_rope(raw),
         tie_word_embeddings=raw.get("tie_word_embeddings", False),
         use_cache=False,
         **extra,
     )
     return config
+
+
+def _rope(raw: RawConfig) -> dict[str, Any]:
+    """transformers 5 saves as rope_parameters what the authors' configs have at their top."""
+    scaling = raw.get("rope_scaling") or {}
+    if not raw.get("rope_parameters") and scaling.get("rope_type") != "default":
+        _require(raw, rope_scaling=None)
+    stated = dict(raw.get("rope_parameters") or scaling)
+    kind = stated.get("rope_type") or stated.get("type") or "default"
+    return stated | {"rope_type": kind, "rope_theta": stated.get("rope_theta") or raw["rope_theta"]}
 
 
 def _require(raw: RawConfig, **assumed: Any) -> None:

@@ -1,4 +1,4 @@
-"""The families of masked text models, one row each, and how to recognise them."""
+"""The families of masked text models, one row each."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -147,44 +147,10 @@ FAMILIES = {
     )
 }
 
-
-_ACCEPTED = ", ".join([*FAMILIES, *STOCK_FAMILIES])
+ACCEPTED = ", ".join([*FAMILIES, *STOCK_FAMILIES])
 
 
 def named(name: str) -> Family:
     if name not in FAMILIES:
-        raise PlaygroundError(f"family must be one of {_ACCEPTED}; got {name!r}.", "family")
+        raise PlaygroundError(f"family must be one of {ACCEPTED}; got {name!r}.", "family")
     return FAMILIES[name]
-
-
-def detect(raw: configs.RawConfig, model: str, title: str) -> Family:
-    """The family of a config. `title`, the last part of the model's name, tells look-alikes apart."""
-    kind, title = str(raw.get("model_type", "")).lower(), title.lower()
-    if kind in ("llada", "lladamoe"):
-        return FAMILIES["llada-moe" if "num_experts" in raw else "llada"]
-    if kind == "dream":
-        return FAMILIES[
-            "diffucoder" if "diffucoder" in title else "dream-coder" if "coder" in title else "dream"
-        ]
-    if kind in ("a2d-qwen2", "a2d-qwen3"):
-        return FAMILIES["bd3lm" if "bd3lm" in title else "mdlm"]
-    if kind == "llada2_moe":
-        return FAMILIES["llada2.1" if "2.1" in title else "llada2"]
-    if kind == "sdar":
-        return FAMILIES["sdar"]
-    if kind == "modernbert" and "chat" in title:
-        return FAMILIES["modernbert-chat"]
-    if _is_masked_lm(raw):
-        return FAMILIES["masked-lm"]
-    what = (raw.get("architectures") or [kind or "unnamed architecture"])[0]
-    raise PlaygroundError(
-        f"{model} ({what}) is not a diffusion model that runs here. Accepted: {_ACCEPTED}.",
-        "model",
-    )
-
-
-def _is_masked_lm(raw: configs.RawConfig) -> bool:
-    architectures = raw.get("architectures") or ["ForMaskedLM"]
-    has_head = any(name.endswith(("ForMaskedLM", "ForPreTraining", "LMHeadModel")) for name in architectures)
-    causal = raw.get("is_decoder") or raw.get("is_encoder_decoder") or raw.get("causal")
-    return has_head and not causal and configs.has_masked_lm_class(raw)

@@ -1,8 +1,7 @@
 """From a transformers checkpoint of a masked family to an engine."""
 
-import re
+import logging
 from dataclasses import replace
-from pathlib import PurePath
 from typing import Any
 
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedModel
@@ -14,6 +13,8 @@ from playground.engines.loading.tokenizer_files import load_tokenizer, stop_ids
 from playground.engines.loading.transformers_loader import TransformersLoader
 from playground.engines.masked import families
 from playground.engines.masked.attention import attention_for
+from playground.engines.masked.clues import Clues
+from playground.engines.masked.detection import Detected, detect
 from playground.engines.masked.engine import MaskedEngine
 from playground.engines.masked.step_paths import choose_step_path
 from playground.engines.text.vocabulary import Vocabulary
@@ -21,15 +22,17 @@ from playground.errors import PlaygroundError
 from playground.sampling.traits import SpecialIds
 from playground.settings.loading import LoadOptions
 
+log = logging.getLogger(__name__)
+
 
 class MaskedLoader(TransformersLoader):
     def __init__(self, repository: Repository, options: LoadOptions) -> None:
         super().__init__(repository, options)
-        title = repository.folder.resolve().name if repository.is_local else PurePath(repository.name).name
-        self._family = (
-            families.named(options.family)
+        self._clues = Clues.of(repository, self._raw)
+        self._family, self._doubt = (
+            Detected(families.named(options.family))
             if options.family
-            else families.detect(self._raw, repository.name, title)
+            else detect(self._raw, repository.name, self._clues)
         )
         try:
             config = self._family.stock_config(self._raw)
@@ -67,6 +70,9 @@ class MaskedLoader(TransformersLoader):
         )
         info = self._info(model, family.name, _context(model, tokenizer), vocabulary.chats)
         denoiser, path, notice = choose_step_path(model, self._options)
+        if self._doubt:
+            log.warning(self._doubt)
+            notice = " ".join(filter(None, (self._doubt, notice)))
         info = replace(info, bytes_held=info.bytes_held + denoiser.cache_bytes, step_path=path, notice=notice)
         engine = MaskedEngine(info, family, denoiser, vocabulary, ids, self._config.vocab_size)
         engine.quantizations = self.quantizations + gguf_types_for(family.name, self._config.model_type)
@@ -74,8 +80,8 @@ class MaskedLoader(TransformersLoader):
 
     def _trained_block_length(self) -> int | None:
         """SDAR's variants declare it, or end their names with it, as in -b32."""
-        in_name = re.search(r"-b(\d+)$", self.name.rstrip("/"))
-        return int(in_name[1]) if in_name else self._raw.get("block_size")
+        in_name = Clues(self._clues.title).number(r"-b(\d+)$") or self._clues.number(r"sdar[\w.-]*-b(\d+)\b")
+        return in_name or self._raw.get("block_size") or self._raw.get("bd_size")
 
     def _mask_id(self, tokenizer: Any) -> int:
         by_name = tokenizer.get_added_vocab().get(self._family.mask_token)

@@ -16,6 +16,8 @@ from playground.engines.loading.repository import Repository
 from playground.engines.loading.tokenizer_files import load_tokenizer, stop_ids
 from playground.engines.loading.transformers_loader import TransformersLoader
 from playground.engines.masked import configs
+from playground.engines.masked.clues import Clues
+from playground.engines.masked.detection import check_is_autoregressive
 from playground.engines.stock.engine import StockEngine
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
@@ -46,6 +48,8 @@ class StockLoader(TransformersLoader):
         self, repository: Repository, options: LoadOptions, family: str, engine_class: type[StockEngine[Any]]
     ) -> None:
         super().__init__(repository, options)
+        if family == AUTOREGRESSIVE and not options.family:
+            check_is_autoregressive(self._raw, self.name, Clues.of(repository, self._raw))
         self._family, self._engine_class = family, engine_class
         self._measure(*self._class_and_config())
 

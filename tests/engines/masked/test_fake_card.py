@@ -9,8 +9,9 @@ from transformers import AutoModelForCausalLM
 
 from playground.engines.base import Request
 from playground.engines.loading import quantization, triton_support
-from playground.engines.masked import families
 from playground.engines.masked.attention import PACKED
+from playground.engines.masked.clues import Clues
+from playground.engines.masked.detection import detect
 from playground.engines.masked.static.denoiser import StaticDenoiser
 from playground.engines.masked.torch_denoiser import TorchDenoiser
 from tests.support.fake_card import CARD, counted_copies, fake_card
@@ -35,7 +36,7 @@ REQUESTS = [
 
 def full_size(folder):
     raw = json.loads((ORACLE / folder / "config.json").read_text()) | SIZES[folder]
-    config = families.detect(raw, folder, folder).stock_config(raw)
+    config = detect(raw, folder, Clues(folder)).family.stock_config(raw)
     with CARD:
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16, attn_implementation=PACKED)
     return model.eval().requires_grad_(False)
