@@ -1,4 +1,4 @@
-"""Known models, the defaults for this hardware, and loading one by name."""
+"""The default models for this hardware, and loading one by name."""
 
 import logging
 from dataclasses import dataclass
@@ -8,69 +8,36 @@ from typing import Any
 from playground import engines
 from playground.engines.base import Engine
 from playground.engines.loading.heap import share_one_heap
+from playground.engines.loading.known_models import (
+    BASELINE,
+    FALLBACK,
+    FAST_IMAGES,
+    IMAGE_FALLBACK,
+    KNOWN_IMAGE_MODELS,
+    KNOWN_MODELS,
+    LLADA,
+    SMALL_CHAT,
+    SMALL_IMAGES,
+    KnownModel,
+)
 from playground.errors import ModelUnavailableError
 from playground.settings.description import validate
 from playground.settings.loading import LoadOptions
 from playground.status import Progress, ignore_progress
 
+__all__ = [
+    "BASELINE",
+    "FALLBACK",
+    "IMAGE_FALLBACK",
+    "KNOWN_IMAGE_MODELS",
+    "KNOWN_MODELS",
+    "Default",
+    "fetch_default",
+    "fetch_image_default",
+    "load",
+]
+
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class KnownModel:
-    name: str
-    family: str
-    parameters: float
-    use: str
-    caveat: str | None = None  # what to expect of it as a fallback
-
-
-LLADA = KnownModel("GSAI-ML/LLaDA-8B-Instruct", "llada", 8.0e9, "chat")
-SMALL_CHAT = KnownModel("dllm-hub/Qwen3-0.6B-diffusion-mdlm-v0.1", "mdlm", 0.6e9, "chat")
-FALLBACK = KnownModel(
-    "answerdotai/ModernBERT-base",
-    "masked-lm",
-    0.15e9,
-    "fill in",
-    "continues and fills text rather than chats",
-)
-
-BASELINE = KnownModel("HuggingFaceTB/SmolLM2-135M-Instruct", "autoregressive", 0.135e9, "not diffusion")
-
-KNOWN_MODELS = (
-    SMALL_CHAT,
-    FALLBACK,
-    LLADA,
-    KnownModel("GSAI-ML/LLaDA-1.5", "llada", 8.0e9, "chat"),
-    KnownModel("inclusionAI/LLaDA-MoE-7B-A1B-Instruct", "llada-moe", 7.4e9, "chat"),
-    KnownModel("Dream-org/Dream-v0-Instruct-7B", "dream", 7.6e9, "chat"),
-    KnownModel("Dream-org/Dream-Coder-v0-Instruct-7B", "dream-coder", 7.6e9, "code"),
-    KnownModel("apple/DiffuCoder-7B-cpGRPO", "diffucoder", 7.6e9, "code"),
-    KnownModel("dllm-hub/Qwen3-0.6B-diffusion-bd3lm-v0.1", "bd3lm", 0.6e9, "chat"),
-    KnownModel("JetLM/SDAR-1.7B-Chat", "sdar", 2.0e9, "chat"),
-    KnownModel("inclusionAI/LLaDA2.0-mini", "llada2", 16e9, "chat"),
-    KnownModel("inclusionAI/LLaDA2.1-mini", "llada2.1", 16e9, "chat"),
-    KnownModel("google/diffusiongemma-26B-A4B-it", "diffusion-gemma", 26e9, "chat"),
-    KnownModel("dllm-hub/ModernBERT-base-chat-v0.1", "modernbert-chat", 0.15e9, "chat"),
-    KnownModel("dllm-hub/ModernBERT-large-chat-v0.1", "modernbert-chat", 0.4e9, "chat"),
-    KnownModel("FacebookAI/roberta-base", "masked-lm", 0.12e9, "fill in"),
-    BASELINE,
-)
-
-FAST_IMAGES = KnownModel("stabilityai/sd-turbo", "stable-diffusion", 1.3e9, "images")
-SMALL_IMAGES = KnownModel("segmind/tiny-sd", "stable-diffusion", 0.53e9, "images")
-IMAGE_FALLBACK = KnownModel("google/ddpm-cifar10-32", "ddpm", 0.036e9, "images", "takes no prompt")
-
-KNOWN_IMAGE_MODELS = (
-    FAST_IMAGES,
-    SMALL_IMAGES,
-    IMAGE_FALLBACK,
-    KnownModel("stable-diffusion-v1-5/stable-diffusion-v1-5", "stable-diffusion", 1.4e9, "images"),
-    KnownModel("stabilityai/sdxl-turbo", "sdxl", 3.5e9, "images"),
-    KnownModel("stabilityai/stable-diffusion-xl-base-1.0", "sdxl", 3.5e9, "images"),
-    KnownModel("stabilityai/stable-diffusion-3.5-medium", "sd3", 8.1e9, "images"),
-    KnownModel("black-forest-labs/FLUX.1-schnell", "flux", 17e9, "images"),
-)
 
 
 @dataclass(frozen=True)
@@ -113,6 +80,7 @@ def fetch_image_default(options: LoadOptions, progress: Progress = ignore_progre
 
 def _fetch_best(candidates: list[KnownModel], options: LoadOptions, progress: Progress) -> Default:
     """Download the first of the candidates that can be had."""
+    options.check_names_no_model()
     failures = []
     for model in candidates:
         try:
@@ -136,15 +104,17 @@ def load(
     dtype: str = "auto",
     quantization: str = "none",
     family: str | None = None,
+    adapter: Any = None,
+    revision: str | None = None,
     **more: Any,
 ) -> Engine[Any]:
     """Load a model by hub id, folder or GGUF file. Without one, load the default for this hardware.
 
+    `adapter` is a LoRA's folder, file or hub id, as "NAME" or "NAME:WEIGHT", a list of those, or a mapping
+    of names to weights. `revision` is a branch, tag or commit on the hub.
     `more` takes max_context, gpu_layers, flash_attention and gemma_runner.
     """
-    options = validate(
-        LoadOptions,
-        {"device": device, "dtype": dtype, "quantization": quantization, "family": family, **more},
-    )
+    holding = {"device": device, "dtype": dtype, "quantization": quantization, "family": family}
+    options = validate(LoadOptions, {**holding, "adapter": adapter, "revision": revision, **more})
     share_one_heap()
     return engines.fetch(fetch_default(options).name if model is None else fspath(model), options).load()

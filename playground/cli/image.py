@@ -18,13 +18,15 @@ from playground.settings.loading import LoadOptions
 from playground.settings.signatures import with_settings
 from playground.traces.atomic import check_writable
 
-_HOLDING = ("device", "dtype", "quantization")
+_HOLDING = ("device", "dtype", "quantization", "adapter", "revision")
 
 
 @with_settings(flags(ImageSettings) | {name: flags(LoadOptions)[name] for name in _HOLDING})
 def image(
     prompt: Annotated[str, typer.Argument(help="What to draw. Unconditional models take none.")] = "",
-    model: Annotated[str | None, typer.Option(help="A diffusers hub id or folder.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="A diffusers hub id or folder, or a .safetensors file.")
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option(help="The PNG file; several are numbered. Else image-SEED.png.", metavar="FILE"),

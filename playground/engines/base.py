@@ -9,6 +9,7 @@ from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Record, Trace
+from playground.settings.adapters import Adapter, read_adapters
 from playground.settings.caps import NO_CAPS, Caps
 from playground.settings.description import Given, Settings, checked
 from playground.settings.images import ImageSettings, with_picture_paths
@@ -49,6 +50,7 @@ class ForkRequest(Request):
     remask: Iterable[int] | None = None
 
     def start_on(self, engine: "Engine[RunT]") -> "RunT":
+        engine.info.check_adapters_of(self.parent)
         return engine.start_fork(self)
 
 
@@ -58,6 +60,7 @@ class InspectionRequest(Request):
     inspection: Inspection
 
     def start_on(self, engine: "Engine[RunT]") -> "RunT":
+        engine.info.check_adapters_of(self.trace)
         return engine.start_inspection(self)
 
 
@@ -75,10 +78,22 @@ class ModelInfo:
     chats: bool = False  # otherwise it continues text
     step_path: str = "eager"  # or "graphs", or "fused graphs"
     notice: str | None = None  # why it runs more slowly than it could
+    adapter: list[str] = field(default_factory=list, hash=False)  # those merged in, as NAME or NAME:WEIGHT
+    requested_revision: str | None = None
 
     def check_makes(self, kind: Kind) -> None:
         if kind != self.kind:
             raise PlaygroundError(f"{self.name} makes {self.kind}, and this asks for {kind}.", "model")
+
+    def check_adapters_of(self, trace: Trace) -> None:
+        """They may have been moved since, so the folders above them do not count."""
+        recorded = read_adapters(trace.made_with.get("adapter") or ())
+        theirs, own = (
+            [(one.stem, one.weight) for one in map(Adapter.parse, side)] for side in (recorded, self.adapter)
+        )
+        if theirs != own:
+            made = f"with the adapter {' and '.join(recorded):.400}" if recorded else "without an adapter"
+            raise PlaygroundError(f"This trace was made {made}. Load the model in the same way.", "adapter")
 
 
 class Resolver(Protocol):
@@ -218,6 +233,13 @@ class Loader(ABC):
     bytes_needed: int
     memory_budget: int  # of the device that it would load onto
     quantizations: tuple[str, ...] = ()
+
+    def adapt(self, adapters: Sequence[Any]) -> None:
+        """Have these merged in as the model loads."""
+        message = (
+            "An adapter cannot be merged into GGUF. Name the checkpoint, with quantization int8 or int4."
+        )
+        raise PlaygroundError(message, "adapter")
 
     def bytes_as(self, scheme: str) -> int:
         """The bytes needed with another of `quantizations`."""

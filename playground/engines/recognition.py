@@ -4,12 +4,16 @@ Each engine is imported only once a model needs it, since they bring heavy libra
 """
 
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from playground.engines.base import AUTOREGRESSIVE, GEMMA, Engine, Loader
 from playground.errors import PlaygroundError
+from playground.settings.adapters import Adapter
 from playground.settings.loading import GGUF_TYPES, LoadOptions
 from playground.status import Progress, ignore_progress
+
+if TYPE_CHECKING:
+    from playground.engines.loading.repository import Repository
 
 
 def fetch(
@@ -35,12 +39,34 @@ def runs_as_gguf(name: str, options: LoadOptions) -> bool:
 
 def recognise(name: str, options: LoadOptions, progress: Progress = ignore_progress) -> Loader:
     """Pick the engine for a model from its small files, before any weights are fetched."""
-    if runs_as_gguf(name, options):
-        return _recognise_gguf(name, options, progress)
-
+    from playground.engines.loading.adapters import files
     from playground.engines.loading.repository import Repository
 
-    repository = Repository(name, progress)
+    adapters = [files.find_adapter(Adapter.parse(adapter), progress) for adapter in options.adapter]
+    if name.lower().endswith(".gguf"):
+        loader = _recognise_gguf(name, options, progress)
+    else:
+        repository = Repository(name, progress, options.revision)
+        if files.is_adapter(repository):
+            own = files.adapter_in(repository, Adapter(name))
+            # Named as its own adapter too, it has the weight that is given there.
+            adapters = adapters if any(one.adapter.name == name for one in adapters) else [own, *adapters]
+            repository = files.base_of(own, progress)
+        loader = _loader_for(repository, options, progress)
+        loader.name = name
+    if adapters:
+        loader.adapt(adapters)
+    return loader
+
+
+def _loader_for(repository: "Repository", options: LoadOptions, progress: Progress) -> Loader:
+    if options.quantization in GGUF_TYPES:
+        from playground.engines.loading.gguf_offer import require_extra
+
+        require_extra()
+        from playground.engines.gguf.loaders import ConversionLoader
+
+        return ConversionLoader(repository, options, progress)
     if repository.require("model_index.json", "config.json") == "model_index.json":
         from playground.engines.images.loader import PipelineLoader
 
@@ -77,26 +103,20 @@ def sizes_of(engine: Engine[Any], loader: Loader, options: LoadOptions) -> dict[
                 from playground.engines.gguf.sizes import bytes_in_memory
                 from playground.engines.loading.repository import Repository
 
-                checkpoint = CheckpointReader(Repository(loader.name), options.family)
+                checkpoint = CheckpointReader(
+                    Repository(loader.name, revision=options.revision), options.family
+                )
                 sizes |= {scheme: bytes_in_memory(checkpoint, scheme) for scheme in others}
     offered = {scheme: sizes[scheme] for scheme in engine.quantizations if scheme in sizes}
     return offered | {options.quantization: engine.info.bytes_held}
 
 
 def _recognise_gguf(name: str, options: LoadOptions, progress: Progress) -> Loader:
-    """A GGUF file, or a checkpoint that is wanted as one."""
-    from playground.engines.loading.gguf_offer import require_extra
-
-    if not name.lower().endswith(".gguf"):
-        require_extra()
-        from playground.engines.gguf.loaders import ConversionLoader
-
-        return ConversionLoader(name, options, progress)
-
     from playground.engines.gguf.checks import check_architecture
     from playground.engines.gguf.location import locate
+    from playground.engines.loading.gguf_offer import require_extra
 
-    file = locate(name, progress)
+    file = locate(name, progress, options.revision)
     if file.architecture == GEMMA:
         from playground.engines.gemma.runner import runner_loader
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count, zip_longest
@@ -12,8 +12,10 @@ from playground.engines.base import Kind
 from playground.engines.description import ModelDescription
 from playground.engines.loading.names import LocalPath, decide
 from playground.errors import PlaygroundError
+from playground.serving.adapter_names import AdapterNames
 from playground.serving.options import ServeOptions
-from playground.settings.loading import GGUF_TYPES
+from playground.settings.adapters import Adapter
+from playground.settings.loading import GGUF_TYPES, LoadOptions
 
 _FOLDERS_OF_A_PATH = re.compile(r"""(?<![^\s'"(=])(?:[A-Za-z]:|~)?[/\\]+(?:[^\s/\\'"]+[/\\]+)+""")
 
@@ -43,6 +45,7 @@ class ModelAccess:
         locations = [*self._named["text"], *self._named["image"]]
         self._decided: dict[str, str] = {location: decide(location) for location in locations}
         self._paths = {name for name, decided in self._decided.items() if isinstance(decided, LocalPath)}
+        self.adapters = AdapterNames([*options.adapter, *options.image_adapter])
         self._ids: dict[str, str] = {}
         for location, name in zip_longest(locations, options.served_model_name[: len(options.model)]):
             self._ids.setdefault(location, name or self._free_id(location, locations))
@@ -95,8 +98,25 @@ class ModelAccess:
         return str(location) if self._options.on_loopback else self.shown(location)
 
     def as_shown(self, model: ModelDescription) -> ModelDescription:
-        name = self.shown(model.info.name)
-        return model if name == model.info.name else replace(model, info=replace(model.info, name=name))
+        info = replace(
+            model.info, name=self.shown(model.info.name), adapter=self.shown_adapters(model.info.adapter)
+        )
+        return model if info == model.info else replace(model, info=info)
+
+    def shown_adapters(self, adapters: Iterable[str]) -> list[str]:
+        hidden = self._hides_paths or not self.caller_is_owner
+        return list(self.adapters.public(adapters) if hidden else adapters)
+
+    def may_use(self, location: str, options: LoadOptions) -> bool:
+        """Without leave to name any model: the adapters that it is served with, at any weight, or fewer."""
+        if self.any_allowed:
+            return True
+        served = self._options.variant_of(location)
+        asked, offered = (
+            {Adapter.parse(one).name for one in side} for side in (options.adapter, served.adapter)
+        )
+        has_adapters = options.adapter == served.adapter if self.fixed else asked <= offered
+        return self.may_name(location) and has_adapters and options.revision == served.revision
 
     def may_name(self, location: str) -> bool:
         return self.any_allowed or location in (*self.ids("text").values(), *self.ids("image").values())
@@ -112,11 +132,23 @@ class ModelAccess:
         message = f"quantization is {held} on this server. Leave it out{self._others}."
         return PlaygroundError(message, "quantization")
 
-    def check_allowed(self, location: str, quantization: str, kind: Kind) -> None:
+    def check_allowed(self, location: str, options: LoadOptions, kind: Kind) -> None:
         """Quantizing in memory stays within the pool's budget, so anyone may. A conversion fills the disk."""
         if self.any_allowed:
             return
         self.check_offered(location, kind)
+        served, quantization = self._options.variant_of(location), options.quantization
+        if options.revision != served.revision:
+            raise PlaygroundError(
+                f"That revision is not served here. Leave it out{self._others}.", "revision"
+            )
+        if not self.may_use(location, options):
+            choice = (
+                f"Choose {' or '.join(self.adapters.public(served.adapter))}"
+                if served.adapter
+                else "Leave it out"
+            )
+            raise PlaygroundError(f"That adapter is not served here. {choice}{self._others}.", "adapter")
         if self.fixed and quantization != self._options.quantization:
             raise self.other_quantization(self._options.quantization)
         if quantization in GGUF_TYPES and quantization != self._options.quantization:
@@ -128,10 +160,11 @@ class ModelAccess:
 
     def redact(self, message: str) -> str:
         """The message with models' paths replaced by their ids, and other paths cut to their last part."""
-        for path in sorted(self._paths, key=len, reverse=True):
+        ids = self.adapters.ids | {path: self._ids[path] for path in self._paths}
+        for path in sorted(ids, key=len, reverse=True):
             for spelling in (str(_resolved(path)), path):
                 if len(Path(spelling).parts) > 1:
-                    message = message.replace(spelling, self._ids[path])
+                    message = message.replace(spelling, ids[path])
         return _FOLDERS_OF_A_PATH.sub("", message)
 
     @property

@@ -40,6 +40,7 @@ class Job:
         self.status = Status("queued", "Starting")
         self.model: ModelDescription | None = None  # once it is loaded
         self.model_name: str | None = None  # as its caller may see it
+        self.adapter_names: list[str] = []  # likewise
         self._trace: Trace | None = None
         self.error: PlaygroundError | None = None
         self._cancelled = False
@@ -56,6 +57,7 @@ class Job:
     def trace(self, trace: Trace) -> None:
         if self.model_name:
             trace.model = trace.made_with["name"] = self.model_name
+            trace.made_with["adapter"] = self.adapter_names
         self._trace = trace
 
     @property
@@ -87,9 +89,8 @@ class Job:
     def meet(self, model: ModelDescription) -> None:
         """Take note of the loaded model, or refuse one of the other kind."""
         model.info.check_makes(self.kind)
-        if self.model_name not in (None, model.info.name):
-            model = replace(model, info=replace(model.info, name=str(self.model_name)))
-        self.model = model
+        shown = replace(model.info, name=self.model_name or "", adapter=self.adapter_names)
+        self.model = replace(model, info=shown) if self.model_name and shown != model.info else model
 
     def report(self, status: Status) -> None:
         if self.cancelled:

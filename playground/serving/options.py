@@ -10,8 +10,9 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from playground.errors import PlaygroundError
 from playground.serving import env_file, space
 from playground.serving.addresses import is_loopback
+from playground.settings.adapters import read_adapters
 from playground.settings.description import describe, validate
-from playground.settings.loading import LoadOptions
+from playground.settings.loading import AS_SERVED, LoadOptions, Variant
 from playground.settings.text import MAX_LENGTH
 
 
@@ -28,7 +29,13 @@ class ServeOptions(BaseSettings, LoadOptions):
         [], "Model", "A hub id or a folder. Repeat it to serve several; the first is the default."
     )
     image_model: str | None = describe(
-        None, "Image model", "A diffusers hub id or folder, loaded on first use."
+        None, "Image model", "A diffusers hub id, folder or .safetensors file, loaded on first use."
+    )
+    adapter: Annotated[tuple[str, ...], NoDecode] = describe(
+        (), "Adapter", "A LoRA for the first model: a folder or a hub id, as NAME or NAME:WEIGHT. Repeatable."
+    )
+    image_adapter: Annotated[tuple[str, ...], NoDecode] = describe(
+        (), "Image adapter", "A LoRA for the image model, as NAME or NAME:WEIGHT. Repeatable."
     )
     host: str = describe("127.0.0.1", "Host", "The address to listen on.")
     port: int = Field(
@@ -79,7 +86,9 @@ class ServeOptions(BaseSettings, LoadOptions):
     def _suit_a_space(cls, given: dict[str, Any]) -> dict[str, Any]:
         return space.default_options() | given
 
-    @field_validator("model", "served_model_name", "cors_origin", mode="before")
+    _read_image_adapters = field_validator("image_adapter", mode="before")(read_adapters)
+
+    @field_validator("model", "served_model_name", "cors_origin", "adapter", "image_adapter", mode="before")
     @classmethod
     def _split_on_commas(cls, value: Any) -> Any:
         return (
@@ -94,6 +103,16 @@ class ServeOptions(BaseSettings, LoadOptions):
             raise PlaygroundError(message, "served_model_name")
         return self
 
+    @model_validator(mode="after")
+    def _check_adapters_have_models(self) -> Self:
+        if not (self.model or self.image_model):
+            self.check_names_no_model()
+        if self.image_adapter and not self.image_model:
+            raise PlaygroundError(
+                "image_adapter belongs to one model. Give image_model too.", "image_adapter"
+            )
+        return self
+
     @property
     def on_loopback(self) -> bool:
         """Whether only this machine can connect."""
@@ -103,8 +122,21 @@ class ServeOptions(BaseSettings, LoadOptions):
     def memory_budget(self) -> int | None:
         return int(self.max_memory * 1e9) if self.max_memory else None
 
-    def load_options(self, model: str | None = None, quantization: str | None = None) -> LoadOptions:
+    def variant_of(self, model: str | None) -> Variant:
+        """The adapters and the revision that a model is served with."""
+        is_first = model == next(iter(self.model), self.image_model)
+        for_images = self.image_adapter if model == self.image_model else ()
+        return Variant(self.adapter + for_images, self.revision) if is_first else Variant(for_images)
+
+    def load_options(
+        self, model: str | None = None, quantization: str | None = None, variant: Variant = AS_SERVED
+    ) -> LoadOptions:
         # A family override speaks of the models named with it, not of those picked later.
         family = self.family if model in self.model else None
-        chosen = {"quantization": quantization or self.quantization, "family": family}
+        chosen: dict[str, Any] = {"quantization": quantization or self.quantization, "family": family}
+        served = self.variant_of(model)
+        chosen |= {
+            "adapter": served.adapter if variant.adapter is None else variant.adapter,
+            "revision": variant.revision or served.revision,
+        }
         return validate(LoadOptions, self.model_dump(include=set(LoadOptions.model_fields)) | chosen)

@@ -7,10 +7,10 @@ from contextvars import copy_context
 from dataclasses import asdict, replace
 from functools import cache
 from threading import Lock, Thread
-from typing import Any
+from typing import Any, NamedTuple
 
 from playground import catalog
-from playground.engines.base import Kind, Request
+from playground.engines.base import ForkRequest, InspectionRequest, Kind, Request
 from playground.engines.description import ModelDescription
 from playground.engines.loading.heap import share_one_heap
 from playground.engines.loading.names import decide
@@ -22,7 +22,9 @@ from playground.serving.executors.base import Executor, ModelKey
 from playground.serving.executors.local.executor import LocalExecutor
 from playground.serving.jobs import CancelledError, Job
 from playground.serving.options import ServeOptions
+from playground.settings.adapters import Adapter
 from playground.settings.caps import Caps
+from playground.settings.loading import AS_SERVED, Variant
 from playground.status import Progress, Status, ignore_progress
 
 log = logging.getLogger(__name__)
@@ -52,6 +54,12 @@ class DefaultModel:
                 self._choosing = BackgroundWork("Choosing a model for this machine", self._fetch)
             choosing = self._choosing
         return choosing.wait(progress).name
+
+
+class _Wanted(NamedTuple):
+    model: str | None
+    quantization: str | None
+    variant: Variant
 
 
 class ShuttingDownError(PlaygroundError):
@@ -111,16 +119,27 @@ class Service:
         quantization: str | None = None,
         kind: Kind = "text",
         timeout: float | None = None,
+        variant: Variant = AS_SERVED,
     ) -> Job:
         """A job that ends once the model is loaded. Cancelling it does not stop the load."""
-        return self._launch(Job(kind, timeout), None, model, quantization)
+        return self._launch(Job(kind, timeout), None, _Wanted(model, quantization, variant))
 
-    def submit(self, request: Request, model: str | None = None, quantization: str | None = None) -> Job:
+    def submit(
+        self,
+        request: Request,
+        model: str | None = None,
+        quantization: str | None = None,
+        variant: Variant = AS_SERVED,
+    ) -> Job:
         """Queue a request. What its model refuses surfaces as the job's error, before any pass."""
-        return self.submit_all([request], model, quantization)[0]
+        return self.submit_all([request], model, quantization, variant)[0]
 
     def submit_all(
-        self, requests: Sequence[Request], model: str | None = None, quantization: str | None = None
+        self,
+        requests: Sequence[Request],
+        model: str | None = None,
+        quantization: str | None = None,
+        variant: Variant = AS_SERVED,
     ) -> list[Job]:
         """Queue all of the requests, or none."""
         jobs = [Job(request.kind, self.options.timeout) for request in requests]
@@ -128,7 +147,7 @@ class Service:
             self.check_room(len(jobs))
             self._jobs.update(jobs)
         for job, request in zip(jobs, requests, strict=True):
-            self._launch(job, request, model, quantization)
+            self._launch(job, request, _Wanted(model, quantization, _variant_for(request, variant)))
         return jobs
 
     def check_room(self, runs: int = 1) -> None:
@@ -145,12 +164,18 @@ class Service:
         return self.image_default if kind == "image" else self.default
 
     def describe(
-        self, model: str | None = None, quantization: str | None = None, kind: Kind = "text"
+        self,
+        model: str | None = None,
+        quantization: str | None = None,
+        kind: Kind = "text",
+        variant: Variant = AS_SERVED,
     ) -> ModelDescription | None:
         """None unless the model is loaded, and the caller may name it."""
-        key = self.key(model or self._default_name(kind) or "", quantization)
+        key = self.key(model or self._default_name(kind) or "", quantization, variant)
         found = self.executor.loaded().get(key)
-        return self.access.as_shown(found) if found and self.access.may_name(key.location) else None
+        return (
+            self.access.as_shown(found) if found and self.access.may_use(key.location, key.options) else None
+        )
 
     def quantizations_used(self, model: str | None, kind: Kind) -> list[str]:
         """Those that the model has been loaded with since the start, whether or not it still is."""
@@ -158,12 +183,22 @@ class Service:
         kinds = self._once_loaded | {key: one.info.kind for key, one in self.executor.loaded().items()}
         return [key.options.quantization for key in kinds if key.location == location and kinds[key] == kind]
 
-    def key(self, model: str, quantization: str | None = None) -> ModelKey:
+    def key(self, model: str, quantization: str | None = None, variant: Variant = AS_SERVED) -> ModelKey:
         """What the executor knows a model by."""
         location = decide(self.access.location(model))
-        return ModelKey(
-            location, self.options.load_options(location, quantization), self.access.held_as(location)
-        )
+        options = self.options.load_options(location, quantization, variant)
+        options = options.model_copy(update={"adapter": self.access.adapters.located(options.adapter)})
+        return ModelKey(location, options, self.access.held_as(location))
+
+    def served_adapters(self, model: str | None = None, kind: Kind = "text") -> list[Adapter]:
+        """Those that the model gets when a request names none."""
+        served = self.options.variant_of(self.access.location(model or self._default_name(kind) or ""))
+        return [Adapter.parse(adapter) for adapter in self.access.shown_adapters(served.adapter)]
+
+    def adapters(self, model: str | None = None, kind: Kind = "text") -> list[str]:
+        """The names to pick from: the model's own, and for the owner all that have loaded since the start."""
+        used = self.access.adapters.used[kind] if self.access.caller_is_owner else {}
+        return list(dict.fromkeys([*(adapter.name for adapter in self.served_adapters(model, kind)), *used]))
 
     def health(self) -> dict[str, Any]:
         job, name = self._warm_up, self._default_name("text")
@@ -178,7 +213,11 @@ class Service:
         """The offered, loaded and known models that a caller may name, with the default first."""
         default = self._default_name(kind)
         offered = [self.access.shown(location) for location in self.access.ids(kind).values()]
-        held = [model for key, model in self.executor.loaded().items() if self.access.may_name(key.location)]
+        held = [
+            model
+            for key, model in self.executor.loaded().items()
+            if self.access.may_use(key.location, key.options)
+        ]
         infos = [self.access.as_shown(model).info for model in held]
         loaded = {info.name: asdict(info) for info in infos if info.kind == kind}
         known = {model.name: asdict(model) for model in catalog.KNOWN_MODELS if kind == "text"}
@@ -226,19 +265,17 @@ class Service:
             except Exception as error:
                 log.error("%s", presentable(error, f"Fetching {model}"))
 
-    def _launch(self, job: Job, request: Request | None, model: str | None, quantization: str | None) -> Job:
+    def _launch(self, job: Job, request: Request | None, wanted: _Wanted) -> Job:
         # The caller's context goes along, since it says who they are, and on ZeroGPU whose quota to use.
-        arguments = (self._run_to_the_end, job, request, model, quantization)
+        arguments = (self._run_to_the_end, job, request, wanted)
         Thread(target=copy_context().run, args=arguments, name="job", daemon=True).start()
         return job
 
-    def _run_to_the_end(
-        self, job: Job, request: Request | None, model: str | None, quantization: str | None
-    ) -> None:
+    def _run_to_the_end(self, job: Job, request: Request | None, wanted: _Wanted) -> None:
         """Each job waits on a thread of its own; the executor computes."""
         failure = None
         try:
-            self._carry_out(job, request, model, quantization)
+            self._carry_out(job, request, wanted)
         except CancelledError:
             pass
         except Exception as error:
@@ -253,17 +290,17 @@ class Service:
         finally:
             job.finish(job.error)
 
-    def _carry_out(
-        self, job: Job, request: Request | None, model: str | None, quantization: str | None
-    ) -> None:
+    def _carry_out(self, job: Job, request: Request | None, wanted: _Wanted) -> None:
         def report(status: Status) -> None:
             job.report(replace(status, message=self._without_private_paths(status.message)))
 
+        model, quantization, variant = wanted
         if not isinstance(model, str | None):
             raise PlaygroundError(f"model must be a hub id or a folder; got {model!r:.80}.", "model")
-        key = self.key(model or self.default_for(job.kind).wait(report), quantization)
-        self.access.check_allowed(key.location, key.options.quantization, job.kind)
+        key = self.key(model or self.default_for(job.kind).wait(report), quantization, variant)
+        self.access.check_allowed(key.location, key.options, job.kind)
         job.model_name = self.access.shown(key.location)
+        job.adapter_names = self.access.shown_adapters(key.options.adapter)
         try:
             if request is None:
                 job.meet(self.executor.load(key, report))
@@ -272,10 +309,18 @@ class Service:
         finally:
             if job.model:
                 self.access.keep_meaning(key.location)
+                self.access.adapters.learn(key.options.adapter, job.kind)
                 self._once_loaded[key] = job.kind
 
     def _without_private_paths(self, message: str) -> str:
         return message if self.access.caller_is_owner else self.access.redact(message)
+
+
+def _variant_for(request: Request, asked: Variant) -> Variant:
+    """A recorded run goes on with the adapters and the revision that made it."""
+    if isinstance(request, ForkRequest):
+        return Variant.of(request.parent.made_with)
+    return Variant.of(request.trace.made_with) if isinstance(request, InspectionRequest) else asked
 
 
 def _executor_for(options: ServeOptions) -> Executor:

@@ -1,7 +1,12 @@
 """How a model is loaded, described once."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, Self
 
+from pydantic import field_validator
+
+from playground.errors import PlaygroundError
+from playground.settings.adapters import read_adapters
 from playground.settings.description import Settings, describe
 
 Quantization = Literal["none", "int8", "int4", "fp8", "f32", "f16", "q8_0", "q4_k_m"]
@@ -17,6 +22,12 @@ class LoadOptions(Settings):
     )
     quantization: Quantization = describe("none", "Quantization", "Fewer bits for each weight save memory.")
     family: str | None = describe(None, "Family", "Overrides the family that is detected from the files.")
+    adapter: tuple[str, ...] = describe(
+        (), "Adapter", "A LoRA to merge in: a folder, a file or a hub id, as NAME or NAME:WEIGHT. Repeatable."
+    )
+    revision: str | None = describe(
+        None, "Revision", "A branch, tag or commit of a model on the hub.", pattern=r"^\w[\w./+-]{0,199}$"
+    )
 
     max_context: int | None = describe(
         None, "Context", "The most tokens in a prompt plus its canvas.", ge=8, le=1_048_576
@@ -36,3 +47,26 @@ class LoadOptions(Settings):
     gemma_runner: str | None = describe(
         None, "DiffusionGemma runner", "GGUF: the path of llama-diffusion-gemma-visual-server."
     )
+
+    _read_adapters = field_validator("adapter", mode="before")(read_adapters)
+
+    def check_names_no_model(self) -> None:
+        """For the default model, which depends on the machine."""
+        for name in ("adapter", "revision"):
+            if getattr(self, name):
+                raise PlaygroundError(f"{name} belongs to one model. Name that model too.", name)
+
+
+class Variant(NamedTuple):
+    """Which weights of a model a caller wants from a server. None leaves it to the server's options."""
+
+    adapter: Any = None  # as `load` takes it; an empty list asks for none
+    revision: str | None = None
+
+    @classmethod
+    def of(cls, made_with: Mapping[str, Any]) -> Self:
+        """The one that made a trace."""
+        return cls(made_with.get("adapter") or (), made_with.get("requested_revision"))
+
+
+AS_SERVED = Variant()

@@ -20,6 +20,14 @@ class Hub(ThreadingHTTPServer):
         self.weights_may_flow.set()
         self.url = f"http://127.0.0.1:{self.server_port}"
 
+    def at(self, name, revision):
+        """The folder and the commit. `folders` holds other revisions than main as name@revision."""
+        if revision in ("", "main", COMMIT):
+            return self.folders[name], COMMIT
+        commits = {key: hashlib.sha1(key.encode()).hexdigest() for key in self.folders}
+        keys = (key for key in commits if key == f"{name}@{revision}" or commits[key] == revision)
+        return next(((self.folders[key], commits[key]) for key in keys), (None, None))
+
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
@@ -29,12 +37,15 @@ class Handler(BaseHTTPRequestHandler):
         name = "/".join(parts[2:4] if is_listing else parts[:2])
         if name not in hub.folders:
             return self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
-        folder = hub.folders[name]
+        revision = "".join(parts[5:6] if is_listing else parts[3:4])
+        folder, commit = hub.at(name, revision)
+        if folder is None:
+            return self.reply(404, b"", {"X-Error-Code": "RevisionNotFound"})
         if is_listing:
             files = [
                 {"rfilename": p.relative_to(folder).as_posix()} for p in folder.rglob("*") if p.is_file()
             ]
-            return self.reply(200, json.dumps({"id": name, "sha": COMMIT, "siblings": files}).encode(), {})
+            return self.reply(200, json.dumps({"id": name, "sha": commit, "siblings": files}).encode(), {})
         if name in hub.gated:
             return self.reply(401, b"", {"X-Error-Code": "GatedRepo"})
         filename = "/".join(parts[4:])
@@ -44,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
             if filename.endswith(".safetensors"):
                 hub.weights_may_flow.wait(120)
         return self.reply(
-            200, content, {"ETag": hashlib.sha256(content).hexdigest(), "X-Repo-Commit": COMMIT}
+            200, content, {"ETag": hashlib.sha256(content).hexdigest(), "X-Repo-Commit": commit}
         )
 
     do_HEAD = do_GET

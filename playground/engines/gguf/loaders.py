@@ -47,10 +47,10 @@ class FileLoader(Loader):
 
 
 class ConversionLoader(Loader):
-    def __init__(self, name: str, options: LoadOptions, progress: Progress) -> None:
+    def __init__(self, repository: Repository, options: LoadOptions, progress: Progress) -> None:
         self._options, self._progress, self._placement = options, progress, place(options)
-        self._checkpoint = CheckpointReader(Repository(name, progress), options.family)
-        self.name, self.memory_budget = name, self._placement.memory_budget
+        self._checkpoint = CheckpointReader(repository, options.family)
+        self.name, self.memory_budget = repository.name, self._placement.memory_budget
         self.quantizations = GGUF_TYPES
         self.bytes_needed = self.bytes_as(options.quantization)
 

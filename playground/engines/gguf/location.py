@@ -10,7 +10,7 @@ from huggingface_hub import get_session, hf_hub_download, hf_hub_url
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from playground.engines.gguf.header import architecture_in, read_header
-from playground.engines.loading.repository import Repository
+from playground.engines.loading.repository import Repository, check_no_revision
 from playground.errors import ModelUnavailableError, PlaygroundError
 from playground.status import Progress
 
@@ -35,12 +35,13 @@ class GgufFile:
         return self.parts[0]
 
 
-def locate(name: str, progress: Progress) -> GgufFile:
+def locate(name: str, progress: Progress, revision: str | None = None) -> GgufFile:
     path = Path(name).expanduser() if name.startswith("~/") else Path(name)
     if os.path.isfile(path):  # noqa: PTH113 (pathlib raises for a name that is too long)
+        check_no_revision(name, revision)
         return local_file(name, path)
     if match := _ON_THE_HUB.fullmatch(name):
-        return _HubRepository(match["repository"], progress).file(name, match["filename"])
+        return _HubRepository(match["repository"], progress, revision).file(name, match["filename"])
     message = f"There is no file {name!r:.200}. Give a GGUF file's path, or owner/repo:file.gguf for the hub."
     raise ModelUnavailableError(message, "model")
 
@@ -66,7 +67,10 @@ class _HubRepository(Repository):
             self._check_listed(missing)
             if architecture := architecture_in(name, self._first_bytes(parts[0])):
                 with self._explained():
-                    found = [hf_hub_download(self.name, part, dry_run=True) for part in parts]
+                    found = [
+                        hf_hub_download(self.name, part, revision=self.revision, dry_run=True)
+                        for part in parts
+                    ]
                 paths = tuple(Path(part.local_path) for part in found)
                 size = sum(part.file_size or 0 for part in found)
                 return GgufFile(paths, size, architecture, found[0].commit_hash, lambda: self.download(parts))
@@ -81,7 +85,7 @@ class _HubRepository(Repository):
                 raise ModelUnavailableError(f"{self.name} has no {filename:.200}. {choice}.", "model")
 
     def _first_bytes(self, filename: str) -> bytes:
-        url = hf_hub_url(self.name, filename)
+        url = hf_hub_url(self.name, filename, revision=self.revision)
         headers = build_hf_headers() | {"Range": f"bytes=0-{_FIRST_BYTES - 1}"}
         with (
             self._explained(),

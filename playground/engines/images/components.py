@@ -9,6 +9,7 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
+from playground.engines.loading.prequantized import check_unquantized
 from playground.engines.loading.repository import Repository
 from playground.errors import PlaygroundError
 
@@ -35,6 +36,7 @@ class Network:
         """The network without weights, for its sizes. Call it under `BUILDING`."""
         filename = f"{self.prefix}config.json"
         config = self.repository.read_json(self.repository.require(filename))
+        check_unquantized(self.repository, config)
         try:
             with torch.device("meta"):
                 model: torch.nn.Module = (

@@ -26,14 +26,15 @@ class ImageEngine(Engine[ImageRun]):
     def __init__(
         self,
         info: ModelInfo,
-        title: str,
+        origin: dict[str, Any],
         family: PipelineFamily,
         pipeline: Any,
         classes: dict[ImageTask, Any],
         previewer: Previewer,
         placement: Offload,
     ) -> None:
-        self.info = info
+        """`origin` is what a saved picture says of the model: its name, quantization and adapters."""
+        self.info, self._origin, title = info, origin, origin["model"]
         self.resolver = resolver_for(title, pipeline, classes)
         self.pipeline = pipeline
         self._title, self._family, self._classes = title, family, classes
@@ -53,8 +54,7 @@ class ImageEngine(Engine[ImageRun]):
             warnings.append(f"{self._title} takes no prompt, so the picture does not follow it.")
 
         values = _as_plain_data(settings)
-        provenance = {"model": self._title, "quantization": self.info.quantization}
-        provenance |= {"prompt": prompt if self.resolver.takes_prompt else ""}
+        provenance = self._origin | {"prompt": prompt if self.resolver.takes_prompt else ""}
         provenance |= {name: value for name, value in values.items() if name not in PICTURES}
         checked = getattr(self.pipeline, "safety_checker", None) is not None
         trace = Trace(self.info.name, prompt, values, tokens, ())

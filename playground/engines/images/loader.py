@@ -1,7 +1,9 @@
 """From a diffusers repository to an engine."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import diffusers
@@ -9,14 +11,16 @@ import torch
 import transformers
 
 from playground.engines.base import Loader, ModelInfo
-from playground.engines.images import autoencoder, overflow
+from playground.engines.images import autoencoder, lora, overflow
 from playground.engines.images.components import Network, find_networks
 from playground.engines.images.engine import ImageEngine
 from playground.engines.images.families import recognise
 from playground.engines.images.offload import Offload, choose_placement
 from playground.engines.images.previews import Previewer
 from playground.engines.loading import hardware, quantization
+from playground.engines.loading.adapters.files import AdapterFiles
 from playground.engines.loading.hardware import BUILDING, memory_budget, pick_device, pick_dtype
+from playground.engines.loading.names import LocalPath, decide
 from playground.engines.loading.repository import Repository
 from playground.engines.loading.unmapping import unmap
 from playground.errors import PlaygroundError
@@ -34,6 +38,8 @@ class PipelineLoader(Loader):
             library.utils.logging.disable_progress_bar()
             library.utils.logging.set_verbosity_error()
         self._repository, self._scheme = repository, options.quantization
+        self._options = options
+        self._adapters: Sequence[AdapterFiles] = ()
         self._device = pick_device(options.device)
         self._dtype = pick_dtype(options.dtype, self._device)
         quantization.check_offered(self._scheme, self._device)
@@ -54,6 +60,9 @@ class PipelineLoader(Loader):
         self.placement = self._place(self._scheme)
         self.bytes_needed = self.placement.bytes_on_device
 
+    def adapt(self, adapters: Sequence[AdapterFiles]) -> None:
+        self._adapters = adapters
+
     def bytes_as(self, scheme: str) -> int:
         return self._place(scheme).bytes_on_device
 
@@ -67,6 +76,10 @@ class PipelineLoader(Loader):
         return not self._cards or self.bytes_needed <= max(map(hardware.room_on, self._cards))
 
     def download(self) -> None:
+        for files in self._adapters:
+            files.repository.download([files.filename])
+            if files.config is None:
+                lora.count_layers(files)
         for network in self._networks:
             network.download(self._dtype)
         self._tiny = self._fetch_tiny_autoencoder()
@@ -88,11 +101,14 @@ class PipelineLoader(Loader):
         return torch.device("cuda", card)
 
     def _build(self, placement: Offload) -> ImageEngine:
-        networks = {network.name: self._load(network, placement.device) for network in self._networks}
-        try:
-            pipeline = self._classes["generate"].from_pretrained(self._repository.folder, **networks)
-        except (OSError, ValueError) as error:
-            raise self._repository.damaged("A tokenizer or scheduler file", str(error)[:120]) from error
+        pipeline = self._assemble(placement.device)
+        with BUILDING:
+            notices = [lora.merge(pipeline, files, self._repository.name) for files in self._adapters]
+        networks = {network.name: getattr(pipeline, network.name) for network in self._networks}
+        for network in self._networks:
+            self._quantize(network, networks[network.name], placement.device)
+            if network.name in _AUTOENCODERS:
+                overflow.watch_decoder(networks[network.name])
         pipeline.set_progress_bar_config(disable=True)
         with BUILDING:
             tiny = self._tiny.load(self._dtype).to(placement.device) if self._tiny else None
@@ -103,8 +119,8 @@ class PipelineLoader(Loader):
         if placement.offload == "none":
             held = [*networks.values(), *([tiny] if tiny else [])]
             placement = replace(placement, bytes_on_device=sum(map(quantization.bytes_held, held)))
-        else:
-            log.warning("%s: %s", self.name, placement.notice)
+        if notice := " ".join(filter(None, [*notices, placement.notice])):
+            log.warning("%s: %s", self.name, notice)
         placement.apply(pipeline)
         info = ModelInfo(
             name=self.name,
@@ -115,23 +131,50 @@ class PipelineLoader(Loader):
             bytes_held=placement.bytes_on_device,
             kind="image",
             revision=self._repository.revision,
-            notice=placement.notice,
+            notice=notice or None,
+            adapter=list(self._options.adapter),
+            requested_revision=self._options.revision,
         )
-        # A picture that is passed on should not tell where its maker keeps their files.
-        title = self._repository.folder.resolve().name if self._repository.is_local else self.name
-        engine = ImageEngine(info, title, self._family, pipeline, self._classes, previewer, placement)
+        engine = ImageEngine(
+            info, self._origin(), self._family, pipeline, self._classes, previewer, placement
+        )
         engine.quantizations = self.quantizations
         return engine
 
-    def _load(self, network: Network, device: torch.device) -> torch.nn.Module:
-        """Each is quantized before the next is read, and its layers visit the card for that one at a time."""
-        with BUILDING:
-            model = network.load(self._dtype)
+    def _origin(self) -> dict[str, Any]:
+        """For a picture that is passed on, which should not tell where its maker keeps their files."""
+        is_path = isinstance(decide(self.name), LocalPath)
+        origin = {
+            "model": Path(self.name).resolve().name if is_path else self.name,
+            "quantization": self._scheme,
+            "adapter": [
+                files.title for files in self._adapters if str(files.adapter) in self._options.adapter
+            ],
+            "revision": self._options.revision,
+        }
+        return {name: value for name, value in origin.items() if value}
+
+    def _assemble(self, device: torch.device) -> Any:
+        networks = self._load_networks(self._networks, device)
+        try:
+            return self._classes["generate"].from_pretrained(self._repository.folder, **networks)
+        except (OSError, ValueError) as error:
+            raise self._repository.damaged("A tokenizer or scheduler file", str(error)[:120]) from error
+
+    def _load_networks(self, networks: Sequence[Network], device: torch.device) -> dict[str, torch.nn.Module]:
+        """Each is quantized before the next is read, unless adapters have to be merged first."""
+        loaded = {}
+        for network in networks:
+            with BUILDING:
+                loaded[network.name] = network.load(self._dtype)
+            if not self._adapters:
+                self._quantize(network, loaded[network.name], device)
+        return loaded
+
+    def _quantize(self, network: Network, model: torch.nn.Module, device: torch.device) -> None:
+        """The layers that are not yet. They visit the card for it one at a time."""
         if network.is_quantized and self._scheme != "none":
             quantization.quantize(model, self._scheme, device)
-        if network.name in _AUTOENCODERS:
-            overflow.watch_decoder(model)
-        return model
 
     def _place(self, scheme: str) -> Offload:
         sizes = [

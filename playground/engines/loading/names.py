@@ -22,6 +22,6 @@ def _is_path(name: str) -> bool:
     if name.startswith(("/", ".", "~")) or "\\" in name or name[1:3] == ":/":
         return True
     # Unlike pathlib's, these tests do not raise for a name that is too long.
-    if name.lower().endswith(".gguf"):
+    if name.lower().endswith((".gguf", ".safetensors")):
         return ":" not in name or os.path.isfile(name)  # noqa: PTH113
     return os.path.isdir(name)  # noqa: PTH112

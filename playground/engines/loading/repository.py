@@ -1,6 +1,7 @@
 """A model's files, in a folder or on the hub. What is cached is used without asking the network."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,12 +16,13 @@ from huggingface_hub.errors import (
     HFValidationError,
     OfflineModeIsEnabled,
     RepositoryNotFoundError,
+    RevisionNotFoundError,
 )
 from huggingface_hub.utils import validate_repo_id
 from tqdm import tqdm
 
 from playground.engines.loading import partial_downloads
-from playground.engines.loading.names import LocalPath, decide
+from playground.engines.loading.names import HubId, LocalPath, decide
 from playground.errors import HubBusyError, ModelUnavailableError, PlaygroundError
 from playground.status import Progress, Status, format_bytes, ignore_progress
 
@@ -35,22 +37,31 @@ _SMALLEST_WITH_A_BAR = 10_000_000
 
 
 class Repository:
-    def __init__(self, name: str, progress: Progress = ignore_progress) -> None:
-        self.name = name
+    def __init__(
+        self,
+        name: str,
+        progress: Progress = ignore_progress,
+        revision: str | None = None,
+        role: str = "model",
+    ) -> None:
+        """`role` is the setting that named it, for messages."""
+        self.name, self._requested, self._role = name, revision, role
         self._progress = progress
         path = Path(name).expanduser() if name.startswith("~/") else Path(name)
         is_path = isinstance(decide(name), LocalPath)
         self.is_local = is_path and _is_folder(path)
         self._folder = path if self.is_local else None
-        if not self.is_local:
+        if self.is_local:
+            check_no_revision(name, revision)
+        else:
             try:
                 validate_repo_id(name)
             except HFValidationError:
-                message = f"The model {name!r:.200} is neither a folder nor a hub id of the form owner/name."
-                raise ModelUnavailableError(message, "model") from None
+                message = f"The {role} {name!r:.200} is neither a folder nor a hub id of the form owner/name."
+                raise ModelUnavailableError(message, role) from None
             if is_path:
                 raise ModelUnavailableError(
-                    f"The folder {name} is not there. Put it back, or name another.", "model"
+                    f"The folder {name} is not there. Put it back, or name another.", role
                 )
 
     @property
@@ -61,13 +72,14 @@ class Repository:
 
     @property
     def revision(self) -> str | None:
-        return None if self.is_local or self._folder is None else self._folder.name
+        """The commit, once a file has been found. Until then, the revision that was asked for."""
+        return self._requested if self.is_local or self._folder is None else self._folder.name
 
     def holds(self, filename: str) -> bool:
         """Whether the file is on this machine already."""
         if self._folder is not None:
             return (self._folder / filename).is_file()
-        cached = try_to_load_from_cache(self.name, filename)
+        cached = try_to_load_from_cache(self.name, filename, revision=self._requested)
         if isinstance(cached, str):
             self._settle_on(cached, filename)
         return isinstance(cached, str)
@@ -92,7 +104,7 @@ class Repository:
         filename = self.first_of(*filenames)
         if filename is None:
             raise PlaygroundError(
-                f"{self.name} is not a whole model: it has no {' or '.join(filenames)}.", "model"
+                f"{self.name} is not a whole {self._role}: it has no {' or '.join(filenames)}.", self._role
             )
         self.download([filename])
         return filename
@@ -101,7 +113,7 @@ class Repository:
         missing = [name for name in filenames if not self.holds(name)]
         for number, filename in enumerate(missing, 1):
             if filename not in self.listing:
-                raise PlaygroundError(f"{self.name} is incomplete: {filename} is missing.", "model")
+                raise PlaygroundError(f"{self.name} is incomplete: {filename} is missing.", self._role)
             label = f"Downloading {self.name}" + (f", file {number} of {len(missing)}" if missing[1:] else "")
             self._progress(Status("downloading", label))
             partial_downloads.remove_abandoned(self.name)
@@ -123,7 +135,7 @@ class Repository:
     def damaged(self, filename: str, cause: str) -> PlaygroundError:
         cure = "Copy it again" if self.is_local else f"Run: hf download {self.name} --force-download"
         return PlaygroundError(
-            f"{filename} of {self.name} is cut short or damaged ({cause}). {cure}.", "model"
+            f"{filename} of {self.name} is cut short or damaged ({cause}). {cure}.", self._role
         )
 
     def _settle_on(self, path: str, filename: str) -> None:
@@ -142,8 +154,28 @@ class Repository:
                 else error
             )
             if passing := _passing_trouble(cause):
-                raise HubBusyError(f"{self.name} could not be fetched: {passing}", "model") from error
-            raise ModelUnavailableError(f"{self.name} {_why_unavailable(cause)}", "model") from error
+                raise HubBusyError(f"{self.name} could not be fetched: {passing}", self._role) from error
+            raise ModelUnavailableError(f"{self.name} {_why_unavailable(cause)}", self._role) from error
+
+
+def check_no_revision(path: str, revision: str | None) -> None:
+    if revision:
+        raise PlaygroundError(
+            f"{path} is on this machine, and has no revisions. Leave revision out.", "revision"
+        )
+
+
+def split_file_name(name: str, role: str) -> tuple[str, str | None]:
+    """The repository, and the file in it if the name is a file's path or owner/repo:file."""
+    if not isinstance(decide(name), LocalPath):
+        repository, colon, filename = name.partition(":")
+        return (HubId(repository), filename) if colon else (name, None)
+    path = Path(os.path.expanduser(name))  # noqa: PTH111  # Path.expanduser raises for an unknown user
+    if os.path.isfile(path):  # noqa: PTH113  # and this for a name that is too long
+        return LocalPath(path.parent), path.name
+    if path.suffix == ".safetensors" and not _is_folder(path):
+        raise ModelUnavailableError(f"There is no file {name!r:.200}. Check the path.", role)
+    return name, None
 
 
 def _is_folder(path: Path) -> bool:
@@ -163,6 +195,8 @@ def _passing_trouble(cause: BaseException) -> str | None:
 def _why_unavailable(cause: BaseException) -> str:
     if isinstance(cause, GatedRepoError):
         return "is gated. Accept its terms on its hub page, then set HF_TOKEN or run: hf auth login."
+    if isinstance(cause, RevisionNotFoundError):
+        return "has no such revision. Name a branch, tag or commit from its hub page."
     if isinstance(cause, RepositoryNotFoundError):
         return "was not found as a folder or on the hub. Check the name; a private model needs HF_TOKEN."
     if isinstance(cause, HfHubHTTPError):

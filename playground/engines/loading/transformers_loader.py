@@ -1,7 +1,7 @@
 """What planning and loading have in common for every checkpoint that transformers holds."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -10,7 +10,9 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from playground.engines.base import Loader, ModelInfo
 from playground.engines.loading import hardware, quantization, spreading, weights
+from playground.engines.loading.adapters.files import PEFT_CONFIG, AdapterFiles
 from playground.engines.loading.hardware import BUILDING, memory_budget, pick_device, pick_dtype
+from playground.engines.loading.prequantized import check_unquantized
 from playground.engines.loading.repository import Repository
 from playground.engines.loading.tokenizer_files import download_tokenizer
 from playground.errors import PlaygroundError
@@ -42,9 +44,15 @@ class TransformersLoader(Loader):
         quantization.check_offered(options.quantization, self._device)
         self.memory_budget = memory_budget(self._device)
         self._raw = repository.read_json("config.json")
-        if self._raw.get("quantization_config"):
-            message = f"{self.name} is already quantized. Name the original, and choose a quantization here."
-            raise PlaygroundError(message, "model")
+        check_unquantized(repository, self._raw)
+        self._adapters: Sequence[AdapterFiles] = ()
+
+    def adapt(self, adapters: Sequence[AdapterFiles]) -> None:
+        for files in adapters:
+            if files.config is None:
+                message = f"{files.adapter.name} has no {PEFT_CONFIG}, which a text model's adapter needs."
+                raise PlaygroundError(f"{message} Name the folder that peft saved.", "adapter")
+        self._adapters = adapters
 
     def bytes_as(self, scheme: str) -> int:
         if scheme == "none" and not self._is_safe_to_convert:
@@ -55,8 +63,31 @@ class TransformersLoader(Loader):
         return self._device.type != "cuda" or self._plan(hardware.room_on) is not None
 
     def download(self) -> None:
+        for files in self._adapters:
+            files.repository.download([files.filename])
         download_tokenizer(self._repository)
         weights.download_weights(self._repository)
+        self._adapted_tensors()  # so that no other model is unloaded for an adapter that does not fit
+
+    def _adapted_tensors(self) -> dict[str, Any] | None:
+        """The checkpoint's, if there are adapters. Each is merged as `[...]` reads it."""
+        if not self._adapters:
+            return None
+        from playground.engines.loading.adapters.merging import PeftAdapter, same_tensors
+
+        tensors: dict[str, Any] = weights.mapped_tensors(self._repository)
+        adapters = [PeftAdapter(files, self._repository.name) for files in self._adapters]
+        tied = self._skeleton.all_tied_weights_keys
+        # In training, a change to the embeddings does not reach the output layer that shares them.
+        if any(adapter.touches(name) for adapter in adapters for name in (*tied, *tied.values())):
+            self._config.tie_word_embeddings = False
+            for pair in tied.items():
+                stored = [same_tensors(name, tensors) for name in pair]
+                missing = [name for name, found in zip(pair, stored, strict=True) if not found]
+                tensors |= {name: tensors[other] for name in missing for found in stored for other in found}
+        for adapter in adapters:
+            tensors = adapter.merged_into(tensors)
+        return tensors
 
     def _measure(self, auto_class: Any, config: PreTrainedConfig) -> None:
         """Build the model without weights, for its sizes."""
@@ -120,6 +151,8 @@ class TransformersLoader(Loader):
             quantization=self._options.quantization,
             bytes_held=quantization.bytes_held(model),
             revision=self._repository.revision,
+            adapter=list(self._options.adapter),
+            requested_revision=self._options.revision,
             context=min(context, self._options.max_context or sys.maxsize),
             chats=chats,
         )

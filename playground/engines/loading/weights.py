@@ -1,8 +1,10 @@
 """A checkpoint's tensors, checked and loaded onto a stock class."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -31,17 +33,36 @@ def download_weights(repository: Repository) -> list[Path]:
         repository.download(shards)
     for shard in shards:
         if shard.endswith(".safetensors"):
-            try:
-                with safe_open(repository.folder / shard, "pt"):
-                    pass
-            except SafetensorError as error:
-                raise repository.damaged(shard, str(error)) from None
+            tensor_shapes(repository, shard)  # a damaged file is refused before any model is unloaded for it
     return [repository.folder / shard for shard in shards]
 
 
+def tensor_shapes(repository: Repository, filename: str) -> dict[str, list[int]]:
+    """From a safetensors file's header."""
+    with _reading(repository, filename), safe_open(repository.folder / filename, "pt") as file:
+        return {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+
+
+def read_tensors(repository: Repository, filename: str) -> dict[str, torch.Tensor]:
+    """Views of the file, which take no memory of their own."""
+    path = repository.folder / filename
+    with _reading(repository, filename):
+        if filename.endswith(".safetensors"):
+            return load_file(path)
+        return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=True))
+
+
 def mapped_tensors(repository: Repository) -> dict[str, torch.Tensor]:
-    """Views of the files, which take no memory of their own."""
-    return {name: tensor for path in download_weights(repository) for name, tensor in load_file(path).items()}
+    shards = [path.relative_to(repository.folder).as_posix() for path in download_weights(repository)]
+    return {name: tensor for shard in shards for name, tensor in read_tensors(repository, shard).items()}
+
+
+@contextmanager
+def _reading(repository: Repository, filename: str) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, RuntimeError, EOFError, UnpicklingError, OSError) as error:
+        raise repository.damaged(filename, str(error).partition(". ")[0][:120]) from None
 
 
 def load_model(

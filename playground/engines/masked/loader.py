@@ -62,9 +62,12 @@ class MaskedLoader(TransformersLoader):
                 mask_id, (), barred=tuple(i for i in vocabulary.markers if i < self._config.vocab_size)
             )
 
-        split = family.split_tensors
+        tensors = self._adapted_tensors()
+        if split := family.split_tensors:
+            stored = tensors or weights.mapped_tensors(self._repository)
+            tensors = split({name: tensor[...] for name, tensor in stored.items()}, self._config)
         model = self._load_model(
-            state_dict=split(weights.mapped_tensors(self._repository), self._config) if split else None,
+            state_dict=tensors,
             key_mapping=dict(family.tensor_names) or None,
             attn_implementation=self._attention,
         )
@@ -75,7 +78,8 @@ class MaskedLoader(TransformersLoader):
             notice = " ".join(filter(None, (self._doubt, notice)))
         info = replace(info, bytes_held=info.bytes_held + denoiser.cache_bytes, step_path=path, notice=notice)
         engine = MaskedEngine(info, family, denoiser, vocabulary, ids, self._config.vocab_size)
-        engine.quantizations = self.quantizations + gguf_types_for(family.name, self._config.model_type)
+        as_gguf = () if self._adapters else gguf_types_for(family.name, self._config.model_type)
+        engine.quantizations = self.quantizations + as_gguf
         return engine
 
     def _trained_block_length(self) -> int | None:

@@ -58,7 +58,9 @@ class StockLoader(TransformersLoader):
         vocabulary, text_config = Vocabulary(tokenizer, None), self._config.get_text_config()
         stops = stop_ids(self._repository, self._raw, tokenizer, _ENDS_OF_TURN)
         # Many such checkpoints carry old buffers, or heads for other tasks.
-        model = self._load_model(allows_spares=True)
+        model = self._load_model(allows_spares=True, state_dict=self._adapted_tensors())
+        if self._adapters and self._repository.holds("generation_config.json"):  # it was not read with them
+            model.generation_config = model.generation_config.from_pretrained(self._repository.folder)
         positions = getattr(text_config, "max_position_embeddings", None) or _CONTEXT_WITHOUT_POSITIONS
         info = self._info(model, self._family, positions, vocabulary.chats)
         stops = tuple(token for token in stops if 0 <= token < text_config.vocab_size)

@@ -170,8 +170,8 @@ def kind_from_files(location: str) -> Kind | None:
     """None for a model that cannot be had. Its cells will say why."""
     from playground.engines.loading.repository import Repository
 
-    if location.lower().endswith(".gguf"):
-        return "text"
+    if location.lower().endswith((".gguf", ".safetensors")):
+        return "text" if location.lower().endswith(".gguf") else "image"
     try:
         found = Repository(location).first_of("model_index.json", "config.json")
     except PlaygroundError:

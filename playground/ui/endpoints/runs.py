@@ -12,13 +12,15 @@ import gradio as gr
 from playground.engines.base import ForkRequest, Request
 from playground.serving.service import Service, ShuttingDownError
 from playground.settings.images import PICTURES
+from playground.settings.loading import AS_SERVED, Variant
 from playground.settings.signatures import with_settings
 from playground.traces.files import from_document, to_json
 from playground.ui.endpoints.arguments import errors_for_the_client, keywords
 from playground.ui.uploads import uploaded
 
-_TEXT = keywords("text") | {"with_trace": bool | None}
-_IMAGE = keywords("image")
+_VARIANT = {"adapter": str | list[str] | None, "revision": str | None}
+_TEXT = keywords("text") | {"with_trace": bool | None} | _VARIANT
+_IMAGE = keywords("image") | _VARIANT
 
 
 class _Call(NamedTuple):
@@ -28,6 +30,7 @@ class _Call(NamedTuple):
     model: str | None
     quantization: str | None
     with_trace: bool | None = None
+    variant: Variant = AS_SERVED
 
 
 def add_run_endpoints(service: Service) -> None:
@@ -70,13 +73,19 @@ def image(prompt: str = "", model: str | None = None, quantization: str | None =
     """Generate pictures, one frame a step, as data URIs. The last frame has the results and settings."""
     settings = dict(zip(_IMAGE, values, strict=False))
     settings |= {name: uploaded(settings.get(name), name) for name in PICTURES}
-    return _Call(Request(prompt, settings, kind="image"), model, quantization)
+    variant = _take_variant(settings)
+    return _Call(Request(prompt, settings, kind="image"), model, quantization, variant=variant)
 
 
 def _text_call(prompt: Any, model: str | None, quantization: str | None, values: Sequence[Any]) -> _Call:
     settings = dict(zip(_TEXT, values, strict=False))
     with_trace = settings.pop("with_trace", None)
-    return _Call(Request(prompt, settings), model, quantization, with_trace)
+    variant = _take_variant(settings)
+    return _Call(Request(prompt, settings), model, quantization, with_trace, variant)
+
+
+def _take_variant(settings: dict[str, Any]) -> Variant:
+    return Variant(**{name: settings.pop(name, None) for name in _VARIANT})
 
 
 def _streaming(service: Service, read: Callable[..., _Call]) -> Callable[..., Any]:
@@ -86,7 +95,7 @@ def _streaming(service: Service, read: Callable[..., _Call]) -> Callable[..., An
     async def stream(*arguments: Any) -> AsyncGenerator[dict[str, Any], None]:
         with errors_for_the_client():
             call = await asyncio.to_thread(read, *arguments)  # a long trace would stall the event loop
-            job = service.submit(call.request, call.model, call.quantization)
+            job = service.submit(call.request, call.model, call.quantization, call.variant)
             async with aclosing(job.updates()) as updates:
                 async for frames in updates:
                     for frame in frames:
