@@ -287,6 +287,20 @@ class Trace:
             "elapsed": self.frames[-1].elapsed,
         } | ({"warning": " ".join(self.warnings)} if self.warnings else {})
 
+    def to_records(self) -> list[dict[str, Any]]:
+        """A row for each change of a cell, as `pandas.DataFrame` takes them. Step 0 lists every cell."""
+        return [
+            {"step": frame.step, "block": frame.block, "elapsed": frame.elapsed, "position": position}
+            | cell._asdict()
+            for frame in self.frames
+            for position, cell in frame.delta.cells
+        ]
+
+    def _repr_html_(self) -> str:
+        from playground.traces.notebook import players
+
+        return players(self)
+
     def __repr__(self) -> str:
         return f"Trace(frames={len(self.frames)}, finish_reason={self.finish_reason!r}, text={self.text!r})"
 

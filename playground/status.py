@@ -1,6 +1,7 @@
 """What a request or a model is waiting for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,3 +24,18 @@ def format_bytes(count: float) -> str:
     if count >= 1e9:
         return f"{count / 1e9:.1f} GB"
     return f"{count / 1e6:.0f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB"
+
+
+@contextmanager
+def progress_bar(shown: bool) -> Iterator[Callable[[str, int, int], None]]:
+    """Gives a function that takes a message and the numbers done and in all. A pipe gets no bar."""
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    message = progress.TextColumn("{task.description}", markup=False)
+    columns = progress.BarColumn(20), progress.TimeElapsedColumn(), message
+    hidden = not (shown and (console.is_terminal or console.is_jupyter))
+    with progress.Progress(*columns, console=console, transient=True, disable=hidden) as bar:
+        task = bar.add_task("Starting")
+        yield lambda text, done, total: bar.update(task, description=text, completed=done, total=total)

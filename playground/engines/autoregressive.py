@@ -94,6 +94,14 @@ class AutoregressiveEngine(StockEngine[AutoregressiveRun]):
         run.inspection, run.trace.finish_reason = inspection, None if looked else "stop"
         return run
 
+    @torch.inference_mode()
+    def _log_likelihood(self, setup: Setup, tokens: list[int], samples: int, seed: int) -> float:
+        """It is exact, and takes one pass."""
+        model, seen = self._open_model(), [*setup.prompt.opening, *setup.prompt.tokens, *tokens[:-1]]
+        options = {"logits_to_keep": len(tokens)} if "logits_to_keep" in self._options else {}
+        logits = model(input_ids=torch.tensor([seen], device=model.device), **options).logits
+        return float(logits[0, -len(tokens) :].float().log_softmax(-1)[range(len(tokens)), tokens].sum())
+
     def _advance(self, run: AutoregressiveRun) -> Frame:
         position, (token, confidence) = len(run.written), self._next_token(run)
         run.transcript.commit(position, token, confidence, "next_token")

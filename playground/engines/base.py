@@ -1,12 +1,15 @@
 """What every engine offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from time import perf_counter
 from types import TracebackType
 from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 
+from playground.engines.batch import run_together
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Record, Trace
 from playground.settings.adapters import Adapter, read_adapters
@@ -14,7 +17,7 @@ from playground.settings.caps import NO_CAPS, Caps
 from playground.settings.description import Given, Settings, checked
 from playground.settings.images import ImageSettings, with_picture_paths
 from playground.settings.text import TextSettings
-from playground.status import format_bytes
+from playground.status import format_bytes, progress_bar
 from playground.traces.inspection import Inspection
 
 Kind = Literal["text", "image"]
@@ -23,6 +26,7 @@ SETTINGS: dict[Kind, type[Settings]] = {"text": TextSettings, "image": ImageSett
 GEMMA, AUTOREGRESSIVE = STOCK_FAMILIES = ("diffusion-gemma", "autoregressive")  # these have no mask token
 Pins = Mapping[Any, str | int]  # by position
 Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
+Continuation = str | list[int]
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,10 @@ class Request:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "settings", checked(SETTINGS[self.kind], self.settings))
+        if self.raw not in (True, False, None):
+            raise PlaygroundError(f"raw must be true or false; got {self.raw!r:.80}.", "raw")
+        if self.raw and self.kind != "text":
+            raise PlaygroundError("raw is for text models. Leave it out.", "raw")
 
     def start_on(self, engine: "Engine[RunT]") -> "RunT":
         return engine.start(self)
@@ -169,6 +177,8 @@ class Engine(ABC, Generic[RunT]):
         """Start a request of any sort, and note on its trace what it runs on."""
         run = request.start_on(self)
         run.trace.made_with = Record(asdict(self.info), controls=sorted(self.controls))
+        if request.raw or (isinstance(request, ForkRequest) and request.parent.made_with.get("raw")):
+            run.trace.made_with["raw"] = True  # so that a fork reads the prompt in the same way
         return run
 
     def release(self, run: RunT) -> None:
@@ -179,12 +189,61 @@ class Engine(ABC, Generic[RunT]):
     def close(self) -> None:
         """Free the weights."""
 
-    def stream(self, prompt: Prompt = "", **settings: Any) -> Generator[Frame, None, None]:
+    def stream(
+        self, prompt: Prompt = "", *, raw: bool = False, **settings: Any
+    ) -> Generator[Frame, None, None]:
         """Frames as they are computed. Closing the generator ends the run."""
-        return self.frames(self.begin(self._request(prompt, settings)))
+        return self.frames(self.begin(self._request(prompt, settings, raw)))
 
-    def generate(self, prompt: Prompt = "", **settings: Any) -> Trace:
-        return self.complete(self._request(prompt, settings))
+    def generate(self, prompt: Prompt = "", *, raw: bool = False, **settings: Any) -> Trace:
+        """With `raw`, a text is continued as it is, without the chat template."""
+        return self.complete(self._request(prompt, settings, raw))
+
+    def generate_many(
+        self,
+        prompts: Iterable[Prompt],
+        *,
+        raw: bool = False,
+        progress: Callable[[int, int], object] | bool = True,
+        **settings: Any,
+    ) -> list[Trace]:
+        """A trace for each prompt, as `generate` would give it, computed in batches.
+
+        `progress` is called with the numbers done and in all; True draws a bar in a terminal or a notebook.
+        """
+        if isinstance(prompts, str | Mapping) or not isinstance(prompts, Iterable):
+            raise PlaygroundError(f"prompts must be a list of prompts; got {prompts!r:.80}.", "prompts")
+        shared = self._request("", settings, raw)
+        runs, traces = [], []
+        for number, prompt in enumerate(prompts, 1):  # a bad one is refused before any is computed
+            try:
+                runs.append(self.begin(replace(shared, prompt=prompt)))
+            except PlaygroundError as error:
+                raise PlaygroundError(f"Prompt {number}: {error}", error.setting) from None
+        together = run_together(self, (partial(runs.pop, 0) for _ in range(len(runs))), self.max_batch)
+        total = len(runs)
+        with closing(together), progress_bar(shown=progress is True) as draw:
+            draw(f"0 of {total}", 0, total)
+            for member in together:
+                if member.error:
+                    raise member.error
+                traces.append(member.run.trace)
+                draw(f"{len(traces)} of {total}", len(traces), total)
+                if callable(progress):
+                    progress(len(traces), total)
+        return traces
+
+    def score(
+        self,
+        prompt: Prompt,
+        continuation: Continuation,
+        *,
+        raw: bool = False,
+        samples: int = 128,
+        seed: int = 0,
+    ) -> float:
+        """The log-likelihood of the continuation, in nats. Masked models estimate it in `samples` passes."""
+        raise PlaygroundError(f"{self.info.name} cannot score a text.", "model")
 
     def fork(
         self, trace: Trace, step: int, pin: Pins | None = None, remask: Iterable[int] | None = None
@@ -213,9 +272,9 @@ class Engine(ABC, Generic[RunT]):
         finally:
             self.release(run)
 
-    def _request(self, prompt: Prompt, settings: Mapping[str, Any]) -> Request:
+    def _request(self, prompt: Prompt, settings: Mapping[str, Any], raw: bool = False) -> Request:
         kind = self.info.kind
-        return Request(prompt, with_picture_paths(settings) if kind == "image" else settings, kind=kind)
+        return Request(prompt, with_picture_paths(settings) if kind == "image" else settings, raw, kind)
 
     def __enter__(self) -> Self:
         return self

@@ -10,6 +10,7 @@ from playground.engines.base import Prompt
 from playground.frames import Frame, Trace
 from playground.settings.description import draw_seed
 from playground.settings.loading import LoadOptions
+from playground.traces.notebook import players
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ class Comparison:
         """Where the final canvases read differently."""
         left, right = ([cell.piece for cell in trace.frames[-1].cells] for trace in (self.left, self.right))
         return [p for p in range(max(len(left), len(right))) if left[p : p + 1] != right[p : p + 1]]
+
+    def _repr_html_(self) -> str:
+        return players(self.left, self.right)
 
 
 def _content(frame: Frame) -> Any:

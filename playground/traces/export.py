@@ -28,7 +28,7 @@ def export(trace: Trace, file_format: str) -> bytes:
         from playground.traces.gif import to_gif
 
         return to_gif(trace)
-    content = (_to_html(trace) if file_format == "html" else to_json(trace)).encode(errors="backslashreplace")
+    content = (to_html(trace) if file_format == "html" else to_json(trace)).encode(errors="backslashreplace")
     if len(content) > MAX_BYTES:
         sizes = f"would take {len(content) // 10**6} MB, and the limit is {MAX_BYTES // 10**6} MB"
         raise PlaygroundError(f"This trace {sizes}. Save a GIF, or use fewer steps or images.")
@@ -52,7 +52,7 @@ def save_images(trace: Trace, path: str | PathLike[str]) -> list[Path]:
     return paths
 
 
-def _to_html(trace: Trace) -> str:
+def to_html(trace: Trace) -> str:
     start = {"type": "start", **feed.heading(trace), "label": feed.recording_label(trace)}
     return Template(asset("export.html")).substitute(
         trace=f"{EMBEDDING_TAG}{feed.inert(to_json(trace))}</script>",

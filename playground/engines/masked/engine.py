@@ -1,11 +1,16 @@
 """The engine for masked diffusion: any family's sampler over any denoiser."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from math import ceil
+from random import Random
+from typing import Any
 
 import torch
 
 from playground.engines.base import ForkRequest, InspectionRequest, ModelInfo, Request
 from playground.engines.masked.families import Family
+from playground.engines.masked.likelihood import maskings, recovered
 from playground.engines.masked.replay import ForkedRun, InspectionRun
 from playground.engines.masked.run import MaskedRun
 from playground.engines.text.engine import TextEngine
@@ -14,10 +19,13 @@ from playground.engines.text.run import Setup
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import OutOfMemoryError
 from playground.frames import Cell, Frame
+from playground.sampling.blocks import block_spans
 from playground.sampling.denoiser import Denoiser
 from playground.sampling.loop import Layout, Sampler, denoise
 from playground.sampling.traits import SpecialIds
 from playground.settings.text import TextSettings
+
+_SCORED_ROWS = 1024  # in one pass, since each has logits for the whole vocabulary
 
 
 class MaskedEngine(TextEngine[MaskedRun]):
@@ -83,6 +91,29 @@ class MaskedEngine(TextEngine[MaskedRun]):
 
     def close(self) -> None:
         self._denoiser.close()
+
+    def _whole_view(self, length: int) -> dict[str, Any]:
+        return {} if self._family.traits.block_causal else {"block_length": length, "lookahead": "off"}
+
+    def _log_likelihood(self, setup: Setup, tokens: list[int], samples: int, seed: int) -> float:
+        """Block by block, each after the finished blocks before it."""
+        offset = len(setup.prompt.opening) + len(setup.prompt.tokens)
+        spans, random = block_spans(offset, setup.settings, self._family.traits), Random(seed)
+        on_canvas = [range(max(span.start, 0), min(span.stop, len(tokens))) for span in spans]
+        draws = [draw for span in on_canvas for draw in maskings(span, ceil(samples / len(spans)), random)]
+
+        def with_masks(masked: Sequence[int]) -> Sampler:
+            cells = [Cell(token, "given") for token in tokens]
+            for position in masked:
+                cells[position] = self._noise
+            return self._sampler(replace(setup, cells=cells))
+
+        total, size = 0.0, min(max(_SCORED_ROWS // len(tokens), 1), self.max_batch)
+        for start in range(0, len(draws), size):
+            masks, weights = zip(*draws[start : start + size], strict=True)
+            sums = recovered(self._denoiser, list(map(with_masks, masks)), tokens)
+            total += sum(weight * part for weight, part in zip(weights, sums, strict=True))
+        return total
 
     def _sampler(self, setup: Setup) -> Sampler:
         prompt, holes = (

@@ -23,8 +23,7 @@ class StockEngine(TextEngine[RunT]):
         self._model = model
 
     def step(self, runs: Sequence[RunT]) -> list[Frame]:
-        if self._model is None:
-            raise PlaygroundError("This engine has been closed. Load the model again.")
+        self._open_model()
         for run in runs:
             run.start_clock()
         try:
@@ -37,6 +36,11 @@ class StockEngine(TextEngine[RunT]):
     def close(self) -> None:
         self._model = None
         return_freed_memory()
+
+    def _open_model(self) -> Any:
+        if self._model is None:
+            raise PlaygroundError("This engine has been closed. Load the model again.")
+        return self._model
 
     @abstractmethod
     def _advance(self, run: RunT) -> Frame: ...

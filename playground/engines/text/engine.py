@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import isnan
 from typing import Any
 
-from playground.engines.base import Engine, ForkRequest, ModelInfo, Request, RunT
+from playground.engines.base import Continuation, Engine, ForkRequest, ModelInfo, Prompt, Request, RunT
 from playground.engines.text.answer import Answer
-from playground.engines.text.prompts import encode_prompt, parse_canvas
+from playground.engines.text.prompts import EncodedPrompt, checked_text, encode_prompt, parse_canvas
 from playground.engines.text.resolver import TextResolver
 from playground.engines.text.run import EMPTY, Setup
 from playground.engines.text.steering import Fork, check_belongs, read_edits
@@ -15,7 +16,7 @@ from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.frames import Cell, Trace
 from playground.settings.caps import Caps
-from playground.settings.description import whole_number
+from playground.settings.description import MAX_SEED, whole_number
 
 
 class TextEngine(Engine[RunT]):
@@ -29,19 +30,63 @@ class TextEngine(Engine[RunT]):
         self.info, self._stop_ids = info, stop_ids
         self._vocabulary, self._vocabulary_size = vocabulary, vocabulary_size
 
-    def _set_up(self, request: Request) -> Setup:
+    def score(
+        self,
+        prompt: Prompt,
+        continuation: Continuation,
+        *,
+        raw: bool = False,
+        samples: int = 128,
+        seed: int = 0,
+    ) -> float:
+        samples, seed = whole_number(samples, "samples", 1, 100_000), whole_number(seed, "seed", 0, MAX_SEED)
+        tokens = self.continuation_ids(prompt, continuation, raw)
+        if not tokens:
+            return 0.0
+        settings = {"length": len(tokens)} | self._whole_view(len(tokens))
+        likelihood = self._log_likelihood(self._set_up(Request(prompt, settings, raw)), tokens, samples, seed)
+        if isnan(likelihood):
+            raise PlaygroundError("The model's output is not a number. Try dtype bfloat16 or float32.")
+        return likelihood
+
+    def continuation_ids(self, prompt: Prompt, continuation: Continuation, raw: bool) -> list[int]:
+        """The tokens that would stand on the canvas. A text is cut up together with its prompt."""
+        vocabulary, limits = self._vocabulary, (self._vocabulary_size, self.info.context)
+        if not isinstance(continuation, str):
+            ids = encode_prompt(continuation, vocabulary, *limits) if isinstance(continuation, list) else None
+            if not (ids and ids.are_ids):
+                message = f"The continuation must be text or a list of token ids; got {continuation!r:.80}."
+                raise PlaygroundError(message, "continuation")
+            return ids.tokens
+        before = encode_prompt(prompt, vocabulary, *limits, raw)
+        whole = vocabulary.encode(before.text + checked_text(continuation, "continuation"))
+        if continuation and not before.are_ids and whole[: len(before.tokens)] == before.tokens:
+            return whole[len(before.tokens) :]
+        return vocabulary.encode(continuation)
+
+    def _whole_view(self, length: int) -> dict[str, Any]:
+        """The settings with which the model sees as much of a text as it did in training."""
+        return {}
+
+    def _log_likelihood(self, setup: Setup, tokens: list[int], samples: int, seed: int) -> float:
+        raise PlaygroundError(f"{self.info.name} cannot score a text: its library owns the loop.", "model")
+
+    def _read_input(self, request: Request) -> tuple[EncodedPrompt, list[Cell]]:
+        """The prompt, and the canvas if the request has one."""
         prompt = encode_prompt(
             request.prompt, self._vocabulary, self._vocabulary_size, self.info.context, request.raw
         )
-        fills_holes = "canvas" in self.controls
-        if not fills_holes:  # such a model reads nothing after what it writes
-            prompt = replace(prompt, closing=())
-        cells = self._canvas_cells(request.settings) if fills_holes else []
+        if "canvas" not in self.controls:  # such a model reads nothing after what it writes
+            return replace(prompt, closing=()), []
+        return prompt, self._canvas_cells(request.settings)
+
+    def _set_up(self, request: Request) -> Setup:
+        prompt, cells = self._read_input(request)
         implied: dict[str, Any] = {"length": len(cells)} if cells else {}
         implied |= {"lookahead": "off"} if prompt.are_ids else {}
         settings = self.resolver.resolve(self.info.name, {**implied, **request.settings}, request.caps)
         if not cells and not prompt.tokens:
-            raise nothing_to_generate_from(fills_holes)
+            raise nothing_to_generate_from("canvas" in self.controls)
 
         def transcribe(cells: Sequence[Cell]) -> Transcript:
             answer = Answer(settings.stop, self._stop_strings, prompt.text)
@@ -52,7 +97,9 @@ class TextEngine(Engine[RunT]):
         return Setup(trace, settings, prompt, cells or [self._noise] * settings.length, transcribe)
 
     def _set_up_again(self, trace: Trace, caps: Caps) -> Setup:
-        setup = self._set_up(Request(trace.prompt, trace.settings, caps=caps))
+        setup = self._set_up(
+            Request(trace.prompt, trace.settings, trace.made_with.get("raw") is True, caps=caps)
+        )
         check_belongs(trace, setup, self._vocabulary_size)
         return setup
 
