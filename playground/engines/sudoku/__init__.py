@@ -1,0 +1,1 @@
+"""The built-in Sudoku model: a small masked diffusion model that needs no download."""
