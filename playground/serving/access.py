@@ -132,23 +132,11 @@ class ModelAccess:
         message = f"quantization is {held} on this server. Leave it out{self._others}."
         return PlaygroundError(message, "quantization")
 
-    def check_allowed(self, location: str, options: LoadOptions, kind: Kind) -> None:
+    def check_allowed(self, location: str, quantization: str, kind: Kind) -> None:
         """Quantizing in memory stays within the pool's budget, so anyone may. A conversion fills the disk."""
         if self.any_allowed:
             return
         self.check_offered(location, kind)
-        served, quantization = self._options.variant_of(location), options.quantization
-        if options.revision != served.revision:
-            raise PlaygroundError(
-                f"That revision is not served here. Leave it out{self._others}.", "revision"
-            )
-        if not self.may_use(location, options):
-            choice = (
-                f"Choose {' or '.join(self.adapters.public(served.adapter))}"
-                if served.adapter
-                else "Leave it out"
-            )
-            raise PlaygroundError(f"That adapter is not served here. {choice}{self._others}.", "adapter")
         if self.fixed and quantization != self._options.quantization:
             raise self.other_quantization(self._options.quantization)
         if quantization in GGUF_TYPES and quantization != self._options.quantization:
@@ -157,6 +145,17 @@ class ModelAccess:
                 f"Use {self._options.quantization}; --allow-any-model permits conversions.",
                 "quantization",
             )
+
+    def check_variant(self, location: str, options: LoadOptions) -> None:
+        if self.may_use(location, options):
+            return
+        served = self._options.variant_of(location)
+        if options.revision != served.revision:
+            message = f"That revision is not served here. Leave it out{self._others}."
+            raise PlaygroundError(message, "revision")
+        names = " or ".join(self.adapters.public(served.adapter))
+        choice = f"Choose {names}" if names else "Leave it out"
+        raise PlaygroundError(f"That adapter is not served here. {choice}{self._others}.", "adapter")
 
     def redact(self, message: str) -> str:
         """The message with models' paths replaced by their ids, and other paths cut to their last part."""

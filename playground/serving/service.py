@@ -298,7 +298,8 @@ class Service:
         if not isinstance(model, str | None):
             raise PlaygroundError(f"model must be a hub id or a folder; got {model!r:.80}.", "model")
         key = self.key(model or self.default_for(job.kind).wait(report), quantization, variant)
-        self.access.check_allowed(key.location, key.options, job.kind)
+        self.access.check_allowed(key.location, key.options.quantization, job.kind)
+        self.access.check_variant(key.location, key.options)
         job.model_name = self.access.shown(key.location)
         job.adapter_names = self.access.shown_adapters(key.options.adapter)
         try:

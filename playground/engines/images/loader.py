@@ -113,8 +113,8 @@ class PipelineLoader(Loader):
         with BUILDING:
             tiny = self._tiny.load(self._dtype).to(placement.device) if self._tiny else None
         if placement.device.type == "cpu" or placement.offload != "none":  # else they are copied to the card
-            for network in [*networks.values(), *([tiny] if tiny else [])]:
-                unmap(network)
+            for model in [*networks.values(), *([tiny] if tiny else [])]:
+                unmap(model)
         previewer = Previewer(networks.get("vae"), tiny, getattr(pipeline, "vae_scale_factor", 1))
         if placement.offload == "none":
             held = [*networks.values(), *([tiny] if tiny else [])]

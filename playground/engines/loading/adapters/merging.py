@@ -109,8 +109,8 @@ class PeftAdapter:
         return replace(
             config,
             target_modules=re.escape(layer),
-            r=ranks.get(get_pattern_key(ranks, layer), config.r),
-            lora_alpha=alphas.get(get_pattern_key(alphas, layer), config.lora_alpha),
+            r=ranks.get(get_pattern_key([*ranks], layer), config.r),
+            lora_alpha=alphas.get(get_pattern_key([*alphas], layer), config.lora_alpha),
             rank_pattern={},
             alpha_pattern={},
         )
@@ -169,7 +169,7 @@ def _read_config(files: AdapterFiles) -> peft.LoraConfig:
     # Its tensors say which layers it changes, so the config's ways of choosing them are dropped.
     choosing = ("modules_to_save", "layers_to_transform", "layers_pattern", "exclude_modules")
     plain = dict.fromkeys((*choosing, "base_model_name_or_path", "task_type"))
-    plain |= {"bias": "none", "ensure_weight_tying": False}  # type: ignore[dict-item]
+    plain |= {"bias": "none", "ensure_weight_tying": False}
     try:
         with warnings.catch_warnings(action="ignore"):  # of keys from other versions of peft
             config: peft.LoraConfig = peft.LoraConfig.from_peft_type(**raw | plain)
