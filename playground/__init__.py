@@ -6,17 +6,22 @@ from playground.frames import Cell, Frame, Trace
 from playground.lab.advice import advise
 from playground.lab.comparison import Comparison, compare
 from playground.lab.sweep import sweep
+from playground.sampling.registry import rule
+from playground.sampling.step import Choice, Step
 from playground.traces.files import open_trace
 
 __all__ = [
     "Cell",
+    "Choice",
     "Comparison",
     "Frame",
     "PlaygroundError",
+    "Step",
     "Trace",
     "advise",
     "compare",
     "load",
     "open_trace",
+    "rule",
     "sweep",
 ]

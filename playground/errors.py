@@ -1,6 +1,7 @@
 """The errors that users are meant to read."""
 
 import logging
+from collections.abc import Sequence
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,14 @@ class QueueFullError(PlaygroundError):
 
 class OutOfMemoryError(PlaygroundError):
     """A step did not fit, and has left its runs as they were."""
+
+
+class SomeRunsFailedError(Exception):
+    """Some runs of a batch failed for reasons of their own, and the others have taken the step."""
+
+    def __init__(self, errors: Sequence[PlaygroundError | None]) -> None:
+        super().__init__(next(filter(None, errors)))
+        self.errors = errors  # one for each run
 
 
 class InternalError(PlaygroundError):

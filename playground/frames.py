@@ -16,7 +16,11 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 State = Literal["given", "noise", "draft", "final"]
-Rule = Literal["given", "quota", "threshold", "entropy_bound", "edit", "next_token"]
+Rule = str  # what wrote a token: one of these, or a named rule
+BUILT_IN_RULES = (
+    *("given", "quota", "threshold", "entropy_bound", "edit", "next_token"),
+    *("opener", "verified", "corrected", "step_limit"),
+)
 FinishReason = Literal["stop", "length", "cancelled"]
 
 

@@ -9,13 +9,23 @@ from playground.cli.convert import convert
 from playground.cli.doctor import doctor
 from playground.cli.image import image
 from playground.cli.models import models
+from playground.cli.plugins import with_plugins
 from playground.cli.replay import replay
 from playground.cli.serve import serve
 from playground.cli.sweep import sweep
 from playground.cli.text import text
 from playground.errors import PlaygroundError
 
-COMMANDS = (serve, text, image, sweep, replay, convert, models, doctor)
+COMMANDS = (
+    serve,
+    with_plugins(text),
+    with_plugins(image),
+    with_plugins(sweep),
+    replay,
+    convert,
+    models,
+    doctor,
+)
 
 
 def main() -> None:

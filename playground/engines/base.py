@@ -12,6 +12,7 @@ from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 from playground.engines.batch import run_together
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Record, Trace
+from playground.sampling import registry
 from playground.settings.adapters import Adapter, read_adapters
 from playground.settings.caps import NO_CAPS, Caps
 from playground.settings.description import Given, Settings, checked
@@ -41,6 +42,7 @@ class Request:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "settings", checked(SETTINGS[self.kind], self.settings))
+        registry.find(self.settings.get("rule", "off"))
         if self.raw not in (True, False, None):
             raise PlaygroundError(f"raw must be true or false; got {self.raw!r:.80}.", "raw")
         if self.raw and self.kind != "text":

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Protocol
 
-from playground.errors import OutOfMemoryError
+from playground.errors import OutOfMemoryError, SomeRunsFailedError
 
 
 class Steps(Protocol):
@@ -75,6 +75,7 @@ def _step(engine: Steps, members: list[Member]) -> None:
         _step(engine, members[:half])
         _step(engine, members[half:])
         return
-    for member in members:
-        member.error = failure
+    errors = failure.errors if isinstance(failure, SomeRunsFailedError) else [failure] * len(members)
+    for member, own in zip(members, errors, strict=True):
+        member.error = own
         member.seconds += (perf_counter() - began) / len(members)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from playground.engines.base import SETTINGS, ModelInfo, Resolver
+from playground.sampling import registry
 from playground.settings.caps import NO_CAPS, Caps
 from playground.settings.description import checked
 
@@ -20,6 +21,12 @@ class ModelDescription:
     @property
     def controls(self) -> frozenset[str]:
         return self.resolver.controls
+
+    @property
+    def rules(self) -> dict[str, str]:
+        """The names that the setting `rule` takes here, beside "off", each with a line of help."""
+        known = registry.registered() if "rule" in self.controls else {}
+        return {name: rule.help for name, rule in known.items()}
 
     def resolve(self, settings: Mapping[str, Any], caps: Caps = NO_CAPS) -> dict[str, Any]:
         """The settings that a run would have."""

@@ -20,7 +20,8 @@ class Query:
     rows: list[int]  # the positions whose logits are wanted, all inside the window
     window: range  # the positions to compute; what lies outside comes from the cache
     cache: Cache | None = None
-    block_length: int | None = None  # for block-causal attention, whose last block starts at `last_block`
+    # For block-causal attention. The last block is all from `last_block` on, however long that is.
+    block_length: int | None = None
     last_block: int = 0
     longest: int = 0  # the length that the sequence will reach, if it is still to grow
     upload: Upload = field(default_factory=Upload)  # the step's one copy to the device, shared by its queries

@@ -35,16 +35,17 @@ def propose(
     """A (6, positions) tensor in the order of `Proposals`. `draws` has a uniform number for each position."""
     guess = _best_allowed(logits, barred)
     shaped = logits
-    if settings.temperature > 0 or traits.scores_filtered:
+    if settings.temperature > 0 or (traits.scores_filtered and traits.filters_when_greedy):
         shaped = _temper_and_filter(logits, guess, settings, traits)
     token = _draw(shaped, barred, draws) if settings.temperature > 0 else guess
 
     probabilities = (shaped if traits.scores_filtered else logits).softmax(-1)
     confidence = probabilities.gather(-1, token)
     margin = entropy = torch.zeros_like(confidence)
-    if settings.order == "margin":
+    named_rule = settings.rule != "off"  # it may read any of them
+    if named_rule or settings.order == "margin":
         margin = -probabilities.topk(2).values.diff()
-    if settings.order == "entropy" or settings.entropy_bound != "off":
+    if named_rule or settings.order == "entropy" or settings.entropy_bound != "off":
         entropy = -(probabilities * probabilities.clamp_min(1e-30).log_()).sum(-1, keepdim=True)
     columns = [token.float(), confidence, guess.float(), probabilities.gather(-1, guess), margin, entropy]
     return torch.cat(columns, dim=1).T

@@ -1,37 +1,14 @@
-"""Rules: plain functions from what a step knows to the positions that it commits."""
+"""The built-in rules, and how a step asks them and a named rule in turn."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from playground.frames import Rule
+from playground.sampling.asking import ask
 from playground.sampling.propose import Floats
-from playground.settings.text import TextSettings
-
-ByPosition = Mapping[int, np.float32]
-
-
-@dataclass(frozen=True)
-class Step:
-    """Positions count from the canvas's start. Each mapping covers the masks and the revisable tokens."""
-
-    index: int  # 0 at first
-    masks: list[int]  # of the block in progress
-    revisable: Mapping[int, int]  # the block's tokens, where the settings allow edits
-    quota: int
-    proposal: Mapping[int, int]
-    confidence: ByPosition
-    margin: ByPosition
-    entropy: ByPosition
-    random: ByPosition  # uniform, and decided by the seed, the step and the position alone
-    settings: TextSettings
-    chosen: dict[int, Rule] = field(default_factory=dict)  # by the rules that came earlier in this step
-
-
-class Choice(NamedTuple):
-    commit: Sequence[int] = ()
+from playground.sampling.registry import NamedRule
+from playground.sampling.step import Choice, Decision, Step, StepRandom
 
 
 def quota(step: Step) -> Choice:
@@ -42,7 +19,11 @@ def quota(step: Step) -> Choice:
 
 def threshold(step: Step) -> Choice:
     least = step.settings.threshold
-    return Choice([] if least == "off" else [p for p in step.masks if step.confidence[p] >= least])
+    if least == "off":
+        return Choice()
+    if step.strict_threshold:
+        return Choice([position for position in step.masks if step.confidence[position] > least])
+    return Choice([position for position in step.masks if step.confidence[position] >= least])
 
 
 def entropy_bound(step: Step) -> Choice:
@@ -50,9 +31,10 @@ def entropy_bound(step: Step) -> Choice:
     bound = step.settings.entropy_bound
     if bound == "off":
         return Choice()
-    spent, commit = float(_at(step.entropy, list(step.chosen)).sum()), []
+    chosen = step.decision.chosen
+    spent, commit = float(_at(step.entropy, list(chosen)).sum()), []
     for position in sorted(step.masks, key=lambda p: float(step.entropy[p])):
-        if spent <= bound and position not in step.chosen:
+        if spent <= bound and position not in chosen:
             commit.append(position)
             spent += float(step.entropy[position])
     return Choice(commit)
@@ -64,20 +46,33 @@ def edit(step: Step) -> Choice:
     return Choice([] if least == "off" else [p for p in differing if step.confidence[p] > least])
 
 
-RULES: dict[Rule, Callable[[Step], Choice]] = {
-    "quota": quota,
+_BEYOND_THE_QUOTA: dict[Rule, Callable[[Step], Choice]] = {
     "threshold": threshold,
     "entropy_bound": entropy_bound,
     "edit": edit,
 }
 
 
-def choose(step: Step) -> dict[int, Rule]:
-    """The positions to commit, each with the first rule that asked for it."""
-    for name, rule in RULES.items():
-        for position in rule(step).commit:
-            step.chosen.setdefault(position, name)
-    return step.chosen
+def choose(step: Step, named: NamedRule | None = None, at_limit: bool = False) -> Decision:
+    """A named rule takes the quota's place. So that runs end, no step is idle and none follows the limit."""
+    decision = step.decision
+
+    def take(name: Rule, positions: Iterable[int]) -> None:
+        for position in positions:
+            if position not in decision.remasked:
+                decision.chosen.setdefault(position, name)
+
+    if named and step.masks:
+        commit, remask = ask(named, step)
+        decision.remasked.extend(() if at_limit else remask)
+        take(named.name, commit)
+    if not decision.chosen and not decision.remasked:
+        take("quota", quota(step).commit)
+    for name, rule in _BEYOND_THE_QUOTA.items():
+        take(name, rule(step).commit)
+    if at_limit:
+        take("step_limit", step.masks)
+    return decision
 
 
 def _scores(step: Step) -> Floats:
@@ -97,5 +92,5 @@ def _scores(step: Step) -> Floats:
     return np.asarray(scores + temperature * gumbel, dtype=np.float32)
 
 
-def _at(values: ByPosition, positions: Sequence[int]) -> Floats:
+def _at(values: Mapping[int, np.float32] | StepRandom, positions: Sequence[int]) -> Floats:
     return np.array([values[position] for position in positions], dtype=np.float32)

@@ -8,6 +8,7 @@ from pydantic import AliasChoices, Field, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from playground.errors import PlaygroundError
+from playground.sampling.plugins import PLUGIN_HELP
 from playground.serving import env_file, space
 from playground.serving.addresses import is_loopback
 from playground.settings.adapters import read_adapters
@@ -73,6 +74,7 @@ class ServeOptions(BaseSettings, LoadOptions):
     allow_any_model: bool = describe(
         False, "Allow any model", "Let every caller name any hub id or path, and so start downloads."
     )
+    plugin: Annotated[list[str], NoDecode] = describe([], "Plugin", PLUGIN_HELP)
 
     def __init__(self, _env_file: str | Path | None = ".env", **given: Any) -> None:
         env_file.check_variables(os.environ)
@@ -88,7 +90,9 @@ class ServeOptions(BaseSettings, LoadOptions):
 
     _read_image_adapters = field_validator("image_adapter", mode="before")(read_adapters)
 
-    @field_validator("model", "served_model_name", "cors_origin", "adapter", "image_adapter", mode="before")
+    @field_validator(
+        "model", "served_model_name", "cors_origin", "plugin", "adapter", "image_adapter", mode="before"
+    )
     @classmethod
     def _split_on_commas(cls, value: Any) -> Any:
         return (

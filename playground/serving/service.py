@@ -15,6 +15,7 @@ from playground.engines.description import ModelDescription
 from playground.engines.loading.heap import share_one_heap
 from playground.engines.loading.names import decide
 from playground.errors import PlaygroundError, QueueFullError, presentable
+from playground.sampling.plugins import load_plugins
 from playground.serving import space
 from playground.serving.access import ModelAccess
 from playground.serving.background import BackgroundWork
@@ -72,6 +73,7 @@ class Service:
 
     def __init__(self, options: ServeOptions, executor: Executor | None = None) -> None:
         share_one_heap()
+        load_plugins(options.plugin)
         self.options = options
         self.executor = executor or _executor_for(options)
         self.caps = Caps(options.max_length, options.max_steps)

@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from playground.errors import PlaygroundError
 
 _QUOTED = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'  # as in JSON
 _SHORT = re.compile(rf'\s*(\w[\w-]*+)\s*=\s*({_QUOTED}|[^\s,"]++)\s*,?')
+_LONGEST_OBJECT = 4096  # characters, as JSON
 
 
 def setting_name(typed: Any) -> str:
@@ -27,6 +28,28 @@ def read_assignments(lines: Iterable[str], one_a_line: bool = False) -> dict[str
             raise PlaygroundError(f"{name} is given twice. Give it once.", name)
         found |= own
     return found
+
+
+def read_object(value: Any) -> Any:
+    """A mapping of plain data, which may be typed as JSON or as name=value. Else it raises ValueError."""
+    try:
+        if isinstance(value, str) and value.lstrip().startswith("{"):
+            value = json.loads(value)
+        elif isinstance(value, str):
+            value = {name: _plain(text) for name, text in read_assignments(value.splitlines()).items()}
+        as_json = json.dumps(dict(value) if isinstance(value, Mapping) else value, allow_nan=False)
+    except (TypeError, RecursionError, PlaygroundError) as error:
+        raise ValueError("not plain data") from error
+    if len(as_json) > _LONGEST_OBJECT:
+        raise ValueError("too long")
+    return json.loads(as_json)
+
+
+def _plain(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
 
 
 def _several(line: str) -> dict[str, str]:

@@ -7,6 +7,9 @@ from typing import Any
 
 from playground.errors import PlaygroundError
 
+# A named rule may take this many times a block's steps, so that it can mask tokens again.
+RULE_STEPS_FACTOR = 2
+
 
 @dataclass(frozen=True)
 class Caps:
@@ -30,6 +33,17 @@ class Caps:
             most = self.steps // blocks(settings)
             message = f"edit_steps must be at most {most} on this server, with {blocks(settings)} blocks."
             raise PlaygroundError(message, "edit_steps")
+        # Drafts of one pass are bounded by the length. Slower ones multiply it.
+        if (
+            self.steps
+            and settings.get("speculate")
+            and _draft_passes(settings) > 1
+            and most_passes(settings) > self.steps
+        ):
+            cause = (
+                f"Such drafts may take {most_passes(settings):,} steps, and this server allows {self.steps:,}"
+            )
+            raise PlaygroundError(f"{cause}. Speculate with threshold 0 and no rule.", "threshold")
 
 
 NO_CAPS = Caps()
@@ -43,3 +57,19 @@ def editing_passes(settings: Mapping[str, Any]) -> int:
     """The most passes that editing adds to the steps."""
     edits = settings.get("edit_threshold", "off") != "off"
     return blocks(settings) * int(settings["edit_steps"]) if edits else 0
+
+
+def most_passes(settings: Mapping[str, Any]) -> int:
+    """The most steps of a text run. At worst, a round of speculation gains one token."""
+    if settings.get("speculate"):
+        return int(settings["length"]) * (_draft_passes(settings) + 1)
+    return blocks(settings) * _block_passes(settings) + editing_passes(settings)
+
+
+def _block_passes(settings: Mapping[str, Any]) -> int:
+    share = ceil(int(settings["steps"]) / blocks(settings))
+    return share if settings["rule"] == "off" else RULE_STEPS_FACTOR * share
+
+
+def _draft_passes(settings: Mapping[str, Any]) -> int:
+    return 1 if settings["threshold"] == 0 and settings["rule"] == "off" else _block_passes(settings)

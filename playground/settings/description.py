@@ -38,7 +38,7 @@ class Control:
     name: str
     label: str
     help: str
-    kind: Literal["integer", "number", "boolean", "choice", "string", "array"]
+    kind: Literal["integer", "number", "boolean", "choice", "string", "array", "object"]
     low: float | None
     high: float | None
     choices: tuple[str, ...]
@@ -75,6 +75,10 @@ def _accepted(schema: dict[str, Any], choices: tuple[str, ...]) -> str:
     kind = schema.get("type", "string")
     if "maxItems" in schema:
         return f"at most {schema['maxItems']} strings of 1 to {schema['items']['maxLength']} characters"
+    if kind == "object":
+        return "names with plain values, as a short JSON object or as name=value"
+    if "pattern" in schema:
+        return "a name"
     noun = {"integer": "a whole number", "number": "a number", "boolean": "true or false", "array": "a list"}
     span = f" from {schema['minimum']:,} to {schema['maximum']:,}" if "maximum" in schema else ""
     return noun.get(kind, "text") + span

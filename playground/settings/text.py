@@ -4,9 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from playground.settings.assignments import read_object
 from playground.settings.description import MAX_SEED, Settings, describe
 
 MAX_LENGTH = 8192
+RULE_NAME = r"\w[\w.-]{0,63}"
 
 Off = Literal["off"]
 Order = Literal["confidence", "margin", "entropy", "random", "left_to_right"]
@@ -69,8 +71,23 @@ class TextSettings(Settings):
         [], "Stop strings", "Strings that end the answer.", max_length=16
     )
     canvas: str | None = describe(None, "Canvas", "A starting text with holes, [MASK] or [MASK*8].")
+    sub_block_length: Annotated[int, Field(ge=1, le=MAX_LENGTH)] | Off = describe(
+        "off", "Sub-block length", "A block is filled in parts of this many tokens, left to right."
+    )
+    speculate: bool = describe(
+        False, "Speculate", "Draft a block by diffusion, and keep what the model would write left to right."
+    )
+    rule: str = describe(
+        "off", "Rule", "A named rule that chooses what to commit and to mask again.", pattern=f"^{RULE_NAME}$"
+    )
+    rule_options: dict[str, Any] = describe({}, "Rule options", "The rule's options, such as factor=1.5.")
 
     @field_validator("stop", mode="before")
     @classmethod
     def _accept_one_stop_string(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
+
+    @field_validator("rule_options", mode="before")
+    @classmethod
+    def _accept_typed_options(cls, value: Any) -> Any:
+        return read_object(value)

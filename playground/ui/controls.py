@@ -1,5 +1,6 @@
 """Widgets built from the settings' descriptions, and how they follow a model's defaults."""
 
+import json
 from collections.abc import Callable, Mapping
 from html import escape
 from typing import Any
@@ -26,7 +27,7 @@ def widget(control: Control, default: Any, slider_top: float | None = None) -> A
         return gr.Radio(list(control.choices), elem_classes="segmented", **common)
     if control.kind == "array":
         return gr.Textbox(**common, placeholder=r"One a line; \n is a line break", max_lines=4, lines=2)
-    if control.kind == "string":
+    if control.kind in ("string", "object"):
         return gr.Textbox(**common)
     if control.can_be_off or control.name == "seed":
         return gr.Textbox(**common, placeholder="off" if control.can_be_off else "random", max_lines=1)
@@ -36,6 +37,8 @@ def widget(control: Control, default: Any, slider_top: float | None = None) -> A
 
 
 def to_widget(control: Control, value: Any) -> Any:
+    if control.kind == "object" and not isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False) if value else ""
     if control.kind == "array":
         return "\n".join(text.replace("\n", r"\n") for text in value)
     if control.can_be_off or control.name == "seed":

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from playground.sampling import rules
 from playground.sampling.processors import TextSoFar, processors_for
 from playground.sampling.propose import Proposals, propose
 from playground.sampling.quotas import even_split, rounded_split, timestep_split
-from playground.sampling.rules import Step, choose
+from playground.sampling.rules import choose
+from playground.sampling.step import Step
 from playground.sampling.traits import SamplerTraits
 from playground.sampling.upload import Upload
 from playground.settings.text import TextSettings
@@ -108,14 +108,7 @@ def test_which_positions_are_committed(settings, chosen):
     draws, result = np.array([0.2, 0.9, 0.1, 0.5], dtype=np.float32), proposed(ROWS, **settings)
     known = (result.token, result.confidence, result.margin, result.entropy, draws)
     step = Step(0, [0, 1, 2, 3], {}, 1, *(dict(enumerate(row)) for row in known), TextSettings(**settings))
-    assert choose(step) == chosen
-
-
-def test_a_rule_is_a_function_of_the_step_in_canvas_positions(monkeypatch):
-    monkeypatch.setitem(rules.RULES, "quota", lambda step: rules.Choice(step.masks[-step.quota :]))
-    trace = tiny("llada").generate("Hi", length=6, block_length=3, early_stop=False)
-    committed = [p for frame in trace.frames for p, cell in frame.delta.cells if cell.state == "final"]
-    assert list(dict.fromkeys(committed)) == [2, 1, 0, 5, 4, 3]
+    assert choose(step).chosen == chosen
 
 
 def test_processors_subtract_each_penalty_from_its_own_tokens():

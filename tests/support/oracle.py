@@ -26,23 +26,26 @@ def tiny(folder):
     return playground.load(ORACLE / folder, device="cpu")
 
 
+def query_of(sample):
+    tokens, size = sample["input_ids"], sample["block_length"]
+    last_block = (len(tokens) - 1) // size * size if size else 0
+    if "causal_prefix" in sample:
+        size, last_block = 1, sample["causal_prefix"]
+    return Query(tokens, sample["positions"], range(len(tokens)), None, size, last_block)
+
+
 def error_of(engine, folder):
     """Against the authors' float32 logits, as a share of their size."""
     sample = expected(folder)["forward"][0]
-    tokens, size = sample["input_ids"], sample["block_length"]
-    query = Query(
-        tokens, sample["positions"], range(len(tokens)), None, size, len(tokens) // (size or 1) * (size or 0)
-    )
     with torch.inference_mode():
-        [logits] = engine._denoiser.predict([query])
+        [logits] = engine._denoiser.predict([query_of(sample)])
     return float(
         (logits.cpu() - torch.tensor(sample["logits"])).norm() / torch.tensor(sample["logits"]).norm()
     )
 
 
 def cases(folder):
-    """All but those of Fast-dLLM's factor rule, which is not offered."""
-    return [case for case in expected(folder)["cases"] if case["params"].get("factor") is None]
+    return expected(folder)["cases"]
 
 
 def settings_of(case):
@@ -62,7 +65,10 @@ def settings_of(case):
         "top_p": params.get("top_p") or 1,
         "top_k": params.get("top_k") or 0,
         "cfg_scale": params.get("cfg_scale"),
-        "threshold": params.get("threshold") or "off",
+        "threshold": params.get("draft_threshold", params.get("threshold") or "off"),
+        "sub_block_length": params.get("sub_block_length"),
+        "speculate": "draft_threshold" in params,
+        **({"rule": "factor", "rule_options": {"factor": params["factor"]}} if params.get("factor") else {}),
         "cache": params.get("cache"),
         "temperature": 0,
         "early_stop": False,
@@ -74,6 +80,15 @@ def trajectory_of(case, mask):
     length = case["params"]["gen_length"]
     rows = [[mask] * length, *(row[:length] for row in case["trajectory"])]
     return without_repeats(rows)
+
+
+def rows_of(trace, mask):
+    """As the authors record them: of speculation, only what has been verified."""
+    if not trace.settings.speculate:
+        return [frame.token_ids for frame in trace.frames]
+    return without_repeats(
+        [cell.token_id if cell.state == "final" else mask for cell in frame.cells] for frame in trace.frames
+    )
 
 
 def without_repeats(rows):

@@ -24,6 +24,7 @@ _SAFE_TO_CONVERT = frozenset(
     (
         "llama",
         "mistral",
+        "ministral3",
         "qwen2",
         "qwen3",
         "qwen3_moe",

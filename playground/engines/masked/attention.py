@@ -19,7 +19,7 @@ from playground.sampling.denoiser import Query
 PACKED = "playground_packed"
 # The stock classes that hand their keyword arguments down to the attention function, and whose only
 # sense of position is the ids that they are given.
-_PACKABLE = frozenset({"llama", "qwen2", "qwen3", "qwen3_moe", "glm4_moe", "modernbert"})
+_PACKABLE = frozenset({"llama", "qwen2", "qwen3", "qwen3_moe", "glm4_moe", "ministral3", "modernbert"})
 
 
 def attention_for(config: PreTrainedConfig) -> str | None:
@@ -68,7 +68,7 @@ class Segment:
             torch.arange(len(query.tokens), device=device),
         )
         if query.block_length and window.start < query.last_block:
-            blocks = (seen - query.last_block).div(query.block_length, rounding_mode="floor")
+            blocks = (seen - query.last_block).div(query.block_length, rounding_mode="floor").clamp_max(0)
             return blocks <= blocks[window, None]
         if reach and len(seen) > reach:  # a local layer
             return (seen[window, None] - seen).abs() < reach

@@ -124,6 +124,14 @@ def llada2_tensors(stored: Mapping[str, Tensor], config: PreTrainedConfig) -> di
     return tensors
 
 
+def nemotron(raw: RawConfig) -> PreTrainedConfig:
+    _require(raw, dlm_paradigm="bidirectional", sliding_window=None, attention_bias=False, mlp_bias=False)
+    for key in ("llama_4_scaling_beta", "original_max_position_embeddings"):  # they scale the queries
+        if _rope(raw).get(key) is None:
+            raise KeyError(f"rope_parameters.{key}")
+    return _decoder("ministral3", raw)
+
+
 def qwen3(raw: RawConfig) -> PreTrainedConfig:
     return _decoder("qwen3", raw)
 

@@ -14,6 +14,8 @@ from playground.errors import PlaygroundError
 _BY_TYPE = {
     "sdar": "sdar",
     "llada21_moe": "llada2.1",
+    "nemotron_labs_diffusion": "nemotron-diffusion",
+    "fast_dllm_qwen": "fast-dllm-v2",
 }
 _CONVERTED_QWENS = {"mdlm": "mdlm", "bd3lm": "bd3[-_]?lm"}
 _DREAMS = {

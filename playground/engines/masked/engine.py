@@ -17,12 +17,13 @@ from playground.engines.text.engine import TextEngine
 from playground.engines.text.resolver import TextResolver
 from playground.engines.text.run import Setup
 from playground.engines.text.vocabulary import Vocabulary
-from playground.errors import OutOfMemoryError
+from playground.errors import OutOfMemoryError, PlaygroundError, SomeRunsFailedError
 from playground.frames import Cell, Frame
 from playground.sampling.blocks import block_spans
+from playground.sampling.canvas import Layout
 from playground.sampling.denoiser import Denoiser
-from playground.sampling.loop import Layout, Sampler, denoise
-from playground.sampling.traits import SpecialIds
+from playground.sampling.loop import Sampler, denoise
+from playground.sampling.traits import SamplerTraits, SpecialIds
 from playground.settings.text import TextSettings
 
 _SCORED_ROWS = 1024  # in one pass, since each has logits for the whole vocabulary
@@ -51,12 +52,15 @@ class MaskedEngine(TextEngine[MaskedRun]):
             "lookahead": traits.block_causal,
             "edit_threshold": not traits.can_edit,
             "edit_steps": not traits.can_edit,
+            "sub_block_length": "sub_block_length" not in family.defaults,
+            "speculate": not traits.causal_prefix,
         }
         self.resolver = TextResolver(
             controls=frozenset(name for name in TextSettings.model_fields if not unusable.get(name)),
             defaults={"cache": "prefix" if traits.block_causal else "none", **family.defaults},
             fast=family.fast,
             canvas_defaults=family.canvas_defaults,
+            steps_for_whole_blocks=family.steps_for_whole_blocks,
             always_caches=traits.block_causal,
             opening_preset="fast" if family.opens_on_fast else "exact",
         )
@@ -83,7 +87,12 @@ class MaskedEngine(TextEngine[MaskedRun]):
             raise OutOfMemoryError(
                 "The device ran out of memory. Use a shorter prompt or length, or quantization."
             ) from None
-        return [run.record(outcome) for run, outcome in zip(runs, outcomes, strict=True)]
+        pairs = zip(runs, outcomes, strict=True)
+        frames = [run.record(outcome) for run, outcome in pairs if not isinstance(outcome, PlaygroundError)]
+        if len(frames) < len(runs):
+            errors = [outcome if isinstance(outcome, PlaygroundError) else None for outcome in outcomes]
+            raise SomeRunsFailedError(errors) if runs[1:] else next(filter(None, errors))
+        return frames
 
     def release(self, run: MaskedRun) -> None:
         run.sampler.release()
@@ -93,12 +102,15 @@ class MaskedEngine(TextEngine[MaskedRun]):
         self._denoiser.close()
 
     def _whole_view(self, length: int) -> dict[str, Any]:
-        return {} if self._family.traits.block_causal else {"block_length": length, "lookahead": "off"}
+        if self._family.traits.block_causal:
+            return {"sub_block_length": "off"}
+        return {"block_length": length, "lookahead": "off"}
 
     def _log_likelihood(self, setup: Setup, tokens: list[int], samples: int, seed: int) -> float:
         """Block by block, each after the finished blocks before it."""
         offset = len(setup.prompt.opening) + len(setup.prompt.tokens)
-        spans, random = block_spans(offset, setup.settings, self._family.traits), Random(seed)
+        traits = replace(self._family.traits, opener=None)  # one pass predicts every mask of a block
+        spans, random = block_spans(offset, setup.settings, traits), Random(seed)
         on_canvas = [range(max(span.start, 0), min(span.stop, len(tokens))) for span in spans]
         draws = [draw for span in on_canvas for draw in maskings(span, ceil(samples / len(spans)), random)]
 
@@ -106,7 +118,7 @@ class MaskedEngine(TextEngine[MaskedRun]):
             cells = [Cell(token, "given") for token in tokens]
             for position in masked:
                 cells[position] = self._noise
-            return self._sampler(replace(setup, cells=cells))
+            return self._sampler(replace(setup, cells=cells), traits)
 
         total, size = 0.0, min(max(_SCORED_ROWS // len(tokens), 1), self.max_batch)
         for start in range(0, len(draws), size):
@@ -115,12 +127,12 @@ class MaskedEngine(TextEngine[MaskedRun]):
             total += sum(weight * part for weight, part in zip(weights, sums, strict=True))
         return total
 
-    def _sampler(self, setup: Setup) -> Sampler:
+    def _sampler(self, setup: Setup, traits: SamplerTraits | None = None) -> Sampler:
         prompt, holes = (
             setup.prompt,
             [cell.token_id if cell.state == "given" else None for cell in setup.cells],
         )
         layout = Layout(prompt.tokens, holes, prompt.opening, prompt.closing)
-        sampler = Sampler(layout, setup.settings, self._family.traits, self._ids)
-        self._check_context(setup, sampler.positions_beyond)
+        sampler = Sampler(layout, setup.settings, traits or self._family.traits, self._ids)
+        self._check_context(setup, sampler.sight.positions_beyond)
         return sampler

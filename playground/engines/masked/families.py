@@ -34,6 +34,7 @@ class Family:
     canvas_defaults: Mapping[str, Any] = field(default_factory=dict)
     fast: Mapping[str, Any] = field(default_factory=lambda: {"cache": "dual", "threshold": 0.9})
     opens_on_fast: bool = True  # where the fast preset is known to keep the text readable
+    steps_for_whole_blocks: bool = False  # a canvas shorter than a block still gets a block's steps
 
 
 _TAGGED_TURNS = (
@@ -116,6 +117,34 @@ FAMILIES = {
             name="llada2.1",
             defaults={**_LLADA2.defaults, "edit_threshold": 0.9},
             fast={"threshold": 0.7, "edit_threshold": 0.5},
+        ),
+        Family(
+            "nemotron-diffusion",
+            configs.nemotron,
+            tensor_names={r"^encoder\.": "model.", r"^diffusion_head\.": "lm_head."},
+            stop_tokens=("<|im_end|>",),
+            traits=SamplerTraits(block_causal=True, causal_prefix=True, opener="drawn"),
+            defaults={"block_length": 32, "threshold": 0.9},
+            fast={"threshold": 0.7},
+            opens_on_fast=False,
+        ),
+        Family(
+            "fast-dllm-v2",
+            configs.qwen2,
+            tokenizer_class="Qwen2Tokenizer",
+            mask_token="|<MASK>|",
+            stop_tokens=("<|im_end|>",),
+            traits=replace(
+                _BLOCKS_FROM_START,
+                shifted=True,
+                opener="greedy",
+                filters_when_greedy=False,
+                strict_threshold=True,
+            ),
+            defaults={"block_length": 32, "sub_block_length": 8, "threshold": 0.9, "top_p": 0.95},
+            fast={"threshold": 0.7},
+            opens_on_fast=False,
+            steps_for_whole_blocks=True,
         ),
         Family(
             "modernbert-chat",

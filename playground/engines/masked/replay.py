@@ -1,7 +1,8 @@
 """Takes a canvas through a trace's steps again, to branch off from one or to look into them.
 
-A step is skipped through without the model unless it leaves something that no frame holds: a cache, or
-tokens beyond the canvas's end. Either way it writes what the trace says, so another machine cannot drift.
+A step is skipped through without the model unless it leaves something that no frame holds: a cache, a named
+rule's history, or tokens beyond the canvas's end. Either way it writes what the trace says, so another
+machine cannot drift.
 """
 
 from collections import deque
@@ -16,6 +17,7 @@ from playground.engines.text.steering import (
     unfinished_deltas,
 )
 from playground.frames import Delta, Frame
+from playground.sampling.canvas import Writes
 from playground.sampling.loop import Outcome, Sampler
 from playground.traces.inspection import Candidate, Look
 
@@ -54,11 +56,11 @@ class _Replay(MaskedRun):
             self.trace.append(self._script.popleft())
         self._arrive()
 
-    def _written_by(self, delta: Delta) -> dict[int, int]:
-        sampler = self.sampler
-        cells = ((position, cell) for position, cell in delta.cells if cell.state != "noise")
+    def _written_by(self, delta: Delta) -> Writes:
+        sampler, canvas = self.sampler, self.sampler.canvas
+        cells = {position: None if cell.state == "noise" else cell.token_id for position, cell in delta.cells}
         written = {
-            p: cell.token_id for p, cell in cells if sampler.noise[p] or sampler.tokens[p] != cell.token_id
+            p: token for p, token in cells.items() if token != (None if canvas.noise[p] else canvas.tokens[p])
         }
         if sampler.complete or not written.keys() <= set(sampler.positions):
             raise foreign_trace(self.trace.model)
@@ -73,7 +75,8 @@ class ForkedRun(_Replay):
     def _needs_model(self) -> bool:
         block, fork = self.sampler.block, self._fork
         fills_cache = block.cached and block.steps_taken == 0 and not self.sampler.traits.block_causal
-        return super()._needs_model() or (fills_cache and not fork.edits and block.index == fork.frame.block)
+        leaves_more = fills_cache or self.sampler.rule is not None
+        return super()._needs_model() or (leaves_more and not fork.edits and block.index == fork.frame.block)
 
     def _arrive(self) -> None:
         self._fork.arrive(self, self._steer)
@@ -91,7 +94,7 @@ class InspectionRun(_Replay):
     ) -> None:
         self._inspection = inspection = request.inspection
         self._spell, sampler.watched = spell, (inspection.position, inspection.top)
-        open_ended = inspection.committed_at is None or sampler.edits
+        open_ended = inspection.committed_at is None or sampler.drafts
         last_step = len(request.trace.frames) - 1 if open_ended else inspection.committed_at or 0
         super().__init__(setup, sampler, unfinished_deltas(request.trace, last_step))
 

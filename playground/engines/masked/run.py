@@ -14,15 +14,16 @@ class MaskedRun(TextRun[Transcript]):
 
     def record(self, outcome: Outcome) -> Frame:
         tokens, confidences, guesses, guess_confidences = (row.tolist() for row in outcome.proposals[:4])
-        transcript, length, drafts = self.transcript, self.sampler.settings.length, self.sampler.edits
+        transcript, canvas, decision = self.transcript, self.sampler.canvas, outcome.decision
+        for position in decision.remasked:
+            if position < canvas.length:
+                transcript.remask(position, canvas.mask)
         for index, position in enumerate(outcome.positions):
-            if position >= length:
+            if position >= canvas.length:
                 break
-            if position in outcome.chosen:
-                transcript.commit(
-                    position, int(tokens[index]), confidences[index], outcome.chosen[position], drafts
-                )
-            elif self.sampler.noise[position]:
+            if rule := decision.chosen.get(position):
+                transcript.commit(position, int(tokens[index]), confidences[index], rule, outcome.drafted)
+            elif canvas.noise[position]:
                 transcript.guess(position, int(guesses[index]), guess_confidences[index])
         if outcome.block_finished:
             transcript.settle(self.on_canvas(outcome.span))

@@ -46,13 +46,15 @@ def choose_step_path(model: PreTrainedModel, options: LoadOptions) -> StepPath:
         return StaticDenoiser(model, _slots_for(model), GraphRecorder(card), compiler)
 
     candidates = {"fused graphs": partial(build, _COMPILER)} if options.compile and not no_triton else {}
-    return first_that_agrees(model, candidates | {"graphs": partial(build, None)}, notice)
+    return first_that_agrees(model, eager, candidates | {"graphs": partial(build, None)}, notice)
 
 
 def first_that_agrees(
-    model: PreTrainedModel, candidates: dict[str, Callable[[], StaticDenoiser]], notice: str | None = None
+    model: PreTrainedModel,
+    eager: TorchDenoiser,
+    candidates: dict[str, Callable[[], StaticDenoiser]],
+    notice: str | None = None,
 ) -> StepPath:
-    eager = TorchDenoiser(model)
     for name, build in candidates.items():
         try:
             return StepPath(_checked(build(), eager, model), name, notice)

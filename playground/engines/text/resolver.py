@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from playground.errors import PlaygroundError
+from playground.sampling import registry
 from playground.settings.caps import Caps, blocks
 from playground.settings.description import draw_seed, validate
 from playground.settings.text import MAX_LENGTH, TextSettings
@@ -21,6 +22,7 @@ class TextResolver:
     fast: Mapping[str, Any] = field(default_factory=dict)  # the preset
     canvas_defaults: Mapping[str, Any] = field(default_factory=dict)
     steps_per_block: int | None = None  # else one step for each token
+    steps_for_whole_blocks: bool = False  # even where the canvas is shorter than a block
     always_caches: bool = False  # exactly, so that every choice of cache gives one result
     opening_preset: str = "exact"  # the one that the page starts on
 
@@ -29,6 +31,13 @@ class TextResolver:
         values = {"length": _USUAL["length"], **self.defaults}
         if honoured.get("preset") == "fast":
             values |= {name: value for name, value in self.fast.items() if name in self.controls}
+        if rule := registry.find(honoured.get("rule", "off")):
+            values["threshold"] = "off"  # the rule decides alone, unless the request adds a threshold
+            honoured["rule_options"] = rule.with_defaults(honoured.get("rule_options", {}))
+        elif honoured.get("rule_options"):
+            raise PlaygroundError("rule_options needs a rule. Name one, or leave them out.", "rule_options")
+        elif honoured.get("speculate"):
+            values["threshold"] = 0.0  # each draft takes one pass
         if "canvas" in honoured:
             values |= {**self.canvas_defaults, "lookahead": "off"}
         values |= {"length": caps.top("length", values["length"]), "seed": draw_seed()} | honoured
@@ -42,7 +51,8 @@ class TextResolver:
         return settings
 
     def _steps(self, values: Mapping[str, Any]) -> int:
-        each: int = self.steps_per_block or min(values["block_length"], values["length"])
+        longest = values["block_length" if self.steps_for_whole_blocks else "length"]
+        each: int = self.steps_per_block or min(values["block_length"], longest)
         return min(blocks(values) * each, 2 * MAX_LENGTH)
 
     def _check_neutral(self, model: str, name: str, asked: Any, values: Mapping[str, Any]) -> None:

@@ -49,13 +49,13 @@ class Transcript:
         """A draft may still be replaced, so it stays out of the text until `settle`."""
         marker = self._vocabulary.markers.get(token_id)
         self._set(position, Cell(token_id, "draft" if draft else "final", "", confidence, None, rule, marker))
-        for neighbour in range(position, min(position + _REACH + 1, len(self._cells))):
-            cell = self._cells[neighbour]
-            if cell.state not in _GENERATED:
-                break
-            if (piece := self._piece(neighbour)) != cell.piece:
-                self._set(neighbour, cell._replace(piece=piece))
+        self._respell_from(position)
         self._note_stop(position)
+
+    def remask(self, position: int, mask_id: int) -> None:
+        """Only a draft can be taken back, so the text loses nothing."""
+        self._set(position, Cell(mask_id, "noise"))
+        self._respell_from(position + 1)
 
     def settle(self, positions: Iterable[int]) -> None:
         for position in positions:
@@ -95,6 +95,14 @@ class Transcript:
             position -= 1
             cut -= len(self._cells[position].piece)
         return position
+
+    def _respell_from(self, position: int) -> None:
+        for neighbour in range(position, min(position + _REACH + 1, len(self._cells))):
+            cell = self._cells[neighbour]
+            if cell.state not in _GENERATED:
+                break
+            if (piece := self._piece(neighbour)) != cell.piece:
+                self._set(neighbour, cell._replace(piece=piece))
 
     def _piece(self, position: int) -> str:
         """The characters that this token completes. Bytes that form no character are left out."""

@@ -11,12 +11,23 @@ from playground.errors import PlaygroundError
 from playground.settings.description import Control, controls
 from playground.settings.images import PICTURES
 
-_TYPES: dict[str, Any] = {"integer": int, "number": float, "boolean": bool, "array": list[str]}
+_TYPES: dict[str, Any] = {
+    "integer": int,
+    "number": float,
+    "boolean": bool,
+    "array": list[str],
+    "object": dict[str, Any],
+}
 
 
 def keywords(kind: Kind) -> dict[str, Any]:
     """The annotations from which Gradio's API page describes the settings."""
     return {name: _annotation(control) | None for name, control in controls(SETTINGS[kind]).items()}
+
+
+def _split_after(last: str, annotations: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    items, count = list(annotations.items()), list(annotations).index(last) + 1
+    return dict(items[:count]), dict(items[count:])
 
 
 @contextmanager
@@ -32,3 +43,7 @@ def _annotation(control: Control) -> Any:
         return gr.FileData | str
     own = _TYPES.get(control.kind, str)
     return own | str if control.can_be_off else own
+
+
+# Callers may pass arguments by position, so newer settings go after an endpoint's own arguments.
+FIRST_TEXT_KEYWORDS, LATER_TEXT_KEYWORDS = _split_after("canvas", keywords("text"))

@@ -15,11 +15,16 @@ from playground.settings.images import PICTURES
 from playground.settings.loading import AS_SERVED, Variant
 from playground.settings.signatures import with_settings
 from playground.traces.files import from_document, to_json
-from playground.ui.endpoints.arguments import errors_for_the_client, keywords
+from playground.ui.endpoints.arguments import (
+    FIRST_TEXT_KEYWORDS,
+    LATER_TEXT_KEYWORDS,
+    errors_for_the_client,
+    keywords,
+)
 from playground.ui.uploads import uploaded
 
 _VARIANT = {"adapter": str | list[str] | None, "revision": str | None}
-_TEXT = keywords("text") | {"with_trace": bool | None} | _VARIANT
+_TEXT = FIRST_TEXT_KEYWORDS | {"with_trace": bool | None} | _VARIANT | LATER_TEXT_KEYWORDS
 _IMAGE = keywords("image") | _VARIANT
 
 

@@ -15,7 +15,12 @@ from playground.lab.sweep.queued import QueuedSweep, offered_kind
 from playground.serving.service import Service
 from playground.settings.images import PICTURES
 from playground.settings.signatures import with_settings
-from playground.ui.endpoints.arguments import errors_for_the_client, keywords
+from playground.ui.endpoints.arguments import (
+    FIRST_TEXT_KEYWORDS,
+    LATER_TEXT_KEYWORDS,
+    errors_for_the_client,
+    keywords,
+)
 from playground.ui.uploads import uploaded
 
 # The whole grid is compared with the last one for each message, so quick runs travel together.
@@ -56,8 +61,9 @@ def add_sweep_endpoint(service: Service) -> None:
             "quantization": str | None,
             "kind": str | None,
         }
-        | keywords("text")
+        | FIRST_TEXT_KEYWORDS
         | keywords("image")
+        | LATER_TEXT_KEYWORDS
     )
 
     @with_settings(arguments)

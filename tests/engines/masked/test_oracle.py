@@ -1,8 +1,17 @@
 import pytest
 import torch
 
-from playground.sampling.denoiser import Query
-from tests.support.oracle import FOLDERS, cases, expected, settings_of, tiny, trajectory_of, without_repeats
+from tests.support.oracle import (
+    FOLDERS,
+    cases,
+    expected,
+    query_of,
+    rows_of,
+    settings_of,
+    tiny,
+    trajectory_of,
+    without_repeats,
+)
 
 CASES = [
     pytest.param(folder, case, id=f"{folder}-{case['name']}") for folder in FOLDERS for case in cases(folder)
@@ -15,7 +24,7 @@ def test_every_step_matches_the_authors_sampler(folder, case, form):
     trace = tiny(folder).generate(case[form], **settings_of(case))
     assert trace.usage.prompt_tokens == len(case["prompt_ids"])
     mask = expected(folder)["token_ids"]["mask"]
-    rows, wanted = [frame.token_ids for frame in trace.frames], trajectory_of(case, mask)
+    rows, wanted = rows_of(trace, mask), trajectory_of(case, mask)
     if expected(folder)["attention"] == "block_causal":
         rows = without_repeats(rows)  # a step may commit only beyond the canvas, or find nothing to edit
     if mask in wanted[-1]:  # the authors stopped after the block with a stop token
@@ -26,11 +35,8 @@ def test_every_step_matches_the_authors_sampler(folder, case, form):
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_logits_match_the_authors_model(folder):
     for sample in expected(folder)["forward"]:
-        tokens, size = sample["input_ids"], sample["block_length"]
-        last_block = (len(tokens) - 1) // size * size if size else 0
-        query = Query(tokens, sample["positions"], range(len(tokens)), None, size, last_block)
         with torch.inference_mode():
-            [logits] = tiny(folder)._denoiser.predict([query])
+            [logits] = tiny(folder)._denoiser.predict([query_of(sample)])
         torch.testing.assert_close(logits, torch.tensor(sample["logits"]), atol=1e-3, rtol=0)
 
 

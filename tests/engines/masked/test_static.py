@@ -17,7 +17,16 @@ from playground.engines.masked.static.slots import Slots
 from playground.engines.masked.step_paths import first_that_agrees
 from playground.sampling.denoiser import Query
 from tests.support.batches import REQUESTS, check_batch_equals_alone
-from tests.support.oracle import FOLDERS, cases, expected, settings_of, tiny, trajectory_of, without_repeats
+from tests.support.oracle import (
+    FOLDERS,
+    cases,
+    expected,
+    rows_of,
+    settings_of,
+    tiny,
+    trajectory_of,
+    without_repeats,
+)
 from tests.support.static import TapeRecorder, as_on_a_card, static_engine
 
 
@@ -32,7 +41,7 @@ def test_replayed_steps_reproduce_the_authors_sampler(folder):
     engine, passes = static_engine(folder, record=recorder), 0
     for case in cases(folder):
         trace, wanted = engine.generate(case["prompt_ids"], **settings_of(case)), trajectory_of(case, mask)
-        assert without_repeats(rows(trace))[: len(wanted)] == wanted
+        assert without_repeats(rows_of(trace, mask))[: len(wanted)] == wanted
         passes += len(trace.frames) - 1
     assert sum(tape.replays for tape in recorder.tapes) == passes
 
@@ -120,6 +129,7 @@ def test_slots_are_reused_first_fit_and_never_shared():
         ("llada", "none", 1),
         ("dream", "int4", 1),
         ("sdar", "none", 1),
+        ("nemotron-diffusion", "none", 1),
         ("llada2-moe", "int8", 2),
         ("modernbert", "none", 2),
     ],
@@ -152,7 +162,8 @@ def test_joined_projections_take_no_memory_of_their_own(scheme):
 
 
 def test_a_path_that_fails_or_differs_gives_way_to_the_next_with_a_notice(monkeypatch):
-    model = as_on_a_card("llada")._denoiser._model
+    eager = as_on_a_card("llada")._denoiser
+    model = eager._model
 
     def no_compiler():
         raise RuntimeError("No C compiler.\nA long traceback.")
@@ -163,13 +174,13 @@ def test_a_path_that_fails_or_differs_gives_way_to_the_next_with_a_notice(monkey
     def sound():
         return StaticDenoiser(model, 64, TapeRecorder())
 
-    assert first_that_agrees(model, {"fused graphs": sound})[1:] == ("fused graphs", None)
-    chosen = first_that_agrees(model, {"fused graphs": no_compiler, "graphs": sound})
+    assert first_that_agrees(model, eager, {"fused graphs": sound})[1:] == ("fused graphs", None)
+    chosen = first_that_agrees(model, eager, {"fused graphs": no_compiler, "graphs": sound})
     assert chosen.name == "graphs"
     assert chosen.notice.endswith("since fused graphs failed: No C compiler.")
     monkeypatch.setattr(projections, "_SHARE_AN_INPUT", [("q_proj", "v_proj", "k_proj")])
     for wrong in (sound, stale):
-        chosen = first_that_agrees(model, {"graphs": wrong})
+        chosen = first_that_agrees(model, eager, {"graphs": wrong})
         assert (chosen.name, type(chosen.denoiser).__name__) == ("eager", "TorchDenoiser")
         assert "logits differ from the eager step's" in chosen.notice
         monkeypatch.undo()

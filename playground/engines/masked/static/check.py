@@ -28,12 +28,12 @@ def check_agreement(static: Denoiser, eager: Denoiser, vocabulary_size: int, dty
 
 
 def _trial(denoiser: Denoiser, vocabulary_size: int) -> Iterator[Tensor]:
-    """A bidirectional sequence beside a block-causal one: first whole, then a changed window of each."""
-    tokens = np.random.default_rng(0).integers(min(vocabulary_size, 5000), size=(4, 21)).tolist()
+    """Bidirectional, block-causal and causal-prefix sequences: whole, then a changed window of each."""
+    tokens = np.random.default_rng(0).integers(min(vocabulary_size, 5000), size=(6, 21)).tolist()
     rows, window = list(range(12, 21)), range(12, 21)
-    queries = [Query(tokens[0], rows, range(21), {}), Query(tokens[1], rows, range(21), {}, 9, 12)]
+    queries = [Query(tokens[n], rows, range(21), {}, size, 12) for n, size in enumerate((None, 9, 1))]
     yield from denoiser.predict(queries)
-    changed = zip(queries, tokens[2:], strict=True)
+    changed = zip(queries, tokens[3:], strict=True)
     yield from denoiser.predict(
         [replace(q, tokens=q.tokens[:12] + new[12:], window=window) for q, new in changed]
     )

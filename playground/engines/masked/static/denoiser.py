@@ -115,7 +115,7 @@ def _lay_out(placed: Sequence[tuple[Query, Lease]], tokens: int) -> tuple[NDArra
         slot[:], first[:], end[:] = base + position, base, base + length
         if query.block_length and window.start < query.last_block:
             to_block_end = query.block_length - (position - query.last_block) % query.block_length
-            np.minimum(end, slot + to_block_end, out=end)
+            np.copyto(end, slot + to_block_end, where=position < query.last_block)
         rows += [column + row - window.start for row in query.rows]
         column += len(window)
     return inputs, rows

@@ -50,7 +50,7 @@ class Trunk:
         """From `inputs` to `hidden`. No value reaches the host, so it can be recorded once and replayed."""
         inputs = self.inputs(tokens)
         output = self._stock(
-            input_ids=inputs[:1], position_ids=inputs[1:2], places=inputs[2:], in_sight=slots_in_sight
+            input_ids=inputs[:1], position_ids=inputs[1:2], places=inputs[1:], in_sight=slots_in_sight
         )
         self.hidden[:tokens] = output.last_hidden_state[0]
 
@@ -75,8 +75,11 @@ def _enter_layer(
 def _run_layer(
     layer: nn.Module, pool: tuple[Tensor, Tensor], hidden: Tensor, angles: Any, places: Tensor, in_sight: int
 ) -> Tensor:
-    attend = partial(pooled_attention, pool, places, in_sight)
-    output: Tensor = type(layer).forward(layer, hidden, position_embeddings=angles, attend=attend)
+    """`places` are the inputs without the ids. Some layers scale their queries by position."""
+    attend = partial(pooled_attention, pool, places[1:], in_sight)
+    output: Tensor = type(layer).forward(
+        layer, hidden, position_embeddings=angles, position_ids=places[:1], attend=attend
+    )
     return output
 
 

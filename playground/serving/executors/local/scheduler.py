@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from playground.engines.base import Engine, Run
-from playground.errors import OutOfMemoryError, PlaygroundError, presentable
+from playground.errors import OutOfMemoryError, PlaygroundError, SomeRunsFailedError, presentable
 from playground.serving.jobs import Job
 from playground.status import Status
 
@@ -105,13 +105,10 @@ class Scheduler:
 
     def _step(self, engine: Engine[Any], batch: list[_Entry]) -> None:
         began = perf_counter()
-        failure = _attempt(engine, batch)
-        if isinstance(failure, OutOfMemoryError) and batch[1:]:
+        _attempt(engine, batch)
+        if isinstance(batch[0].error, OutOfMemoryError) and batch[1:]:
             for entry in batch:  # one by one, so that only the request that is too large fails
-                entry.error = _attempt(engine, [entry])
-        else:
-            for entry in batch:
-                entry.error = failure
+                _attempt(engine, [entry])
         self._lanes[engine].spent += perf_counter() - began
         for entry in batch:
             entry.job.notify()
@@ -140,9 +137,13 @@ class Scheduler:
             )
 
 
-def _attempt(engine: Engine[Any], batch: list[_Entry]) -> PlaygroundError | None:
+def _attempt(engine: Engine[Any], batch: list[_Entry]) -> None:
+    errors: list[PlaygroundError | None] = [None] * len(batch)
     try:
         engine.step([entry.run for entry in batch])
+    except SomeRunsFailedError as failure:
+        errors = [error and presentable(error, "Generating") for error in failure.errors]
     except Exception as error:
-        return presentable(error, "Generating")
-    return None
+        errors = [presentable(error, "Generating")] * len(batch)
+    for entry, own in zip(batch, errors, strict=True):
+        entry.error = own

@@ -4,7 +4,7 @@ from math import ceil
 
 from playground.engines.base import ModelInfo
 from playground.frames import Trace
-from playground.settings.caps import blocks, editing_passes
+from playground.settings.caps import most_passes
 
 # These are estimates, and have not been measured on ZeroGPU.
 _SECONDS_TO_BEGIN = 10
@@ -21,7 +21,7 @@ def seconds_for(info: ModelInfo, trace: Trace) -> int:
         steps, guided = settings.steps, settings.guidance_scale > 1
         tokens = settings.n * settings.width * settings.height / _PIXELS_A_TOKEN
     else:
-        steps = max(settings.steps, blocks(settings)) + editing_passes(settings)
+        steps = most_passes(settings)
         tokens, guided = trace.prompt_tokens + settings.length, settings.cfg_scale > 0
     weights = info.bytes_held * (1 if info.quantization == "none" else _QUANTIZED)
     step = _SECONDS_A_STEP[info.kind] + (1 + guided) * tokens * weights / _BYTE_TOKENS_A_SECOND
