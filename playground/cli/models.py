@@ -7,30 +7,31 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from playground.catalog import KNOWN_IMAGE_MODELS, KNOWN_MODELS
+from playground.cli.flags import flags
+from playground.settings.description import validate
+from playground.settings.loading import LoadOptions
+from playground.settings.signatures import with_settings
+from playground.status import format_bytes
 
-_DENOISER_FILES = [
-    f"{folder}diffusion_pytorch_model.{ending}"
-    for folder in ("", "unet/", "transformer/")
-    for ending in ("safetensors", "fp16.safetensors", "safetensors.index.json", "bin")
-]
 
+@with_settings({name: flags(LoadOptions)[name] for name in ("device", "dtype", "quantization")})
+def models(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False, **holding: Any
+) -> None:
+    """List the known models, with the memory that each needs here. Others of these families load too."""
+    from playground.engines.loading.outlook import outlook_of
 
-def models(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
-    """List the known models. Any other checkpoint of these families loads too."""
-    from playground.engines.loading.repository import WEIGHT_FILES, Repository
-
-    rows: list[dict[str, Any]] = [
-        asdict(m) | {"cached": any(map(Repository(m.name).holds, (*WEIGHT_FILES, *_DENOISER_FILES)))}
-        for m in (*KNOWN_MODELS, *KNOWN_IMAGE_MODELS)
-    ]
+    options = validate(LoadOptions, holding)
+    rows = [(model, outlook_of(model.name, "text", options)) for model in KNOWN_MODELS]
+    rows += [(model, outlook_of(model.name, "image", options)) for model in KNOWN_IMAGE_MODELS]
     if as_json:
-        print(json.dumps(rows, indent=2))
+        print(json.dumps([asdict(model) | asdict(outlook) for model, outlook in rows], indent=2))
         return
-    table = Table(
-        Column("Model", no_wrap=True), "Family", Column("Size", justify="right"), "Use", "Cached", box=None
-    )
-    for row in rows:
-        size = f"{row['parameters'] / 1e9:.2g}B"
-        table.add_row(row["name"], row["family"], size, row["use"], "yes" if row["cached"] else "")
+    sizes = (Column(title, justify="right", no_wrap=True) for title in ("Size", "Memory"))
+    table = Table(Column("Model", no_wrap=True), "Family", "Use", *sizes, "Fits", "Cached", box=None)
+    for model, outlook in rows:
+        size, memory = f"{model.parameters / 1e9:.2g}B", format_bytes(outlook.bytes_needed or 0)
+        fits = "yes" if outlook.fits else f"as {outlook.fits_with}" if outlook.fits_with else "no"
+        table.add_row(model.name, model.family, model.use, size, memory, fits, "yes" * outlook.cached)
     console = Console()
     (console if console.is_terminal else Console(width=200)).print(table)

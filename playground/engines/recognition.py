@@ -45,6 +45,10 @@ def recognise(name: str, options: LoadOptions, progress: Progress = ignore_progr
     adapters = [files.find_adapter(Adapter.parse(adapter), progress) for adapter in options.adapter]
     if name.lower().endswith(".gguf"):
         loader = _recognise_gguf(name, options, progress)
+    elif name.endswith(".safetensors"):
+        from playground.engines.images.single_file import SingleFileLoader
+
+        loader = SingleFileLoader(name, options, progress)
     else:
         repository = Repository(name, progress, options.revision)
         if files.is_adapter(repository):

@@ -2,13 +2,22 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from threading import Thread
+from threading import Lock, Thread
 from typing import Generic, TypeVar
 
 from playground.errors import PlaygroundError, presentable
+from playground.serving.jobs import StopDownloadError
 from playground.status import Progress, Status
 
 Result = TypeVar("Result")
+
+
+class DownloadCancelledError(PlaygroundError):
+    """The download was stopped on request. What it had fetched is kept."""
+
+
+class _Stopped(BaseException):
+    """Not an Exception, so that no loader takes it for a failure and tries another file."""
 
 
 class BackgroundWork(Generic[Result]):
@@ -18,6 +27,7 @@ class BackgroundWork(Generic[Result]):
         self._status = Status("loading", action)
         self._future: Future[Result] = Future()
         self._error: PlaygroundError | None = None
+        self._waiting, self._unwanted, self._lock = 0, False, Lock()
         Thread(target=self._run, args=(action, work), name=action, daemon=True).start()
 
     @property
@@ -30,16 +40,36 @@ class BackgroundWork(Generic[Result]):
 
     def wait(self, progress: Progress) -> Result:
         """Report progress until the work ends. `progress` may raise, to stop waiting."""
-        while not self._future.done():
-            progress(self._status)
-            wait([self._future], timeout=0.1)
+        with self._lock:
+            self._waiting, self._unwanted = self._waiting + 1, False
+        try:
+            while not self._future.done():
+                progress(self._status)
+                wait([self._future], timeout=0.1)
+        except StopDownloadError as stop:
+            with self._lock:
+                self._unwanted |= stop.for_everyone or self._waiting == 1
+            raise
+        finally:
+            with self._lock:
+                self._waiting -= 1
         if self._error:
             raise presentable(self._error, "")
         return self._future.result()
 
     def _run(self, action: str, work: Callable[[Progress], Result]) -> None:
         try:
-            self._future.set_result(work(lambda status: setattr(self, "_status", status)))
+            self._future.set_result(work(self._report))
+            return
+        except _Stopped:
+            self._error = DownloadCancelledError(
+                "The download was cancelled. Try again to resume it.", "model"
+            )
         except Exception as error:
             self._error = presentable(error, action)
-            self._future.set_exception(self._error)
+        self._future.set_exception(self._error)
+
+    def _report(self, status: Status) -> None:
+        if self._unwanted and status.stage == "downloading":
+            raise _Stopped
+        self._status = status

@@ -23,6 +23,13 @@ class CancelledError(Exception):
     pass
 
 
+class StopDownloadError(CancelledError):
+    """The caller leaves, and wants the download that it was waiting for to end too."""
+
+    def __init__(self, for_everyone: bool) -> None:
+        self.for_everyone = for_everyone  # even if others are waiting for it
+
+
 class TimedOutError(PlaygroundError):
     """The request has had all the time that the server allows."""
 
@@ -44,6 +51,7 @@ class Job:
         self._trace: Trace | None = None
         self.error: PlaygroundError | None = None
         self._cancelled = False
+        self._leaving: Callable[[], CancelledError] = CancelledError
         self._created, self._timeout = monotonic(), timeout
         self._done = Event()
         self._wake: Callable[[], object] = lambda: None
@@ -86,6 +94,10 @@ class Job:
         """End the run after the step in progress."""
         self._cancelled = True
 
+    def cancel_with_download(self, for_everyone: bool) -> None:
+        self._leaving = lambda: StopDownloadError(for_everyone)
+        self.cancel()
+
     def meet(self, model: ModelDescription) -> None:
         """Take note of the loaded model, or refuse one of the other kind."""
         model.info.check_makes(self.kind)
@@ -94,7 +106,7 @@ class Job:
 
     def report(self, status: Status) -> None:
         if self.cancelled:
-            raise CancelledError
+            raise self._leaving()
         self.status = status
 
     def notify(self) -> None:

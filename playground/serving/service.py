@@ -7,7 +7,7 @@ from contextvars import copy_context
 from dataclasses import asdict, replace
 from functools import cache
 from threading import Lock, Thread
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from playground import catalog
 from playground.engines.base import ForkRequest, InspectionRequest, Kind, Request
@@ -27,6 +27,9 @@ from playground.settings.adapters import Adapter
 from playground.settings.caps import Caps
 from playground.settings.loading import AS_SERVED, Variant
 from playground.status import Progress, Status, ignore_progress
+
+if TYPE_CHECKING:
+    from playground.engines.loading.outlook import Outlook
 
 log = logging.getLogger(__name__)
 
@@ -126,6 +129,10 @@ class Service:
         """A job that ends once the model is loaded. Cancelling it does not stop the load."""
         return self._launch(Job(kind, timeout), None, _Wanted(model, quantization, variant))
 
+    def cancel_download(self, job: Job) -> None:
+        """Cancel the job, and stop the download that it waits for. Only the owner can stop others' too."""
+        job.cancel_with_download(for_everyone=self.access.caller_is_owner)
+
     def submit(
         self,
         request: Request,
@@ -222,7 +229,8 @@ class Service:
         ]
         infos = [self.access.as_shown(model).info for model in held]
         loaded = {info.name: asdict(info) for info in infos if info.kind == kind}
-        known = {model.name: asdict(model) for model in catalog.KNOWN_MODELS if kind == "text"}
+        listed = catalog.KNOWN_MODELS if kind == "text" else catalog.KNOWN_IMAGE_MODELS
+        known = {model.name: asdict(model) for model in listed}
         names = dict.fromkeys([*offered, *loaded, *(known if self.access.any_allowed else ())])
         return [
             {"name": name, "kind": kind, "default": name == default, "loaded": name in loaded}
@@ -230,6 +238,17 @@ class Service:
             | loaded.get(name, {})
             for name in names
         ]
+
+    def outlook(self, model: str, kind: Kind = "text", quantization: str | None = None) -> "Outlook":
+        """For a name from `models`. It never asks the network, but the first call loads torch."""
+        from playground.engines.loading.outlook import Outlook, outlook_of
+
+        key = self.key(model, quantization)
+        if not self.access.may_name(key.location):
+            self.access.check_offered(model, kind)
+        if loaded := self.describe(model, quantization, kind):
+            return Outlook(loaded.info.bytes_held, fits=True, cached=True)
+        return outlook_of(key.location, kind, key.options, self.options.memory_budget)
 
     def close(self) -> None:
         with self._lock:

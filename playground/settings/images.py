@@ -8,8 +8,22 @@ from playground.settings.description import MAX_SEED, Settings, describe
 
 MAX_SIDE = 2048
 PICTURES = ("image", "mask")  # the settings that hold a picture
+KARRAS = "_karras"  # ends the name of a scheduler that spaces its noise levels as Karras et al. do
 
-NoiseScheduler = Literal["default", "ddim", "ddpm", "euler", "euler_a", "dpm++", "unipc"]
+NoiseScheduler = Literal[
+    "default",
+    "ddim",
+    "ddpm",
+    "euler",
+    "euler_a",
+    "dpm++",
+    "unipc",
+    "dpm++_sde",
+    "euler_karras",
+    "dpm++_karras",
+    "dpm++_sde_karras",
+    "unipc_karras",
+]
 
 
 class ImageSettings(Settings):

@@ -14,6 +14,7 @@ from PIL import Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageErro
 
 from playground import data_uris
 from playground.errors import PlaygroundError
+from playground.traces import a1111
 from playground.traces.decoding import turn_to_decode
 
 MAX_BYTES = 50_000_000
@@ -92,19 +93,36 @@ def open_mask(file: Any, size: tuple[int, int]) -> Image.Image:
     return mask
 
 
-def png_with_settings(image: Image.Image, settings: Mapping[str, Any]) -> str:
+def png_with_settings(image: Image.Image, settings: Mapping[str, Any], parameters: str | None = None) -> str:
+    """`parameters` says the same in AUTOMATIC1111's way, for other programs."""
     text = PngImagePlugin.PngInfo()
     text.add_text(_SETTINGS_KEY, json.dumps(settings))
+    if parameters:
+        text.add_text(a1111.KEY, parameters)
     return data_uris.from_image(image, pnginfo=text, compress_level=3)
 
 
 def saved_settings(file: Any) -> dict[str, Any] | None:
-    """What `png_with_settings` wrote, unchecked, or None for any other file."""
+    """What `png_with_settings` wrote, unchecked, or what applies of AUTOMATIC1111's. None for other files."""
+    saved = _saved(file)
+    return saved.settings if saved else None
+
+
+def unrestored_settings(file: Any) -> list[str]:
+    """What another program wrote that has no counterpart here, as "Clip skip: 2"."""
+    saved = _saved(file)
+    return saved.rest if saved else []
+
+
+def _saved(file: Any) -> a1111.Parameters | None:
     with suppress(
         PlaygroundError, OSError, ValueError, KeyError, RecursionError, Image.DecompressionBombError
     ):
-        settings = json.loads(_open(_content(file, "image")).info[_SETTINGS_KEY])
-        return settings if isinstance(settings, dict) else None
+        texts = _open(_content(file, "image")).info
+        if _SETTINGS_KEY not in texts:
+            return a1111.read(texts.get(a1111.KEY))
+        settings = json.loads(texts[_SETTINGS_KEY])
+        return a1111.Parameters(settings, []) if isinstance(settings, dict) else None
     return None
 
 

@@ -44,3 +44,24 @@ def merged_by_hand(folder, base, adapter, weight=1):
     )
     save_file(tensors, file)
     return folder
+
+
+def image_adapter(file, pipeline, layout="diffusers"):
+    """On the attention of the denoiser and of the first text encoder."""
+    denoiser = "unet" if hasattr(pipeline, "unet") else "transformer"
+    parts = [denoiser, "text_encoder"] if "CLIP" in type(pipeline.text_encoder).__name__ else [denoiser]
+    tensors = {}
+    for part in parts:
+        for name, layer in getattr(pipeline, part).named_modules():
+            if not name.endswith(("to_q", "q_proj", "out_proj")):
+                continue
+            down, up = matrices(layer.weight.shape)
+            if layout == "kohya":
+                key = ("lora_unet_" if part == denoiser else "lora_te_text_model_") + name.replace(".", "_")
+                tensors |= {f"{key}.lora_down.weight": down, f"{key}.lora_up.weight": up * RANK / ALPHA}
+                tensors[f"{key}.alpha"] = torch.tensor(float(ALPHA))
+            else:
+                tensors |= {f"{part}.{name}.lora_A.weight": down, f"{part}.{name}.lora_B.weight": up}
+    file.parent.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, file)
+    return file

@@ -18,6 +18,8 @@ class Hub(ThreadingHTTPServer):
         self.folders, self.gated, self.requests, self.downloads = {}, set(), [], []
         self.weights_may_flow = Event()
         self.weights_may_flow.set()
+        self.ranges = []  # where each download of weights began
+        self.stops_after = 0  # the bytes that are sent before waiting for `weights_may_flow`
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def at(self, name, revision):
@@ -50,19 +52,29 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(401, b"", {"X-Error-Code": "GatedRepo"})
         filename = "/".join(parts[4:])
         content = (folder / filename).read_bytes()
+        headers = {"ETag": hashlib.sha256(content).hexdigest(), "X-Repo-Commit": commit}
         if self.command == "GET":
             hub.downloads.append(filename)
             if filename.endswith(".safetensors"):
-                hub.weights_may_flow.wait(120)
-        return self.reply(
-            200, content, {"ETag": hashlib.sha256(content).hexdigest(), "X-Repo-Commit": commit}
-        )
+                return self.send_weights(content, headers)
+        return self.reply(200, content, headers)
+
+    def send_weights(self, content, headers):
+        hub, start = self.server, int(self.headers.get("Range", "bytes=0-")[6:].partition("-")[0])
+        hub.ranges.append(start)
+        if start:
+            headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
+        first, rest = content[start : hub.stops_after], content[max(start, hub.stops_after) :]
+        self.reply(206 if start else 200, first, headers | {"Content-Length": len(content) - start})
+        hub.weights_may_flow.wait(120)
+        with suppress(ConnectionError):
+            self.wfile.write(rest)
 
     do_HEAD = do_GET
 
     def reply(self, status, body, headers):
         self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(body)}).items():
+        for name, value in ({"Content-Length": len(body)} | headers).items():
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":

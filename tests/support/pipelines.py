@@ -13,6 +13,7 @@ from diffusers.pipelines.stable_diffusion import StableDiffusionSafetyChecker
 from PIL import Image
 
 import playground
+from tests.support.oracle import ORACLE
 
 CIFAR = "google/ddpm-cifar10-32"
 FAMILIES = ("sd", "sdxl", "sd3", "flux")
@@ -20,6 +21,8 @@ WIDTH = 32
 
 _scratch = TemporaryDirectory()
 _LAYERS = {"hidden_size": WIDTH, "intermediate_size": WIDTH, "num_hidden_layers": 2, "num_attention_heads": 2}
+_QWEN = {"vocab_size": 320, "num_key_value_heads": 2, **_LAYERS}
+_ONE_BLOCK = {"num_layers": 1, "attention_head_dim": 16, "num_attention_heads": 2}
 _BETAS = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear", "steps_offset": 1}
 
 
@@ -44,12 +47,12 @@ def _t5(suffix, width=WIDTH):
     return {f"text_encoder{suffix}": transformers.T5EncoderModel(config), f"tokenizer{suffix}": tokenizer}
 
 
-def _vae(levels=2, **more):
+def _vae(levels=2, model_class=diffusers.AutoencoderKL, **more):
     blocks = {
         "down_block_types": ["DownEncoderBlock2D"] * levels,
         "up_block_types": ["UpDecoderBlock2D"] * levels,
     }
-    return diffusers.AutoencoderKL(
+    return model_class(
         block_out_channels=[16] * levels, norm_num_groups=2, mid_block_add_attention=False, **blocks, **more
     )
 
@@ -134,6 +137,74 @@ def _flux(guidance_embeds=True):
     )
 
 
+def _qwen(text_encoder):
+    tokenizer = transformers.Qwen2Tokenizer.from_pretrained(ORACLE / "a2d-qwen3-mdlm")
+    return {"text_encoder": text_encoder, "tokenizer": tokenizer}
+
+
+def _z_image():
+    transformer = diffusers.ZImageTransformer2DModel(
+        dim=WIDTH,
+        n_layers=1,
+        n_refiner_layers=1,
+        n_heads=2,
+        n_kv_heads=2,
+        cap_feat_dim=WIDTH,
+        axes_dims=[8, 4, 4],
+    )
+    for token in (transformer.x_pad_token, transformer.cap_pad_token):  # they start uninitialised
+        token.data.fill_(1)
+    return diffusers.ZImagePipeline(
+        transformer=transformer,
+        vae=_vae(latent_channels=16, shift_factor=0.12, scaling_factor=0.36),
+        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(shift=3.0),
+        **_qwen(transformers.Qwen3Model(transformers.Qwen3Config(head_dim=8, **_QWEN))),
+    )
+
+
+def _klein(is_distilled=True):
+    transformer = diffusers.Flux2Transformer2DModel(
+        in_channels=16,
+        joint_attention_dim=3 * WIDTH,
+        axes_dims_rope=(4, 4, 4, 4),
+        guidance_embeds=False,
+        num_single_layers=1,
+        **_ONE_BLOCK,
+    )
+    config = transformers.Qwen3Config(head_dim=8, **_QWEN | {"num_hidden_layers": 28})  # it reads layer 27
+    return diffusers.Flux2KleinPipeline(
+        transformer=transformer,
+        vae=_vae(model_class=diffusers.AutoencoderKLFlux2, latent_channels=4),
+        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True),
+        is_distilled=is_distilled,
+        **_qwen(transformers.Qwen3ForCausalLM(config)),
+    )
+
+
+def _qwen_image():
+    rope = {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [2, 2, 4]}
+    vision = {
+        "depth": 1,
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_heads": 2,
+        "out_hidden_size": WIDTH,
+    }
+    config = transformers.Qwen2_5_VLConfig(
+        text_config=_QWEN | {"rope_parameters": rope}, vision_config=vision
+    )
+    return diffusers.QwenImagePipeline(
+        transformer=diffusers.QwenImageTransformer2DModel(
+            joint_attention_dim=WIDTH, axes_dims_rope=(8, 4, 4), **_ONE_BLOCK
+        ),
+        vae=diffusers.AutoencoderKLQwenImage(
+            base_dim=4, dim_mult=[1, 2], num_res_blocks=1, temperal_downsample=[False]
+        ),
+        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(),
+        **_qwen(transformers.Qwen2_5_VLForConditionalGeneration(config)),
+    )
+
+
 def _pixart():
     """A family that the playground has no row for."""
     transformer = diffusers.PixArtTransformer2DModel(
@@ -159,6 +230,10 @@ _BUILDERS = {
     "sdxl": _sdxl,
     "sd3": _sd3,
     "flux": _flux,
+    "Z-Image-Turbo": _z_image,
+    "klein": _klein,
+    "klein-base": lambda: _klein(is_distilled=False),
+    "qwen-image": _qwen_image,
     "pixart": _pixart,
     "ddpm": _ddpm,
     "schnell": lambda: _flux(guidance_embeds=False),

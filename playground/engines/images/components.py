@@ -14,6 +14,7 @@ from playground.engines.loading.repository import Repository
 from playground.errors import PlaygroundError
 
 _SMALL_FILES = (".json", ".txt", ".model", ".jinja")
+_LAST_CONFIG = "vae/config.json"
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Network:
         ]
 
 
-def find_networks(repository: Repository, index: dict[str, Any]) -> list[Network]:
+def find_networks(repository: Repository, index: dict[str, Any], configs_only: bool = False) -> list[Network]:
     """The pipeline's networks. All its files but their weights are fetched on the way."""
     parts = {
         name: _part_class(repository, *entry)
@@ -103,11 +104,15 @@ def find_networks(repository: Repository, index: dict[str, Any]) -> list[Network
         return [Network(repository, name, c, "" if flat else f"{name}/") for name, c in classes.items()]
 
     # The weights come last, so that with any of them at hand no small file is missing.
-    if not any(network.holds_weights for network in at_hand()):
+    # A single-file checkpoint needs none of them, and for it the last of the small files says the same.
+    if not (
+        any(network.holds_weights for network in at_hand())
+        or (configs_only and repository.holds(_LAST_CONFIG))
+    ):
         paths = [PurePosixPath(name) for name in sorted(repository.listing) if name.endswith(_SMALL_FILES)]
         wanted = [path for path in paths if str(path.parent) in parts and ".index." not in path.name]
         top = [path for path in paths if str(path) in ("config.json", "scheduler_config.json")]
-        repository.download(map(str, wanted + top))
+        repository.download(sorted(map(str, wanted + top), key=lambda name: name == _LAST_CONFIG))
     return at_hand()
 
 

@@ -3,21 +3,26 @@
 import inspect
 from collections.abc import Sequence
 from copy import copy
+from functools import partial
 from typing import Any
+
+from PIL.Image import Image
 
 from playground import data_uris
 from playground.engines.base import Engine, ModelInfo, Request
 from playground.engines.images import schedulers
-from playground.engines.images.families import PipelineFamily, denoiser_of, resolver_for
+from playground.engines.images.families import PipelineFamily, denoiser_of
 from playground.engines.images.offload import Offload
 from playground.engines.images.previews import Previewer
-from playground.engines.images.prompts import PromptMeter, check_text
-from playground.engines.images.resolver import ImageResolver, ImageTask, check_effect, task_of
+from playground.engines.images.prompts import PromptMeter, check_text, foreign_syntax
+from playground.engines.images.resolver import ImageResolver, ImageTask, task_of
 from playground.engines.images.run import ImageRun
 from playground.engines.loading.hardware import return_freed_memory
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Trace
 from playground.settings.images import PICTURES, ImageSettings
+from playground.traces import a1111
+from playground.traces.image_files import png_with_settings
 
 
 class ImageEngine(Engine[ImageRun]):
@@ -28,6 +33,7 @@ class ImageEngine(Engine[ImageRun]):
         info: ModelInfo,
         origin: dict[str, Any],
         family: PipelineFamily,
+        resolver: ImageResolver,
         pipeline: Any,
         classes: dict[ImageTask, Any],
         previewer: Previewer,
@@ -35,7 +41,7 @@ class ImageEngine(Engine[ImageRun]):
     ) -> None:
         """`origin` is what a saved picture says of the model: its name, quantization and adapters."""
         self.info, self._origin, title = info, origin, origin["model"]
-        self.resolver = resolver_for(title, pipeline, classes)
+        self.resolver = resolver
         self.pipeline = pipeline
         self._title, self._family, self._classes = title, family, classes
         self.previewer, self._placement = previewer, placement
@@ -47,9 +53,10 @@ class ImageEngine(Engine[ImageRun]):
         prompt = check_text(request.prompt, "prompt")
         check_text(request.settings.get("negative_prompt", ""), "negative_prompt")
         settings = self.resolver.resolve(self.info.name, request.settings, request.caps)
-        check_effect(settings)
+        self.resolver.check_effect(settings)
         tokens, warnings = self._meter.measure(prompt, "prompt")
         warnings += self._meter.measure(settings.negative_prompt, "negative prompt")[1]
+        warnings += foreign_syntax(f"{prompt}\n{settings.negative_prompt}")
         if prompt.strip() and not self.resolver.takes_prompt:
             warnings.append(f"{self._title} takes no prompt, so the picture does not follow it.")
 
@@ -61,11 +68,12 @@ class ImageEngine(Engine[ImageRun]):
         run = ImageRun(
             trace,
             settings,
+            self.resolver.guidance,
             lambda: self._pipeline_for(settings),
             self.previewer,
             self._placement,
             checked,
-            provenance,
+            partial(_as_png, provenance, schedulers.name_of(self.pipeline.scheduler)),
         )
         run.begin(self._starting_noise(settings), warnings)
         return run
@@ -83,11 +91,12 @@ class ImageEngine(Engine[ImageRun]):
         return_freed_memory()
 
     def _starting_noise(self, settings: ImageSettings) -> Any:
-        if not self._family.tested or settings.image is not None:
+        if not self._family.tested or settings.strength is not None:
             return None
         denoiser, seeds = denoiser_of(self.pipeline), range(settings.seed, settings.seed + settings.n)
         size = settings.width, settings.height
-        return self.previewer.starting_noise(seeds, size, denoiser.dtype, denoiser.config.in_channels)
+        dtype, patch = self._family.noise_dtype or denoiser.dtype, self._family.noise_patch
+        return self.previewer.starting_noise(seeds, size, dtype, denoiser.config.in_channels, patch)
 
     def _pipeline_for(self, settings: ImageSettings) -> Any:
         """A pipeline object keeps the state of its call, so each run has its own, on shared weights."""
@@ -103,6 +112,12 @@ class ImageEngine(Engine[ImageRun]):
         pipeline.scheduler = schedulers.fresh(shared.scheduler, settings.scheduler)
         self._placement.enter_run(pipeline)
         return pipeline
+
+
+def _as_png(provenance: dict[str, Any], own_scheduler: str, image: Image, seed: int) -> str:
+    """Each file holds the settings that make that one picture again."""
+    saved = provenance | {"seed": seed, "n": 1}
+    return png_with_settings(image, saved, a1111.write(saved, own_scheduler))
 
 
 def _as_plain_data(settings: ImageSettings) -> dict[str, Any]:

@@ -3,13 +3,15 @@
 import inspect
 from dataclasses import dataclass
 from math import lcm
-from pathlib import PurePath
 from typing import Any
 
 import diffusers
+import torch
 
 from playground.engines.images import schedulers
+from playground.engines.images.guidance import guidance_of
 from playground.engines.images.resolver import ImageResolver, ImageTask
+from playground.engines.masked.clues import Clues
 from playground.errors import PlaygroundError
 from playground.settings.images import MAX_SIDE
 
@@ -28,6 +30,9 @@ class PipelineFamily:
     tiny_autoencoder: str | None = None
     latent_channels: int = 0  # that the tiny autoencoder takes
     tested: bool = True  # its starting noise is known to be one draw in the shape of the latents
+    noise_dtype: torch.dtype | None = None  # of that draw, unless it is the denoiser's
+    noise_patch: int = 1  # the side of the squares of latents that the draw stacks as channels
+    edits: bool = False  # it looks at a picture while it draws from noise, and so has no strength
 
 
 _FAMILIES = {
@@ -38,14 +43,18 @@ _FAMILIES = {
     "StableDiffusionXL": PipelineFamily("sdxl", "madebyollin/taesdxl", 4),
     "StableDiffusion3": PipelineFamily("sd3", "madebyollin/taesd3", 16),
     "Flux": PipelineFamily("flux", "madebyollin/taef1", 16),
+    "Flux2Klein": PipelineFamily("flux2-klein", noise_patch=2, edits=True),
+    "ZImage": PipelineFamily("z-image", "madebyollin/taef1", 16, noise_dtype=torch.float32),
+    "QwenImage": PipelineFamily("qwen-image"),
 }
 
-# Nothing in their files says that these were distilled, or what their authors advise.
+# Nothing in their files says that these were distilled, or what their authors advise. By name.
 _PUBLISHED: dict[str, dict[str, Any]] = {
-    "sd-turbo": {"steps": 4, "guidance_scale": 0.0},
-    "sdxl-turbo": {"steps": 4, "guidance_scale": 0.0, "width": 512, "height": 512},
-    "stable-diffusion-3.5-large-turbo": {"steps": 4, "guidance_scale": 0.0},
-    "tiny-sd": {"steps": 25},
+    "sd[-_]turbo": {"steps": 4, "guidance_scale": 0.0},
+    "sd_?xl[-_]turbo": {"steps": 4, "guidance_scale": 0.0, "width": 512, "height": 512},
+    r"3\.5[-_]large[-_]turbo": {"steps": 4, "guidance_scale": 0.0},
+    "z[-_]?image.*turbo": {"steps": 8, "guidance_scale": 0.0},
+    "^tiny-sd$": {"steps": 25},
 }
 
 
@@ -72,6 +81,7 @@ def recognise(model: str, class_name: Any) -> tuple[PipelineFamily, dict[ImageTa
         message = f"{model} is a {class_name}. Name a one-stage text-to-image or unconditional image model."
         raise PlaygroundError(message, "model")
     family = _FAMILIES.get(stem, PipelineFamily(stem.lower(), tested=False))
+    classes |= {"vary": main} if family.edits else {}
     return family, {task: found for task, found in classes.items() if found}
 
 
@@ -84,17 +94,24 @@ def denoiser_of(pipeline: Any) -> Any:
     return getattr(pipeline, "unet", None) or pipeline.transformer
 
 
-def resolver_for(model: str, pipeline: Any, classes: dict[ImageTask, Any]) -> ImageResolver:
+def published_defaults(clues: Clues) -> dict[str, Any]:
+    """The folders above a model do not count: one for Turbo models may hold others too."""
+    found = Clues(clues.title, files=clues.files).named({pattern: pattern for pattern in _PUBLISHED})
+    return _PUBLISHED[found[0]] if found else {}
+
+
+def resolver_for(
+    family: PipelineFamily, published: dict[str, Any], pipeline: Any, classes: dict[ImageTask, Any]
+) -> ImageResolver:
     call, config = parameters(classes["generate"]), denoiser_of(pipeline).config
     takes_prompt = "prompt" in call
     # A denoiser that was trained for inpainting also reads the mask and the masked picture.
     only_inpaints = config.get("in_channels") == 9 and "inpaint" in classes
     tasks: frozenset[ImageTask] = frozenset(["inpaint"] if only_inpaints else classes)
-    timestep_distilled = config.get("guidance_embeds") is False and "true_cfg_scale" in call
-    embeds_guidance = bool(config.get("time_cond_proj_dim")) or "true_cfg_scale" in call
+    guidance = guidance_of(pipeline, call, config)
     honours = {
-        "guidance_scale": call.get("guidance_scale") is not None and not timestep_distilled,
-        "negative_prompt": "negative_prompt" in call and not embeds_guidance,
+        "guidance_scale": guidance.kind != "none",
+        "negative_prompt": guidance.takes_negative,
         "width": "width" in call,
         "height": "width" in call,
         "image": tasks != {"generate"},
@@ -108,18 +125,20 @@ def resolver_for(model: str, pipeline: Any, classes: dict[ImageTask, Any]) -> Im
     height, width = (size, size) if isinstance(size, int) else size
     defaults = {
         "steps": call["num_inference_steps"] if takes_prompt else _UNCONDITIONAL_STEPS,
-        "guidance_scale": call["guidance_scale"] if honours["guidance_scale"] else 0.0,
+        "guidance_scale": guidance.default,
         "width": min(width * scale, MAX_SIDE),
         "height": min(height * scale, MAX_SIDE),
     }
     if isinstance(pipeline.scheduler, diffusers.LCMScheduler):
-        defaults |= {"steps": 4} | ({} if embeds_guidance else {"guidance_scale": 1.0})
-    if isinstance(pipeline, diffusers.FluxPipeline) and timestep_distilled:
+        defaults |= {"steps": 4} | ({"guidance_scale": 1.0} if guidance.kind == "contrast" else {})
+    if family.name in ("flux", "flux2-klein") and guidance.kind == "none":
         defaults["steps"] = 4
-    defaults |= _PUBLISHED.get(PurePath(model).name.lower(), {})
+    defaults |= published
     sides = _sides(pipeline, scale) if honours["width"] else None
     choices, most_steps = schedulers.suitable(pipeline), schedulers.most_steps(pipeline.scheduler)
-    return ImageResolver(tasks, takes_prompt, controls, defaults, sides, choices, most_steps)
+    return ImageResolver(
+        tasks, takes_prompt, controls, defaults, sides, choices, most_steps, guidance, family.edits
+    )
 
 
 def _downscaling(pipeline: Any) -> int:

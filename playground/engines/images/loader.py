@@ -14,7 +14,7 @@ from playground.engines.base import Loader, ModelInfo
 from playground.engines.images import autoencoder, lora, overflow
 from playground.engines.images.components import Network, find_networks
 from playground.engines.images.engine import ImageEngine
-from playground.engines.images.families import recognise
+from playground.engines.images.families import published_defaults, recognise, resolver_for
 from playground.engines.images.offload import Offload, choose_placement
 from playground.engines.images.previews import Previewer
 from playground.engines.loading import hardware, quantization
@@ -23,6 +23,7 @@ from playground.engines.loading.hardware import BUILDING, memory_budget, pick_de
 from playground.engines.loading.names import LocalPath, decide
 from playground.engines.loading.repository import Repository
 from playground.engines.loading.unmapping import unmap
+from playground.engines.masked.clues import Clues
 from playground.errors import PlaygroundError
 from playground.settings.loading import LoadOptions
 
@@ -45,9 +46,9 @@ class PipelineLoader(Loader):
         quantization.check_offered(self._scheme, self._device)
         if options.family:
             raise PlaygroundError(f"{repository.name} names its own pipeline. Leave family out.", "family")
-        index = repository.read_json("model_index.json")
+        self._index = index = repository.read_json("model_index.json")
         self._family, self._classes = recognise(repository.name, index.get("_class_name"))
-        self._networks = find_networks(repository, index)
+        self._networks = self._find_networks(index)
         if not any(network.name in ("unet", "transformer") for network in self._networks):
             raise repository.damaged("model_index.json", "it names no unet or transformer")
         with BUILDING:
@@ -80,7 +81,7 @@ class PipelineLoader(Loader):
             files.repository.download([files.filename])
             if files.config is None:
                 lora.count_layers(files)
-        for network in self._networks:
+        for network in self._stored_apart():
             network.download(self._dtype)
         self._tiny = self._fetch_tiny_autoencoder()
 
@@ -130,16 +131,30 @@ class PipelineLoader(Loader):
             quantization=self._scheme,
             bytes_held=placement.bytes_on_device,
             kind="image",
-            revision=self._repository.revision,
+            revision=self._revision(),
             notice=notice or None,
             adapter=list(self._options.adapter),
             requested_revision=self._options.revision,
         )
+        resolver = resolver_for(self._family, published_defaults(self._clues()), pipeline, self._classes)
         engine = ImageEngine(
-            info, self._origin(), self._family, pipeline, self._classes, previewer, placement
+            info, self._origin(), self._family, resolver, pipeline, self._classes, previewer, placement
         )
         engine.quantizations = self.quantizations
         return engine
+
+    def _find_networks(self, index: dict[str, Any]) -> list[Network]:
+        return find_networks(self._repository, index)
+
+    def _stored_apart(self) -> list[Network]:
+        """The networks that have files of their own in the repository."""
+        return self._networks
+
+    def _clues(self) -> Clues:
+        return Clues.of(self._repository, self._index)
+
+    def _revision(self) -> str | None:
+        return self._repository.revision
 
     def _origin(self) -> dict[str, Any]:
         """For a picture that is passed on, which should not tell where its maker keeps their files."""

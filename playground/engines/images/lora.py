@@ -34,22 +34,25 @@ def merge(pipeline: Any, files: AdapterFiles, model: str) -> str | None:
         return None
     if not hasattr(pipeline, "load_lora_weights"):
         raise PlaygroundError(f"diffusers has no LoRA support for {model}. Leave adapter out.", "adapter")
-    networks = [part for part in pipeline.components.values() if isinstance(part, torch.nn.Module)]
+    networks = {name: part for name, part in pipeline.components.items() if isinstance(part, torch.nn.Module)}
     try:
         pipeline.load_lora_weights(files.path.parent, weight_name=files.path.name, use_safetensors=True)
-        placed = sum(isinstance(layer, BaseTunerLayer) for network in networks for layer in network.modules())
-        pipeline.fuse_lora(lora_scale=files.adapter.weight, safe_fusing=True)
-    except Exception as error:  # each converter raises its own
+        layers = {
+            name: sum(isinstance(one, BaseTunerLayer) for one in net.modules())
+            for name, net in networks.items()
+        }
+        # Left to itself, FLUX's pipeline would fuse the denoiser's part alone.
+        adapted = [name for name, count in layers.items() if count]
+        pipeline.fuse_lora(adapted, lora_scale=files.adapter.weight, safe_fusing=True)
+    except Exception as error:  # each converter raises its own, and fusing does if no layer was adapted
         if "NaN" in str(error):
             raise files.repository.damaged(files.filename, "it holds NaN or infinity") from error
         cause = "its matrices have other sizes" if "size mismatch" in str(error) else _NO_PLACE
         raise files.mismatch(model, cause) from error
-    if not placed:
-        raise files.mismatch(model, _NO_PLACE)
     pipeline.unload_lora_weights()
-    for network in networks:
+    for network in networks.values():
         network.eval().requires_grad_(False)
-    if placed < (count := count_layers(files)):
+    if (placed := sum(layers.values())) < (count := count_layers(files)):
         return f"Only {placed} of the {count} layers of the adapter {files.title} are in this model."
     return None
 

@@ -26,10 +26,11 @@ class Previewer:
         self._projection = _fit_projection(autoencoder, scale) if autoencoder else None
 
     def starting_noise(
-        self, seeds: range, size: tuple[int, int], dtype: torch.dtype, channels: int
+        self, seeds: range, size: tuple[int, int], dtype: torch.dtype, channels: int, patch: int = 1
     ) -> torch.Tensor:
         """The pipeline's first draw from each seed. `channels` counts for models without latents."""
-        shape = (1, self._channels or channels, size[1] // self._scale, size[0] // self._scale)
+        scale = self._scale * patch
+        shape = (1, (self._channels or channels) * patch**2, size[1] // scale, size[0] // scale)
         generators = (torch.Generator("cpu").manual_seed(seed) for seed in seeds)
         return torch.cat([torch.randn(shape, generator=generator, dtype=dtype) for generator in generators])
 
@@ -104,7 +105,7 @@ def _fit_projection(autoencoder: Any, scale: int) -> torch.Tensor | None:
     for_video = any(isinstance(module, torch.nn.Conv3d) for module in exact.modules())
     encoded = exact.encode((picture[:, :, None] if for_video else picture).to(exact.device))[0]
     latents = encoded if isinstance(encoded, torch.Tensor) else encoded.mode()
-    latents = _as_the_denoiser_sees(latents.flatten(1, -3).cpu(), autoencoder.config)
+    latents = _as_the_denoiser_sees(latents.flatten(1, -3).cpu(), exact)
     colours = functional.adaptive_avg_pool2d(picture, (latents.shape[2], latents.shape[3]))
     x, y = latents[0].flatten(1).T.double(), colours[0].flatten(1).T.double()
     centred = x - x.mean(0)
@@ -124,7 +125,14 @@ def _test_picture(side: int) -> torch.Tensor:
     return picture.clamp(-1, 1)
 
 
-def _as_the_denoiser_sees(latents: torch.Tensor, config: Any) -> torch.Tensor:
+def _as_the_denoiser_sees(latents: torch.Tensor, autoencoder: Any) -> torch.Tensor:
+    if norm := getattr(autoencoder, "bn", None):  # FLUX.2's, with a value for each corner of a patch
+        mean, variance = (
+            v.cpu().reshape(-1, 4, 1).mean(1, True) for v in (norm.running_mean, norm.running_var)
+        )
+        return (latents - mean) * torch.rsqrt(variance + norm.eps)
+    config = autoencoder.config
+
     def per_channel(name: str, default: float) -> torch.Tensor:
         return torch.tensor(config.get(name) or default).reshape(-1, 1, 1)
 

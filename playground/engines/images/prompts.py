@@ -1,5 +1,6 @@
 """Checks a prompt, and counts its tokens."""
 
+import re
 from copy import deepcopy
 from threading import Lock
 from typing import Any
@@ -8,6 +9,15 @@ from playground.engines.images.families import parameters
 from playground.errors import PlaygroundError
 
 _MAX_PROMPT_CHARACTERS = 32_000
+# Other programs' marks in a prompt, and what to do here in their place.
+_FOREIGN_SYNTAX = {
+    re.compile(
+        r"<(lora|lyco|hypernet):[^<>]*>", re.IGNORECASE
+    ): "Name a LoRA as the model's adapter, and take this out",
+    re.compile(
+        r"\([^()]*:\s*-?(\d*\.\d+|\d)\s*\)|\(\([^()]+\)\)"
+    ): "Words have no weights here, so say what matters first",
+}
 
 
 def check_text(text: Any, name: str) -> str:
@@ -17,6 +27,12 @@ def check_text(text: Any, name: str) -> str:
     if text.encode(errors="replace").decode() != text:
         raise PlaygroundError(f"{name} holds half of a surrogate pair. Send valid Unicode.", name)
     return text
+
+
+def foreign_syntax(text: str) -> list[str]:
+    """A warning for each kind that the text has."""
+    found = ((pattern.search(text), cure) for pattern, cure in _FOREIGN_SYNTAX.items())
+    return [f"{match[0]:.80} is read as plain text. {cure}." for match, cure in found if match]
 
 
 class PromptMeter:

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from PIL import Image, ImageOps
+from PIL import Image
 
+from playground.engines.images import framing
+from playground.engines.images.guidance import Guidance
 from playground.errors import PlaygroundError
 from playground.settings.caps import Caps
 from playground.settings.description import draw_seed
@@ -17,6 +19,7 @@ ImageTask = Literal["generate", "vary", "inpaint"]
 
 _USUAL = ImageSettings().model_dump()
 _MAX_PIXELS_IN_A_RUN = 10 * 1024 * 1024
+_SIDES = ("width", "height")
 _STRENGTHS = {"vary": 0.75, "inpaint": 1.0}
 
 
@@ -31,9 +34,11 @@ class ImageResolver:
     sides: range | None  # the widths and heights that it can make, unless it has just one size
     schedulers: tuple[str, ...]
     most_steps: int
+    guidance: Guidance
+    edits: bool  # without a mask, it looks at the whole picture while it draws from noise
 
     def resolve(self, model: str, given: Mapping[str, Any], caps: Caps) -> ImageSettings:
-        """The whole settings, with `image` and `mask` as PIL images of the run's size."""
+        """The whole settings, with `image` and `mask` as PIL images, cropped to the run's size."""
         values = self.check(model, given, caps)
         self._check_task(model, given)
         if "image" not in given:
@@ -48,29 +53,67 @@ class ImageResolver:
         values: dict[str, Any] = _USUAL | self.defaults | {"seed": draw_seed()}
         values["steps"] = caps.top("steps", values["steps"])
         self._check_honoured(model, given, values)
-        values |= given
+        values |= {name: given[name] for name in given if name in self.controls or name in _SIDES}
         sized = "image" not in given or {"width", "height"} <= given.keys()
         self._check_size(model, (values["width"], values["height"]), values["n"] if sized else 1)
         caps.check(self.controls, values)
         return values
 
+    def crops(self, given: Mapping[str, Any]) -> bool:
+        """Whether a starting picture is cut to `framing.crop_box` and turned to noise, by `strength`."""
+        return not self.edits or task_of(given) == "inpaint"
+
+    def size_for(self, picture: framing.Size, given: Mapping[str, Any]) -> framing.Size:
+        """The sides that are given, and otherwise the picture's own shape."""
+        sides, native = self.sides, (self.defaults["width"], self.defaults["height"])
+        if sides is None:
+            return native
+        asked = [given.get(name) for name in _SIDES]
+        if self.edits and not any(asked):  # as its pipeline would
+            wanted: list[float] = [side - side % sides.step for side in framing.edited_size(picture)]
+        else:  # no more than the model's size, and no less than half of it
+            to_native = (native[0] * native[1] / (picture[0] * picture[1])) ** 0.5
+            implied = (side / own for side, own in zip(asked, picture, strict=True) if side)
+            scale = next(implied, min(max(1, to_native / 2), to_native))
+            wanted = [own * scale for own in picture]
+        width, height = (min(sides, key=lambda side: abs(side - length)) for length in wanted)
+        return asked[0] or width, asked[1] or height
+
+    def check_effect(self, settings: ImageSettings) -> None:
+        """Refuses the combinations in which a setting would do nothing."""
+        self.guidance.check(settings.guidance_scale, settings.negative_prompt)
+        if settings.strength is not None and int(settings.steps * settings.strength) < 1:
+            cause = f"strength {settings.strength:g} of {settings.steps} steps leaves no step to run"
+            raise PlaygroundError(f"{cause}. Raise either, so that their product is at least 1.", "strength")
+
     def _from_picture(
         self, model: str, given: Mapping[str, Any], values: Mapping[str, Any]
     ) -> dict[str, Any]:
         picture = on_white(open_picture(given["image"]))
-        pictures = {"image": picture} | (
-            {"mask": open_mask(given["mask"], picture.size)} if "mask" in given else {}
-        )
-        values = {**values, **self._size_for(picture, given), "strength": _STRENGTHS[task_of(given)], **given}
-        size = values["width"], values["height"]
+        mask = open_mask(given["mask"], picture.size) if "mask" in given else None
+        size = self.size_for(picture.size, given)
         self._check_size(model, size, values["n"])
+        values = {**values, "width": size[0], "height": size[1]}
+        if not self.crops(given):
+            framing.check_editable(picture.size)
+            return values | {
+                "image": picture.resize(framing.edited_size(picture.size), Image.Resampling.LANCZOS)
+            }
+        if self.edits and size[0] * size[1] > framing.MOST_EDITED_PIXELS:
+            message = (
+                f"{model} repaints at most the area of 1024x1024; got {size[0]}x{size[1]}. Ask for less."
+            )
+            raise PlaygroundError(message, "width")
         return values | {
-            name: ImageOps.fit(p, size, Image.Resampling.LANCZOS) for name, p in pictures.items()
+            "image": framing.cropped(picture, size),
+            "mask": framing.cropped_mask(mask, size) if mask else None,
+            "strength": given.get("strength", _STRENGTHS[task_of(given)]),
         }
 
     def _check_honoured(self, model: str, given: Mapping[str, Any], neutral: dict[str, Any]) -> None:
         for name in sorted(given.keys() - self.controls - {"width", "height"}):
-            if neutral[name] is None or given[name] != neutral[name]:
+            unguided = name == "guidance_scale" and given[name] == 1  # as the models' own cards ask for none
+            if neutral[name] is None or (given[name] != neutral[name] and not unguided):
                 raise PlaygroundError(f"{model} cannot honour {name}. Leave it out.", name)
         if given.get("steps", 1) > self.most_steps:
             message = f"steps must be at most {self.most_steps:,} for {model}; got {given['steps']:,}."
@@ -85,19 +128,11 @@ class ImageResolver:
                 raise PlaygroundError(
                     f"{name} needs an image to start from. Give one, or leave {name} out.", name
                 )
+        if "strength" in given and not self.crops(given):
+            message = f"{model} edits a picture as the prompt says, so strength needs a mask. Leave it out."
+            raise PlaygroundError(message, "strength")
         if task_of(given) not in self.tasks:
             raise PlaygroundError(f"{model} repaints parts of a picture. Give an image and a mask.", "mask")
-
-    def _size_for(self, picture: Image.Image, given: Mapping[str, Any]) -> dict[str, int]:
-        """The picture's own shape, at no more than the model's size and no less than half of it."""
-        sides, defaults = self.sides, self.defaults
-        if sides is None:
-            return {}
-        to_native = (defaults["width"] * defaults["height"] / (picture.width * picture.height)) ** 0.5
-        scale = min(max(1, to_native / 2), to_native)
-        own = {"width": picture.width, "height": picture.height}
-        scale = next((given[name] / own[name] for name in own if name in given), scale)
-        return {name: min(sides, key=lambda side: abs(side - own[name] * scale)) for name in own}
 
     def _check_size(self, model: str, size: tuple[int, int], count: int) -> None:
         sides, own = self.sides, (self.defaults["width"], self.defaults["height"])
@@ -115,13 +150,3 @@ def task_of(settings: Mapping[str, Any]) -> ImageTask:
     return (
         "generate" if settings.get("image") is None else "vary" if settings.get("mask") is None else "inpaint"
     )
-
-
-def check_effect(settings: ImageSettings) -> None:
-    """Refuses the combinations in which a setting would do nothing."""
-    if settings.negative_prompt and settings.guidance_scale <= 1:
-        cause = f"A negative prompt needs guidance_scale above 1; got {settings.guidance_scale:g}"
-        raise PlaygroundError(f"{cause}. Raise it, or leave the negative prompt out.", "negative_prompt")
-    if settings.strength is not None and int(settings.steps * settings.strength) < 1:
-        cause = f"strength {settings.strength:g} of {settings.steps} steps leaves no step to run"
-        raise PlaygroundError(f"{cause}. Raise either, so that their product is at least 1.", "strength")

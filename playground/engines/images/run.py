@@ -10,6 +10,7 @@ from PIL.Image import Image
 from playground.engines.base import Run
 from playground.engines.images import autoencoder, schedulers
 from playground.engines.images.families import parameters
+from playground.engines.images.guidance import Guidance
 from playground.engines.images.offload import Offload
 from playground.engines.images.overflow import check_finite
 from playground.engines.images.previews import Previewer, blur, encode, shrunk
@@ -17,7 +18,6 @@ from playground.engines.library_loop import LibraryLoop, dismiss_workers
 from playground.errors import PlaygroundError
 from playground.frames import Delta, Frame, Pictures, Trace
 from playground.settings.images import ImageSettings
-from playground.traces.image_files import png_with_settings
 
 _TILED = "Memory was short, so the picture was worked in tiles. It differs slightly from one made whole."
 
@@ -27,15 +27,20 @@ class ImageRun(Run):
         self,
         trace: Trace,
         settings: ImageSettings,
+        guidance: Guidance,
         prepare: Callable[[], Any],
         previewer: Previewer,
         placement: Offload,
         checked: bool,
-        provenance: dict[str, Any],
+        as_png: Callable[[Image, int], str],
     ) -> None:
-        """`prepare` gives the run's own pipeline; `checked` says that a safety checker judges the result."""
+        """`prepare` gives the run's own pipeline; `checked` says that a safety checker judges the result.
+
+        `as_png` takes a picture and its seed.
+        """
         super().__init__(trace)
-        self._settings, self._previewer, self._provenance = settings, previewer, provenance
+        self._settings, self._previewer, self._as_png = settings, previewer, as_png
+        self._guidance = guidance
         self._size = settings.width, settings.height
         self._placement, self._checked = placement, checked
         self._tiled = False
@@ -47,7 +52,7 @@ class ImageRun(Run):
     def begin(self, noise: torch.Tensor | None, warnings: Sequence[str]) -> None:
         """Frame 0. The model has guessed nothing yet, so it shows where the run starts."""
         samples = self._previewer.samples(noise, self._size) if noise is not None else []
-        if self._settings.image is not None:
+        if self._settings.strength is not None:
             samples = [shrunk(self._settings.image)] * self._settings.n
         self.trace.append(Delta(0, pictures=self._show(samples, []), warnings=tuple(warnings)))
         dismiss_workers()
@@ -103,9 +108,8 @@ class ImageRun(Run):
         settings, accepted = self._settings, parameters(pipeline_class)
         offered = {
             "prompt": self.trace.prompt,
-            "negative_prompt": settings.negative_prompt or None,
+            **self._guidance.arguments(settings.guidance_scale, settings.negative_prompt),
             "num_inference_steps": settings.steps,
-            "guidance_scale": settings.guidance_scale if accepted.get("guidance_scale") is not None else None,
             "width": settings.width,
             "height": settings.height,
             "num_images_per_prompt" if "prompt" in accepted else "batch_size": settings.n,
@@ -128,11 +132,7 @@ class ImageRun(Run):
         return Pictures(tuple(map(encode, map(blur, samples))), tuple(map(encode, map(blur, guesses))), True)
 
     def _result(self, passes: int, samples: list[Image], images: list[Image], flags: Sequence[bool]) -> Delta:
-        # Each file holds the settings that make that one picture again.
-        files = tuple(
-            png_with_settings(image, self._provenance | {"seed": self._settings.seed + i, "n": 1})
-            for i, image in enumerate(images)
-        )
+        files = tuple(self._as_png(image, seed) for seed, image in enumerate(images, self._settings.seed))
         shown = tuple(
             encode(blur(image) if flag else image) for image, flag in zip(samples, flags, strict=False)
         )

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from copy import deepcopy
 from functools import wraps
 from math import hypot
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import diffusers
 import torch
+
+from playground.settings.images import KARRAS, NoiseScheduler
 
 _CLASSES = {
     "ddim": "DDIMScheduler",
@@ -15,8 +17,11 @@ _CLASSES = {
     "euler": "EulerDiscreteScheduler",
     "euler_a": "EulerAncestralDiscreteScheduler",
     "dpm++": "DPMSolverMultistepScheduler",
+    "dpm++_sde": "DPMSolverMultistepScheduler",
     "unipc": "UniPCMultistepScheduler",
 }
+# A multistep solver's config would otherwise hand its own algorithm on.
+_ALGORITHMS = {"dpm++": "dpmsolver++", "dpm++_sde": "sde-dpmsolver++"}
 # These pipelines never scale the model's input, and pass arguments that only some schedulers take.
 _FOR_UNCONDITIONAL = {"DDPMPipeline": ("ddim", "ddpm", "dpm++"), "DDIMPipeline": ("ddim",)}
 
@@ -34,7 +39,19 @@ def suitable(pipeline: Any) -> tuple[str, ...]:
     if not hasattr(pipeline, "encode_prompt"):
         return ("default", *_FOR_UNCONDITIONAL.get(type(pipeline).__name__, ()))
     compatible = {scheduler.__name__ for scheduler in own.compatibles} if not _follows_flow(own) else set()
-    return ("default", *(name for name, class_name in _CLASSES.items() if class_name in compatible))
+    _, *others = get_args(NoiseScheduler)
+    return ("default", *(name for name in others if _CLASSES[name.removesuffix(KARRAS)] in compatible))
+
+
+def name_of(own: Any) -> str:
+    """The choice that is the same as a model's own scheduler, or else a name for its class."""
+    class_name, config = type(own).__name__.removeprefix("FlowMatch"), own.config
+    same = (
+        name
+        for name in _CLASSES
+        if (_CLASSES[name], _ALGORITHMS.get(name)) == (class_name, config.get("algorithm_type"))
+    )
+    return next(same, class_name.removesuffix("Scheduler")) + KARRAS * bool(config.get("use_karras_sigmas"))
 
 
 def most_steps(own: Any) -> int:
@@ -47,9 +64,10 @@ def fresh(own: Any, name: str) -> Any:
     """Schedulers keep a run's state, so each run has its own."""
     if name == "default" or _follows_flow(own):
         return deepcopy(own)
-    # A multistep solver's config would otherwise hand its own algorithm on.
-    algorithm = {"algorithm_type": "dpmsolver++"} if name == "dpm++" else {}
-    return getattr(diffusers, _CLASSES[name]).from_config(own.config, **algorithm)
+    plain = name.removesuffix(KARRAS)
+    changes: dict[str, Any] = {"algorithm_type": _ALGORITHMS[plain]} if plain in _ALGORITHMS else {}
+    changes |= {"use_karras_sigmas": True} if name != plain else {}
+    return getattr(diffusers, _CLASSES[plain]).from_config(own.config, **changes)
 
 
 def watch(scheduler: Any, observe: Callable[[Observation], None]) -> None:

@@ -1,6 +1,6 @@
 """Clearing away interrupted downloads.
 
-The hub client cannot resume a file, and removes a partial one only if its thread gets to unwind.
+The hub client cannot resume its own, and removes a partial file only if its thread gets to unwind.
 """
 
 import atexit

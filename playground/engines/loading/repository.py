@@ -21,7 +21,7 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils import validate_repo_id
 from tqdm import tqdm
 
-from playground.engines.loading import partial_downloads
+from playground.engines.loading import partial_downloads, resumable
 from playground.engines.loading.names import HubId, LocalPath, decide
 from playground.errors import HubBusyError, ModelUnavailableError, PlaygroundError
 from playground.status import Progress, Status, format_bytes, ignore_progress
@@ -32,7 +32,9 @@ WEIGHT_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+_LARGE_FILES = (".safetensors", ".bin", ".gguf")
 _LISTING_TIMEOUT = 10
+_SMALLEST_WITH_AN_AMOUNT = 100_000
 _SMALLEST_WITH_A_BAR = 10_000_000
 
 
@@ -120,7 +122,14 @@ class Repository:
             partial_downloads.remove_own_at_exit()
             with self._explained():
                 bar = _reporting_bar(label, self._progress)
+                blob = (
+                    resumable.fetch(self.name, filename, self.revision, bar)
+                    if self._may_stop(filename)
+                    else None
+                )
                 path = hf_hub_download(self.name, filename, revision=self.revision, tqdm_class=bar)
+                if blob and not Path(path).is_symlink():  # without links, the client has made a copy
+                    blob.unlink(missing_ok=True)
             self._settle_on(path, filename)
 
     def read_json(self, filename: str) -> dict[str, Any]:
@@ -137,6 +146,11 @@ class Repository:
         return PlaygroundError(
             f"{filename} of {self.name} is cut short or damaged ({cause}). {cure}.", self._role
         )
+
+    def _may_stop(self, filename: str) -> bool:
+        """A download that nobody watches is left to the hub client, whose Xet transfers are quicker."""
+        is_watched = self._progress is not ignore_progress
+        return filename.endswith(_LARGE_FILES) and (is_watched or resumable.was_begun(self.name))
 
     def _settle_on(self, path: str, filename: str) -> None:
         """All later files come from the same revision as this one."""
@@ -224,7 +238,8 @@ def _reporting_bar(label: str, progress: Progress) -> type["tqdm[Any]"]:
                 f" of {format_bytes(self.expected)}" * bool(self.expected)
             )
             fraction = self.received / self.expected if self.expected else None
-            progress(Status("downloading", f"{label}: {amount}", fraction))
+            is_tiny = max(self.received, self.expected) < _SMALLEST_WITH_AN_AMOUNT
+            progress(Status("downloading", label if is_tiny else f"{label}: {amount}", fraction))
             return super().update(n)
 
         def update_transfer(self, n: float) -> None:

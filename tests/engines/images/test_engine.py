@@ -110,6 +110,18 @@ def test_each_scheduler_is_the_librarys(scheduler):
 
 
 @pytest.mark.parametrize(
+    "name", ["dpm++_sde", "euler_karras", "dpm++_karras", "dpm++_sde_karras", "unipc_karras"]
+)
+def test_karras_and_stochastic_schedules_are_the_librarys(name):
+    pipeline, changes = copy(plain("sd")), {"use_karras_sigmas": "karras" in name}
+    changes |= {"algorithm_type": "sde-dpmsolver++"} if "sde" in name else {}
+    pipeline.scheduler = SCHEDULERS[name.partition("_")[0]].from_config(pipeline.scheduler.config, **changes)
+    trace = engine("sd").generate("a cat", steps=4, seed=2, scheduler=name)
+    assert same(trace.images, pipeline("a cat", num_inference_steps=4, generator=generators(2)).images)
+    assert len(trace.frames) == 5
+
+
+@pytest.mark.parametrize(
     "scheduler",
     [
         diffusers.PNDMScheduler(skip_prk_steps=True),

@@ -75,7 +75,7 @@ class Pool:
                 evicted = self._make_room(loader, progress)
                 progress(Status("loading", f"Loading {key.location}"))
                 entry.model = model = load_as(key, loader)
-        except Exception:
+        except BaseException:
             with self._changed:
                 self._entries.pop(key, None)
                 for other in evicted:
