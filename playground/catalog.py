@@ -15,6 +15,7 @@ from playground.engines.loading.known_models import (
     IMAGE_FALLBACK,
     KNOWN_IMAGE_MODELS,
     KNOWN_MODELS,
+    LARGE_IMAGES,
     LLADA,
     SMALL_CHAT,
     SMALL_IMAGES,
@@ -49,25 +50,25 @@ class Default:
 def preferred_models(options: LoadOptions) -> list[KnownModel]:
     """The candidates for the default, best first."""
     from playground.engines.loading import hardware
-    from playground.engines.loading.quantization.schemes import BYTES_PER_WEIGHT
+    from playground.engines.loading.outlook import estimated_bytes
 
     device = hardware.pick_device(options.device)
-    weight_size = hardware.pick_dtype(options.dtype, device).itemsize
-    # An eighth of LLaDA's weights are its embeddings and output layer, which a card holds unquantized.
-    llada_bytes = (
-        LLADA.parameters * (weight_size + 7 * BYTES_PER_WEIGHT.get(options.quantization, weight_size)) / 8
-    )
+    llada_bytes = estimated_bytes(LLADA, options.quantization, hardware.pick_dtype(options.dtype, device))
     holds_llada = device.type == "cuda" and llada_bytes <= hardware.memory_budget(device)
     return [LLADA, SMALL_CHAT, FALLBACK] if holds_llada else [SMALL_CHAT, FALLBACK]
 
 
 def preferred_image_models(options: LoadOptions) -> list[KnownModel]:
-    """Four steps of the larger model are less work than the smaller one's 25 with guidance."""
+    """Four steps of FAST_IMAGES are less work than the smaller one's 25 with guidance."""
     from playground.engines.loading import hardware
 
     device = hardware.pick_device(options.device)
-    fast_bytes = FAST_IMAGES.parameters * hardware.pick_dtype(options.dtype, device).itemsize
-    return [FAST_IMAGES if fast_bytes <= hardware.memory_budget(device) else SMALL_IMAGES, IMAGE_FALLBACK]
+    dtype = hardware.pick_dtype(options.dtype, device)
+    most_parameters = hardware.memory_budget(device) / dtype.itemsize
+    usual = [FAST_IMAGES if FAST_IMAGES.parameters <= most_parameters else SMALL_IMAGES, IMAGE_FALLBACK]
+    # It is published in bfloat16, and a card without that type is too slow for it.
+    suits_large = device.type == "cuda" and str(dtype) == "torch.bfloat16"
+    return [LARGE_IMAGES, *usual] if suits_large and LARGE_IMAGES.parameters <= most_parameters else usual
 
 
 def fetch_default(options: LoadOptions, progress: Progress = ignore_progress) -> Default:

@@ -53,12 +53,16 @@ KNOWN_MODELS = (
 
 FAST_IMAGES = KnownModel("stabilityai/sd-turbo", "stable-diffusion", 1.3e9, "images")
 SMALL_IMAGES = KnownModel("segmind/tiny-sd", "stable-diffusion", 0.53e9, "images")
+LARGE_IMAGES = KnownModel("black-forest-labs/FLUX.2-klein-4B", "flux2-klein", 8.0e9, "images, editing")
 IMAGE_FALLBACK = KnownModel("google/ddpm-cifar10-32", "ddpm", 0.036e9, "images", "takes no prompt")
 
 KNOWN_IMAGE_MODELS = (
     FAST_IMAGES,
     SMALL_IMAGES,
     IMAGE_FALLBACK,
+    LARGE_IMAGES,
+    KnownModel("Tongyi-MAI/Z-Image-Turbo", "z-image", 10.3e9, "images"),
+    KnownModel("Qwen/Qwen-Image", "qwen-image", 28.9e9, "images"),
     KnownModel("stable-diffusion-v1-5/stable-diffusion-v1-5", "stable-diffusion", 1.4e9, "images"),
     KnownModel("stabilityai/sdxl-turbo", "sdxl", 3.5e9, "images"),
     KnownModel("stabilityai/stable-diffusion-xl-base-1.0", "sdxl", 3.5e9, "images"),
