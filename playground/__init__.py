@@ -5,6 +5,8 @@ from playground.errors import PlaygroundError
 from playground.frames import Cell, Frame, Trace
 from playground.lab.advice import advise
 from playground.lab.comparison import Comparison, compare
+from playground.lab.grading import grade
+from playground.lab.prompt_files import read_prompts
 from playground.lab.sweep import sweep
 from playground.sampling.registry import rule
 from playground.sampling.step import Choice, Step
@@ -20,8 +22,10 @@ __all__ = [
     "Trace",
     "advise",
     "compare",
+    "grade",
     "load",
     "open_trace",
+    "read_prompts",
     "rule",
     "sweep",
 ]

@@ -42,7 +42,7 @@ class SweepView {
     if (this.plot !== state.plot) this.drawPlot(state.plot);
   }
 
-  layOut({ id = "", kind, axes: [across, down], prompts }) {
+  layOut({ id = "", kind, axes: [across = { name: "", labels: ["Result"] }, down], prompts }) {
     Object.assign(this, { layout: id, places: new Map(), shown: [] });
     const table = node("table", kind);
     const several = prompts.length > 1;
@@ -62,7 +62,7 @@ class SweepView {
     top.append(...across.labels.map((text) => Object.assign(named(across, text), { scope: "col" })));
     (down?.labels ?? [null]).forEach((text, line) => {
       const body = table.createTBody();
-      const point = (column) => (down ? [column, line] : [column]);
+      const point = (column) => (down ? [column, line] : across.name ? [column] : []);
       const heading = down ? named(down, text) : node("th", "", "All prompts");
       if (!several) return addRow(body, heading, (column) => `0:${point(column)}`);
       addRow(body, heading, (column) => `mean:${point(column)}`).className = "sweep-means";
@@ -89,11 +89,12 @@ class SweepView {
     this.places.get(`${cell.prompt}:${cell.point}`).replaceChildren(box);
   }
 
-  contents({ text, thumbnails, quality, forward_passes, seconds }) {
+  contents({ text, thumbnails, quality, answer, forward_passes, seconds }) {
     const said = this.onOpen ? preview(text.trim()) : text.trim();
     const result = node("span", "sweep-result", thumbnails.length ? "" : said);
     result.append(...thumbnails.map((src) => Object.assign(new Image(), { src, alt: "Generated picture" })));
     const figures = node("span", "sweep-figures", `${passes(forward_passes)} · ${seconds.toFixed(2)} s`);
+    if (answer) figures.append(` · answer ${preview(answer)}`);
     if (quality !== null) {
       const marked = this.state.measure === "expected answers";
       figures.prepend(this.score(quality, marked ? (quality ? "Right" : "Wrong") : percent(quality)));
@@ -108,10 +109,10 @@ class SweepView {
     return score;
   }
 
-  summarise({ point, quality, forward_passes, prompts }) {
+  summarise({ point, quality, interval, forward_passes, prompts }) {
     const place = this.places.get(`mean:${point}`);
     if (!place || quality === null) return;
-    const figures = node("span", "sweep-figures", `of ${prompts} · ${passes(forward_passes)}`);
+    const figures = node("span", "sweep-figures", `of ${prompts} (${interval.map(percent).join(" to ")}) · ${passes(forward_passes)}`);
     figures.prepend(this.score(quality, percent(quality)));
     place.replaceChildren(figures);
   }

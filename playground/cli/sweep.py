@@ -13,9 +13,11 @@ from rich.text import Text
 
 from playground.cli.flags import flags
 from playground.errors import PlaygroundError
+from playground.lab.grading import SCORERS
 from playground.lab.sweep import files as sweep_files
 from playground.lab.sweep import sweep as run_sweep
 from playground.lab.sweep.axes import SYNTAX, label
+from playground.lab.sweep.plan import digest
 from playground.lab.sweep.results import Sweep
 from playground.settings.assignments import read_assignments
 from playground.settings.images import ImageSettings
@@ -32,16 +34,42 @@ def sweep(
     prompt: Annotated[str, typer.Argument(help="One prompt. For several, use --prompts.")] = "",
     vary: Annotated[
         list[str] | None,
-        typer.Option(help=f"A setting and its values, as {SYNTAX}. Once or twice.", metavar="NAME=VALUES"),
+        typer.Option(help=f"A setting and its values, as {SYNTAX}. At most twice.", metavar="NAME=VALUES"),
     ] = None,
     prompts: Annotated[
         Path | None,
-        typer.Option(help="Text, CSV, TSV or JSON Lines, with prompt and expected.", metavar="FILE"),
+        typer.Option(help="Text, CSV, TSV or JSON Lines, also as .gz.", metavar="FILE"),
     ] = None,
     expected: Annotated[
         list[str] | None, typer.Option(help="The one prompt's right answer. Repeat it for alternatives.")
     ] = None,
-    fill: Annotated[bool, typer.Option("--fill", help="Each prompt is a text with [MASK] holes.")] = False,
+    fill: Annotated[
+        bool | None, typer.Option(help="Whether [MASK] marks holes to fill. It does if most prompts have it.")
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(help="The file's name for prompt, expected, canvas or choices.", metavar="FIELD=NAME"),
+    ] = None,
+    template: Annotated[
+        str | None, typer.Option(help="Makes each prompt from columns, as in 'Q: {question} A:'.")
+    ] = None,
+    template_file: Annotated[Path | None, typer.Option(help="A template in UTF-8.", metavar="FILE")] = None,
+    shots: Annotated[
+        int | None, typer.Option(help="Make solved examples of the first rows.", metavar="N")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(help="Take only the first prompts.", metavar="N")] = None,
+    scorer: Annotated[str, typer.Option(help=f"One of {', '.join(SCORERS)}.")] = "auto",
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Continue each prompt, without the chat template.")
+    ] = False,
+    batch: Annotated[
+        int | None,
+        typer.Option(help="The most runs in one pass. With 1, each has its own time.", metavar="N"),
+    ] = None,
+    store: Annotated[
+        Path | None,
+        typer.Option(help="Keep the runs in this file, and repeat none that it holds.", metavar="FILE"),
+    ] = None,
     model: Annotated[str | None, typer.Option(help="A hub id or a folder.")] = None,
     kind: Annotated[str | None, typer.Option(help="text or image. Else it follows the model.")] = None,
     out: Annotated[
@@ -53,37 +81,57 @@ def sweep(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
     **settings: Any,
 ) -> None:
-    """Vary one or two settings, and measure quality against forward passes. Ctrl-C keeps what is finished."""
-    if not vary:
-        raise PlaygroundError("Say what to vary, such as --vary steps=4,8,16.", "vary")
+    """Score prompts while up to two settings vary. After Ctrl-C or a kill, the same command resumes."""
     targets = [sweep_files.check_target(path) for path in out or _unused_names()]
     if prompts and prompts.exists() and any(path.exists() and path.samefile(prompts) for path in targets):
         raise PlaygroundError(f"--out would overwrite the prompts in {prompts}. Name another file.", "out")
-    axes = read_assignments(vary, one_a_line=True)
+    arguments: dict[str, Any] = settings | {
+        "vary": read_assignments(vary or (), one_a_line=True),
+        "prompts": prompts,
+        "expected": expected,
+        "fill": fill,
+        "columns": read_assignments(columns or ()),
+        "template": _template(template, template_file),
+        "shots": shots,
+        "limit": limit,
+        "raw": raw,
+        "model": model,
+        "kind": kind,
+    }
+    kept = store or targets[0].with_name(f"sweep-{digest(prompt, arguments)[:8]}.runs")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    result = run_sweep(
-        prompt,
-        vary=axes,
-        prompts=prompts,
-        expected=expected,
-        fill=fill,
-        model=model,
-        kind=kind,  # type: ignore[arg-type]  # it is checked there
-        progress=sys.stderr.isatty() or _log,
-        **settings,
-    )
-    saved = targets if any(cell.trace for cell in result.cells) else []
+    progress = sys.stderr.isatty() or _log
+    result = run_sweep(prompt, scorer=scorer, batch=batch, store=kept, progress=progress, **arguments)
+    saved = targets if any(cell.text is not None for cell in result.cells) else []
     try:
         for path in saved:
             result.save(path)
     finally:
         _show(result, as_json)
+    result.store.close()
+    resumable = result.stopped and result.done > 0
+    if not (store or resumable):
+        kept.unlink(missing_ok=True)
     failures = dict.fromkeys(f"Error: {cell.error}" for cell in result.cells if cell.error)
     seed = "" if result.seed is None else f", seed {result.seed}"
     closing = f"{result.status}{seed}." + (f" Saved {', '.join(map(str, saved))}" if saved else "")
-    for line in [*failures, *result.warnings, closing]:
+    resumed = f"Resumed: {result.resumed:,} runs came from {kept}." if result.resumed else ""
+    advice = f"The same command resumes it from {kept}." if resumable else ""
+    for line in filter(None, [*failures, *result.warnings, resumed, result.verdict, closing, advice]):
         print(_printable(line), file=sys.stderr)
     raise typer.Exit(_INTERRUPTED if result.stopped else 1 if failures else 0)
+
+
+def _template(text: str | None, file: Path | None) -> str | None:
+    if file is None:
+        return text
+    if text is not None:
+        raise PlaygroundError("Give either --template or --template-file.", "template")
+    try:
+        return file.read_text(encoding="utf-8-sig").removesuffix("\n")  # editors end a file with one
+    except (OSError, UnicodeDecodeError) as error:
+        cause = getattr(error, "strerror", "Save it as UTF-8")
+        raise PlaygroundError(f"{file.name} cannot be read. {cause}.", "template") from None
 
 
 def _show(result: Sweep, as_json: bool) -> None:
@@ -104,16 +152,23 @@ def _log(result: Sweep) -> None:
 def _table(result: Sweep) -> Table:
     one_text = result.plan.kind == "text" and len(result.plan.cases) == 1
     figures = [Column(name, justify="right") for name in (result.measure.capitalize(), "Passes", "Seconds")]
-    last = Column("Text") if one_text else Column("Prompts", justify="right")
-    table = Table(*(axis.name for axis in result.plan.axes), *figures, last, box=None)
+    last = ["Answer"] * result.plan.is_graded + ["Text"] if one_text else ["Prompts", "95% interval"]
+    table = Table(*(axis.name for axis in result.plan.axes), *figures, *last, box=None)
     for point, cell in zip(result.points, result.cells, strict=False):
         row = ["", "", ""]
         if point.quality is not None:
             row = [f"{point.quality:.0%}", f"{point.forward_passes:.4g}", f"{point.seconds:.2f}"]
-        text = cell.trace.text if cell.trace else "(failed)" if cell.error else "(not run)"
-        row.append(text[:_PREVIEW] + "…" * (len(text) > _PREVIEW) if one_text else str(point.prompts))
+        if one_text:
+            text = cell.text if cell.text is not None else "(failed)" if cell.error else "(not run)"
+            row += [_preview(cell.answer or "")] * result.plan.is_graded + [_preview(text)]
+        else:
+            row += [str(point.prompts), "{:.1%} to {:.1%}".format(*point.interval) if point.interval else ""]
         table.add_row(*(Text(_printable(part)) for part in [*map(label, point.settings.values()), *row]))
     return table
+
+
+def _preview(text: str) -> str:
+    return text[:_PREVIEW] + "…" * (len(text) > _PREVIEW)
 
 
 def _printable(text: str) -> str:

@@ -18,7 +18,12 @@ from playground.settings.loading import LoadOptions
 
 _PROMPT = list(range(40, 64))
 _LENGTH = 16
-_SETTINGS = {"length": _LENGTH, "steps": _LENGTH, "order": "left_to_right", "early_stop": False}
+_SETTINGS: dict[str, Any] = {
+    "length": _LENGTH,
+    "steps": _LENGTH,
+    "order": "left_to_right",
+    "early_stop": False,
+}
 # In standard deviations of the logits. A token picked blindly is nearly three below the best.
 _EXACT, _ROUNDED = 0.001, 0.5
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable
-from statistics import fmean
+from itertools import groupby
+from math import sqrt
+from statistics import NormalDist, fmean
 from typing import TYPE_CHECKING
 
 from playground.frames import Trace
@@ -19,16 +20,26 @@ _WORD = r"[^\W_\u0e00-\u109f\u3040-\u30ff\u3400-\u9fff]"
 _WINDOW = 7
 
 
-def has_answer(trace: Trace, expected: Iterable[str]) -> bool:
-    """Whether the model wrote one of the answers. What a canvas gave it does not count."""
+def written_text(trace: Trace) -> str:
+    """What the model wrote. What a canvas gave it does not count, and no answer runs from hole to hole."""
+    if not trace.settings.get("canvas"):
+        return trace.text
     cells = trace.frames[-1].cells[: trace.frames[-1].delta.end]
-    filled = "".join("\0" if cell.state == "given" else cell.piece for cell in cells)
-    return any(mentions(filled if trace.settings.get("canvas") else trace.text, one) for one in expected)
+    stretches = groupby(cells, lambda cell: cell.state == "given")
+    return " … ".join("".join(cell.piece for cell in own) for given, own in stretches if not given)
+
+
+def wilson_interval(share: float, count: int) -> tuple[float, float]:
+    """Where the true share lies with 95% confidence. For scores between 0 and 1 it errs on the wide side."""
+    z = NormalDist().inv_cdf(0.975)
+    pull = z * z / count
+    centre, half = share + pull / 2, sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return max((centre - half) / (1 + pull), 0.0), min((centre + half) / (1 + pull), 1.0)
 
 
 def mentions(text: str, answer: str) -> bool:
     """As whole words, in any letter case. 4 is not found in 14, 4.5 or -4."""
-    text, answer = _plain(text), _plain(answer)
+    text, answer = plain(text), plain(answer)
     before = rf"(?<!{_WORD})" if re.match(_WORD, answer[0]) else ""
     after = rf"(?!{_WORD})" if re.match(_WORD, answer[-1]) else ""
     if answer[0].isdigit():
@@ -69,6 +80,7 @@ def _written(trace: Trace) -> list[int]:
     return [cell.token_id for cell in last.cells[: last.delta.end] if cell.state == "final"]
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
+    """Without the differences that do not change an answer."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'").split())
     return re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", text)  # 1,000 is 1000

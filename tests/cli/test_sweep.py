@@ -31,3 +31,22 @@ def test_the_command_shows_progress_and_saves_what_is_finished_on_ctrl_c(tmp_pat
         rows = list(csv.DictReader(file))
     assert 2 <= len(rows) < 600
     assert [(row["block_length"], row["forward_passes"]) for row in rows[:2]] == [("4", "16"), ("8", "16")]
+
+
+@pytest.mark.slow
+def test_the_same_command_resumes_a_sweep_that_was_killed(tmp_path):
+    (tmp_path / "sums.csv").write_text("Sum,Total\n" + "".join(f"{n}+1,{n + 1}\n" for n in range(900)))
+    (tmp_path / "ask.txt").write_text("Q: {Sum}\nA:\n")
+    flags = ["--prompts", "sums.csv", "--columns", "expected=Total", "--template-file", "ask.txt"]
+    flags += ["--limit", "200", "--model", LLADA, "--length", "8", "--out", "out.csv"]
+    command = [sys.executable, ROOT / "app.py", "sweep", *flags]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        assert any(line.startswith("Run 21 of 200") for line in process.stderr)
+        process.kill()
+    again = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "Resumed: " in again.stderr
+    assert "Run 20 of" not in again.stderr
+    assert "95% interval" in again.stdout
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert [row["prompt"] for row in csv.DictReader(file)] == [f"Q: {n}+1\nA:" for n in range(200)]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["ask.txt", "out.csv", "sums.csv"]

@@ -1,9 +1,14 @@
 """Prompt files as people save them."""
 
+import gzip
+import json
+
 import pytest
 
 from playground import PlaygroundError
-from playground.lab.prompt_files import MAX_BYTES, Case, read_prompts
+from playground.lab.cases import Case
+from playground.lab.prompt_files import MAX_BYTES, read_prompts
+from tests.support.servers import ROOT
 
 CLEAN = 'prompt,expected\n"Café, thé or “tea”?",thé\n"Two\nlines; say ""hi""",007\nOpen,\n'
 CASES = [
@@ -21,9 +26,9 @@ LINES = (
 
 @pytest.fixture
 def read(tmp_path):
-    def read(name, content):
+    def read(name, content, **options):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_prompts(tmp_path / name)
+        return read_prompts(tmp_path / name, **options)
 
     return read
 
@@ -74,6 +79,10 @@ def test_columns_are_found_by_name(read):
         ("a.txt", "\n \n", "no prompts"),
         ("a.txt", "thé\n".encode() + "thé\n".encode("cp1252"), "Line 2 is not in UTF-8"),
         ("a.csv", b"PK\x03\x04\x14\x00\x00", "not plain text"),
+        ("a.jsonl.gz", gzip.compress(b'"a"')[:-4], "not a whole gzip file"),
+        ("a.jsonl", '{"title": "a", "body": "b"}', "Its columns are title, body: say which"),
+        ("a.jsonl", '{"messages": [{"role": "tool", "content": "a"}]}', "a message needs a role"),
+        pytest.param("a.txt.gz", gzip.compress(b"a" * (MAX_BYTES + 1)), "larger than 10 MB", id="packed"),
         ("a.xlsx", b"PK", ".txt, .csv, .tsv or .jsonl"),
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": "b\n', "Line 2 is not JSON"),
         ("a.jsonl", '{"prompt": ["a"]}', "Line 1: a prompt must be text"),
@@ -90,3 +99,90 @@ def test_a_bad_file_is_refused_with_its_cause(read, name, content, cause):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(PlaygroundError, match=r"gone\.csv cannot be read\. No such file"):
         read_prompts(tmp_path / "gone.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "prompt", "answer"),
+    [
+        ("cp1250", "Gdzie leży Łódź?", "Polska"),
+        ("cp1251", "Столица Франции?", "Париж"),
+        ("cp1252-quote", "Was heißt „groß“?", "big"),
+        ("gbk", "法国的首都是哪里", "巴黎"),
+        ("macroman", "Where is the café?", "Zürich"),
+        ("sjis", "日本の首都は?", "東京"),
+    ],
+)
+def test_common_code_pages_are_recognised(name, prompt, answer):
+    assert read_prompts(ROOT / "tests/data/prompts" / f"{name}.csv") == [Case(prompt, None, (answer,))]
+
+
+@pytest.mark.parametrize(
+    "prompt", ["What\u2019s the capital of France?", "It costs 5 € in all", "¿Cuál es la capital de España?"]
+)
+def test_windows_text_with_few_accents_is_not_taken_for_another_code_page(read, prompt):
+    assert read("a.csv", f"prompt,expected\r\n{prompt},x\r\n".encode("cp1252"))[0].prompt == prompt
+
+
+CODE = '\n\ndef twice(n):\n    """Give\xa02n."""\n'
+ASKED = [{"role": "system", "content": "One word."}, {"role": "user", "content": "Bees make?"}]
+
+
+@pytest.mark.parametrize(
+    ("row", "prompt", "expected"),
+    [
+        ({"problem": "3^4?", "solution": "So \\boxed{81}.", "answer": 81}, "3^4?", ("81",)),
+        ({"input": "512", "output": "215"}, "512", ("215",)),
+        ({"instruction": "Plural:", "input": "goose", "output": "geese"}, "Plural:\n\ngoose", ("geese",)),
+        ({"turns": ["A lock.", "Shorter."], "reference": ["a", "b"]}, "A lock.", ()),
+        ({"prompt": CODE, "canonical_solution": "    return 2 * n"}, CODE, ()),
+        ({"messages": [*ASKED, {"role": "assistant", "content": "Honey"}]}, ASKED, ("Honey",)),
+        ({"conversations": [{"from": "human", "value": "Bees make?"}], "answer": "Wax"}, ASKED[1:], ("Wax",)),
+        ({"question": "Odd?", "choices": ["1", "0"], "answer": 0}, "Odd?\nA. 1\nB. 0", ("A",)),
+        (
+            {"question": "Odd?", "choices": {"text": ["2", "3"], "label": ["1", "2"]}, "answerKey": "2"},
+            "Odd?\nA. 2\nB. 3",
+            ("B",),
+        ),
+    ],
+)
+def test_published_layouts_read_as_they_are(read, row, prompt, expected):
+    assert read("a.jsonl.gz", gzip.compress(json.dumps(row).encode())) == [Case(prompt, None, expected)]
+
+
+def test_quotation_marks_are_text_in_a_file_that_quotes_nothing(read):
+    prompts = ['"OPEN" in neon', '"Shut"', 'a 5" nail']
+    assert [case.prompt for case in read("a.tsv", "Prompt\tKind\n" + "\tx\n".join(prompts))] == prompts
+    assert [case.prompt for case in read("a.csv", "prompt\n" + "\n".join(prompts))] == prompts
+
+
+@pytest.mark.parametrize("line", ["Question, answer, repeat: explain this way to study", "Puzzle"])
+def test_a_line_that_looks_like_a_header_is_a_prompt(read, line):
+    assert len(read("a.txt", f"{line}\nName a boat\n{line}\nQuestion, answer\nWhy?")) == 5
+
+
+def test_columns_templates_shots_and_limit(read):
+    table = "Sum,Total,Answer\n1+1,2,x\n01+2,3,x\n2+2,4,x\n5+5,10,x\n"
+    columns = {"prompt": "sum", "expected": "Total"}
+    assert read("a.csv", table, columns=columns, limit=2)[1:] == [Case("01+2", None, ("3",))]
+    assert read("a.csv", table, columns=columns | {"expected": None}, limit=1) == [Case("1+1")]
+    template = "Q: 0+0 A: \\boxed{0}\nQ: {Sum}, in \\boxed{} or \\frac{a}{b} A:"
+    [first, *_] = read("a.csv", table, template=template)
+    assert first == Case(template.replace("{Sum}", "1+1"), None, ("x",))
+    assert read("a.csv", table, columns=columns, template="{prompt} =", shots=2, limit=1) == [
+        Case("1+1 = 2\n\n01+2 = 3\n\n2+2 =", None, ("4",))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"columns": {"expected": "gold"}}, "no column named gold. Its columns are question, answer"),
+        ({"columns": {"question": "prompt"}}, "columns maps prompt"),
+        ({"template": "Q: {questoin}"}, "{questoin} is not in Line 1"),
+        ({"template": "Q:"}, "names no column"),
+        ({"shots": 1}, "no prompts after the 1"),
+    ],
+)
+def test_bad_options_are_refused_with_their_cause(read, options, cause):
+    with pytest.raises(PlaygroundError, match=cause):
+        read("a.jsonl", '{"question": "a", "answer": "b"}', **options)

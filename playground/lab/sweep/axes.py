@@ -35,7 +35,8 @@ def sweepable(kind: Kind) -> list[str]:
 
 
 def parse_axes(vary: Any, kind: Kind) -> list[Axis]:
-    if not isinstance(vary, Mapping) or not 1 <= len(vary) <= 2:
+    vary = {} if vary is None else vary
+    if not isinstance(vary, Mapping) or len(vary) > 2:
         accepted = "one or two settings, each with its values"
         raise PlaygroundError(f"vary takes {accepted}; got {vary!r:.120}.", "vary")
     axes = [_axis(setting_name(name), values, kind) for name, values in vary.items()]

@@ -15,7 +15,7 @@ from playground.traces.feed import inert
 
 _COLUMNS = (
     *("prompt", "expected", "text", "quality", "measure", "forward_passes", "completion_tokens"),
-    *("seconds", "finish_reason", "seed", "model", "quantization", "error"),
+    *("seconds", "finish_reason", "seed", "model", "quantization", "error", "answer"),
 )
 _ENDINGS = (".csv", ".svg", ".html")
 # What a spreadsheet's cell holds. Each row repeats its prompt, so a huge one would be multiplied.

@@ -1,25 +1,27 @@
 """Runs a sweep in this process, with one model in memory at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import cache
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from playground import catalog
 from playground.engines.base import Engine
+from playground.engines.batch import run_together
 from playground.errors import presentable
-from playground.lab.sweep.plan import Trial
+from playground.lab.sweep.plan import Trial, digest
 from playground.lab.sweep.results import Sweep
 from playground.settings.images import PICTURES, with_picture_paths
 from playground.settings.loading import LoadOptions
 
 Report = Callable[[Sweep], object]
 
+# These change what a pass costs, so a sweep over one of them is about time, and each run has its own.
+_TIMED = {"cache", "preset", "model", "quantization"}
 
-def run_here(sweep: Sweep, options: LoadOptions, report: Report) -> None:
+
+def run_here(sweep: Sweep, options: LoadOptions, report: Report, batch: int | None) -> None:
     @cache
     def default_model() -> str:
         """One for the whole sweep, whatever else would fit with fewer bits."""
@@ -28,35 +30,66 @@ def run_here(sweep: Sweep, options: LoadOptions, report: Report) -> None:
             options.model_copy(update={"quantization": sweep.plan.fixed.get("quantization", "none")})
         ).name
 
+    if batch is None and _TIMED & {axis.name for axis in sweep.plan.axes}:
+        batch = 1
     with suppress(KeyboardInterrupt):
         for (model, quantization), trials in sweep.plan.by_weights().items():
             sweep.announce(trials[0], f"Loading {model or 'the default model'}")
             report(sweep)
             holding = options.model_dump() | {"quantization": quantization or "none"}
             try:
-                engine = catalog.load(model or default_model(), **holding)
+                name = model or default_model()
+                if not (left := _resume(sweep, trials, _circumstances(sweep, name, holding))):
+                    continue
+                engine = catalog.load(name, **holding)
             except Exception as error:
                 message = str(presentable(error, "Loading the model"))
                 for trial in trials:
-                    trial.error = message
+                    if not trial.ended:
+                        sweep.fail(trial, message)
                 continue
             with engine:
-                for trial in trials:
-                    sweep.announce(trial)
-                    report(sweep)
-                    _run(sweep, engine, trial)
+                _run(sweep, engine, left, min(batch or engine.max_batch, engine.max_batch), report)
     sweep.end()
     report(sweep)
 
 
-def _run(sweep: Sweep, engine: Engine[Any], trial: Trial) -> None:
-    try:
+def _circumstances(sweep: Sweep, model: str, holding: Mapping[str, Any]) -> str:
+    """What decides a run beside its request. A checkpoint that was trained further is another model."""
+    paths = [Path(name) for name in (model, *(adapter.split(":")[0] for adapter in holding["adapter"]))]
+    files = sorted(file for path in paths for file in (path, *path.glob("*"), *path.glob("*/*")))
+    weights = (file for file in files if file.suffix in (".safetensors", ".bin", ".gguf") and file.exists())
+    pictures = (sweep.plan.fixed.get(name) for name in PICTURES)
+    return digest(
+        model,
+        holding,
+        [file.stat().st_mtime_ns for file in weights],
+        [picture.tobytes() if hasattr(picture, "tobytes") else picture for picture in filter(None, pictures)],
+    )
+
+
+def _resume(sweep: Sweep, trials: list[Trial], circumstances: str) -> list[Trial]:
+    """Returns those that the store lacks."""
+    for trial in trials:
+        trial.key = digest(trial.key, circumstances)
+        sweep.resume(trial)
+    return [trial for trial in trials if not trial.ended]
+
+
+def _run(sweep: Sweep, engine: Engine[Any], trials: list[Trial], batch: int, report: Report) -> None:
+    def begin(trial: Trial) -> Any:
         engine.info.check_makes(trial.request.kind)
-        trace = engine.complete(trial.request)
-    except Exception as error:
-        trial.error = str(presentable(error, "The run"))
-    else:
-        sweep.record(trial, trace)
+        return engine.begin(trial.request)
+
+    with closing(run_together(engine, (partial(begin, trial) for trial in trials), batch)) as members:
+        for trial in trials:
+            sweep.announce(trial)
+            report(sweep)
+            member = next(members)
+            if member.error:
+                sweep.fail(trial, str(presentable(member.error, "The run")))
+            else:
+                sweep.record(trial, member.run.trace, member.seconds)
 
 
 def open_pictures(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,15 +101,3 @@ def open_pictures(settings: Mapping[str, Any]) -> dict[str, Any]:
 
             opened[name] = open_picture(opened[name], name)
     return opened
-
-
-@contextmanager
-def progress_bar(shown: bool) -> Iterator[Report]:
-    console = Console(stderr=True)
-    columns = BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    hidden = not (shown and (console.is_terminal or console.is_jupyter))
-    with Progress(*columns, console=console, transient=True, disable=hidden) as bar:
-        task = bar.add_task("Starting")
-        yield lambda sweep: bar.update(
-            task, description=sweep.status, completed=sweep.done, total=sweep.total
-        )

@@ -1,25 +1,27 @@
 """Which runs a sweep needs, and in what order."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
 from itertools import product
 from os import PathLike, fspath
 from typing import Any, NamedTuple
 
 from playground.engines.base import SETTINGS, Kind, Request
 from playground.errors import PlaygroundError
-from playground.frames import Trace
-from playground.lab.prompt_files import Case, case_from, expected_answers, read_prompts
+from playground.lab.cases import Case, CaseReader
+from playground.lab.grading import Scorer, check_scorer
 from playground.lab.sweep.axes import Axis, label, parse_axes
+from playground.lab.sweep.prompts import given_cases, with_canvases
 from playground.settings.assignments import setting_name
 from playground.settings.description import controls, draw_seed, validate
 from playground.settings.images import PICTURES
 from playground.settings.loading import LoadOptions
 
-# Every run's trace is kept, so that its cell can be played.
-MAX_RUNS: dict[Kind, int] = {"text": 1000, "image": 200}
+_MOST_RUNS = 1_000_000  # a plan of more would itself take gigabytes, and is a slip
 # The exact run leaves these to the model, even where the sweep fixes them: they trade quality for speed.
-_SHORTCUTS = ("preset", "steps", "threshold", "entropy_bound", "cache")
+_SHORTCUTS = ("preset", "steps", "threshold", "entropy_bound", "cache", "rule", "rule_options")
 # It follows the cell in these, even where they are varied: with others it would be another task's answer.
 _TASK = ("model", "seed", "length", "stop", "width", "height", "n", "strength", "negative_prompt")
 
@@ -31,20 +33,33 @@ class Weights(NamedTuple):
     quantization: str | None
 
 
-@dataclass(eq=False)
+class Result(NamedTuple):
+    """What stays in memory of a finished run."""
+
+    text: str
+    thumbnails: list[str]
+    forward_passes: int
+    completion_tokens: int
+    seconds: float
+    finish_reason: str | None
+    model: str
+
+
+@dataclass(eq=False, slots=True)
 class Trial:
     """One run, which several cells may share."""
 
     weights: Weights
     request: Request
     label: str
+    key: str  # of its trace in the store
     is_exact: bool = False
-    trace: Trace | None = None  # once it has finished
+    result: Result | None = None  # once it has finished
     error: str | None = None
 
     @property
     def ended(self) -> bool:
-        return self.trace is not None or self.error is not None
+        return self.result is not None or self.error is not None
 
 
 class GridSlot(NamedTuple):
@@ -62,22 +77,24 @@ class SweepPlan:
     axes: list[Axis]
     cases: list[Case]
     fixed: dict[str, Any]  # with model, quantization and seed, unless they are varied
+    scorer: Scorer = "auto"
+    raw: bool = False
+    warnings: Sequence[str] = ()
+    most_runs: int = _MOST_RUNS
     slots: list[GridSlot] = field(init=False)
 
     def __post_init__(self) -> None:
-        self._trials: dict[str, Trial] = {}
+        self._trials: dict[tuple[int, str], Trial] = {}
+        # Else the cells are held against the exact run.
+        self.is_graded = callable(self.scorer) or any(case.expected for case in self.cases)
         self._check_size(len(self.cases) * len(self.points))
         # Prompt by prompt, so that a sweep which is stopped has judged its points on the same prompts.
         self.slots = [self._slot(case, point) for case in range(len(self.cases)) for point in self.points]
         self._check_size(len(self._trials))
 
-    @property
+    @cached_property
     def points(self) -> list[tuple[int, ...]]:
         return list(product(*(range(len(axis.values)) for axis in self.axes)))
-
-    @property
-    def has_expected(self) -> bool:
-        return any(case.expected for case in self.cases)
 
     @property
     def trials(self) -> list[Trial]:
@@ -96,13 +113,13 @@ class SweepPlan:
     def _slot(self, case: int, point: tuple[int, ...]) -> GridSlot:
         varied = self.values_at(point)
         exact = None
-        if not self.has_expected:
+        if not self.is_graded:
             values = {name: value for name, value in self.fixed.items() if name not in _SHORTCUTS}
             values |= {name: value for name, value in varied.items() if name in _TASK}
             values |= {"quantization": "none"} if "quantization" in varied else {}
             exact = self._trial(case, values, "the exact run")
             exact.is_exact = True
-        name = ", ".join(f"{name} {label(value)}" for name, value in varied.items())
+        name = ", ".join(f"{name} {label(value)}" for name, value in varied.items()) or "as set"
         return GridSlot(case, point, self._trial(case, self.fixed | varied, name), exact)
 
     def _trial(self, index: int, values: dict[str, Any], name: str) -> Trial:
@@ -110,17 +127,21 @@ class SweepPlan:
         settings = values | ({"canvas": case.canvas} if case.canvas else {})
         if self.kind == "text":
             settings.setdefault("preset", "exact")
-        key = repr((index, sorted(item for item in settings.items() if item[0] not in PICTURES)))
+        key = (index, repr(sorted(item for item in settings.items() if item[0] not in PICTURES)))
+        if key in self._trials:
+            return self._trials[key]
         weights = Weights(settings.pop("model", None), settings.pop("quantization", None))
-        name += f", prompt {index + 1}" if self.cases[1:] else ""
-        request = Request(case.prompt, settings, kind=self.kind)
-        return self._trials.setdefault(key, Trial(weights, request, name))
+        name += f", prompt {index + 1}" if len(self.cases) > 1 else ""
+        request = Request(case.prompt, settings, self.raw, self.kind)
+        return self._trials.setdefault(
+            key, Trial(weights, request, name, digest(case.prompt, self.raw, key[1]))
+        )
 
     def _check_size(self, runs: int) -> None:
-        if runs > (most := MAX_RUNS[self.kind]):
-            message = (
-                f"This sweep needs {runs:,} runs, and the most is {most:,}. Use fewer values or prompts."
-            )
+        if runs > self.most_runs:
+            message = f"This sweep needs {runs:,} runs, and the most is {self.most_runs:,}. "
+            message += "Use fewer values, or set limit to take only the first prompts."
+            message += " Python and the sweep command take more." * (self.most_runs < _MOST_RUNS)
             raise PlaygroundError(message, "vary")
 
 
@@ -131,9 +152,17 @@ def plan_sweep(
     *,
     prompts: Any = None,
     expected: Any = None,
-    fill: bool = False,
+    fill: bool | None = None,
     kind: Any = None,
+    columns: Any = None,
+    template: Any = None,
+    shots: Any = None,
+    limit: Any = None,
+    scorer: Any = None,
+    raw: bool | None = None,
     kind_of: Callable[[str], Kind | None],
+    seed: Callable[[], int] = draw_seed,
+    most_runs: Mapping[Kind, int] | None = None,
 ) -> SweepPlan:
     """Check all that can be checked without a model. `settings` may hold model and quantization."""
     fixed = {name: value for name, value in settings.items() if value is not None}
@@ -153,17 +182,31 @@ def plan_sweep(
     varied = [axis.name for axis in axes]
     for name in fixed.keys() & varied:
         raise PlaygroundError(f"{name} is both varied and fixed. Give it in one place.", name)
-    if "seed" not in varied:
-        fixed.setdefault("seed", draw_seed())
 
-    cases = _cases(prompt, prompts, expected, fill, fixed.pop("canvas", None))
-    if kind == "image" and any(case.expected or case.canvas for case in cases):
-        raise PlaygroundError("Pictures have no expected answers or holes. Give prompts alone.", "expected")
-    if kind == "text" and not all(case.prompt.strip() or case.canvas for case in cases):
+    scorer = check_scorer(scorer)
+    cases = given_cases(prompt, expected, prompts, CaseReader(columns, template, shots, limit))
+    warnings: list[str] = []
+    if kind == "text" or fill:
+        cases, warnings = with_canvases(cases, fill, fixed.pop("canvas", None), "length" in {*fixed, *varied})
+    if scorer != "auto" and not (kind == "text" and (callable(scorer) or any(c.expected for c in cases))):
+        raise PlaygroundError(
+            "A scorer needs texts with expected answers. Give some, or leave it out.", "scorer"
+        )
+    if kind == "image" and any(c.expected or c.canvas or not isinstance(c.prompt, str) for c in cases):
+        message = "Pictures have no expected answers, holes or conversations. Give prompts alone."
+        raise PlaygroundError(message, "expected")
+    if kind == "text" and not all(case.text.strip() for case in cases):
         raise PlaygroundError("There is nothing to generate from. Give a prompt or a file of them.", "prompt")
     if "length" in varied and any(case.canvas for case in cases):
         raise PlaygroundError("A text with holes sets its own length. Vary another setting.", "length")
-    return SweepPlan(kind, axes, cases, fixed)
+    if "seed" not in {*fixed, *varied}:
+        fixed["seed"] = seed()
+    most = most_runs[kind] if most_runs else _MOST_RUNS
+    return SweepPlan(kind, axes, cases, fixed, scorer, raw or False, warnings, most)
+
+
+def digest(*parts: object) -> str:
+    return sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
 def kind_from_files(location: str) -> Kind | None:
@@ -191,26 +234,3 @@ def _infer_kind(
     image_only = controls(SETTINGS["image"]).keys() - controls(SETTINGS["text"]).keys()
     by_settings: Kind = "image" if image_only & {*varied, *fixed} else "text"
     return next((kind for name in models if (kind := kind_of(name))), by_settings)
-
-
-def _cases(prompt: Any, prompts: Any, expected: Any, fill: bool, canvas: str | None) -> list[Case]:
-    if not isinstance(prompt, str):
-        raise PlaygroundError(
-            f"prompt must be text, and several go in prompts; got {prompt!r:.80}.", "prompt"
-        )
-    answers = expected_answers(expected, "The prompt")
-    if prompts is None:
-        cases = [Case(prompt, None, answers)]
-    elif prompt.strip() or answers:
-        raise PlaygroundError("Give either one prompt and its answer, or a file or list of them.", "prompts")
-    elif isinstance(prompts, str | PathLike):
-        cases = read_prompts(prompts)
-    elif isinstance(prompts, Sequence) and prompts:
-        cases = [case_from(item, f"Prompt {number}") for number, item in enumerate(prompts, 1)]
-    else:
-        raise PlaygroundError(f"prompts must be a file or a list of prompts; got {prompts!r:.80}.", "prompts")
-    if canvas is not None and (fill or any(case.canvas for case in cases)):
-        raise PlaygroundError("The prompts have their own holes. Leave canvas out.", "canvas")
-    if fill:
-        return [case if case.canvas else Case("", case.prompt or None, case.expected) for case in cases]
-    return [replace(case, canvas=case.canvas or canvas) for case in cases]

@@ -16,14 +16,14 @@ _DASHES = ("none", "6 3", "2 3")
 
 
 def draw_plot(axes: Sequence[Axis], points: Sequence[Record], measure: str) -> str:
-    """The first setting labels the points, and each value of the second has a line."""
+    """The first setting labels the points, and each value of the second has a line. Bars are intervals."""
     scored = [point for point in points if point.quality is not None]
     ticks = _ticks(max((point.forward_passes for point in scored), default=1))
     svg = Element("svg", {"xmlns": "http://www.w3.org/2000/svg", "role": "img", "fill": "currentColor"})
     svg.attrib |= {"font-family": "system-ui, sans-serif", "font-size": "12"}
     svg.set("aria-label", f"Plot of {measure} against forward passes")
     _add(svg, "rect", width="100%", height="100%", fill="white")
-    _draw_frame(svg, ticks, measure, axes[0].name)
+    _draw_frame(svg, ticks, measure, axes[0].name if axes else None)
 
     def place(point: Record) -> tuple[float, float]:
         return _x(point.forward_passes, ticks), _y(point.quality)
@@ -32,15 +32,18 @@ def draw_plot(axes: Sequence[Axis], points: Sequence[Record], measure: str) -> s
     for index in series:
         members = [point for point in scored if point.point[1:] in ([], [index])]
         # Names, such as those of models, have no order for a line to follow.
-        if not any(isinstance(value, str) and value != "off" for value in axes[0].values):
+        if axes and not any(isinstance(value, str) and value != "off" for value in axes[0].values):
             path = " ".join("{:.1f},{:.1f}".format(*place(point)) for point in members)
             _add(svg, "polyline", points=path, fill="none", **_stroke(index))
         for point in members:
             x, y = place(point)
+            if point.prompts > 1:
+                low, high = map(_y, point.interval)
+                _add(svg, "line", x1=x, x2=x, y1=low, y2=high, opacity=0.4, stroke=_stroke(index)["stroke"])
             dot = _add(svg, "circle", cx=x, cy=y, r=4.5, fill=_stroke(index)["stroke"])
             values = ", ".join(f"{name} {label(value)}" for name, value in point.settings.items())
-            _add(dot, "title", f"{values}: {point.quality:.0%} at {point.forward_passes:.4g} passes")
-    _label_points(svg, [(place(point), label(point.settings[axes[0].name])) for point in scored])
+            _add(dot, "title", f"{values or 'all'}: {point.quality:.0%} at {point.forward_passes:.4g} passes")
+    _label_points(svg, [(place(p), label(p.settings[axis.name])) for p in scored for axis in axes[:1]])
     height = _draw_legend(svg, axes[1]) if axes[1:] else _BOTTOM + 46
     svg.set("viewBox", f"0 0 {_WIDTH} {height}")
     return tostring(svg, encoding="unicode")
@@ -74,14 +77,14 @@ def _stroke(index: int) -> dict[str, Any]:
     return {"stroke": _COLOURS[colour], "stroke_width": 2, "stroke_dasharray": _DASHES[lap % len(_DASHES)]}
 
 
-def _draw_frame(svg: Element, ticks: range, measure: str, first: str) -> None:
+def _draw_frame(svg: Element, ticks: range, measure: str, first: str | None) -> None:
     for quality in (0, 0.25, 0.5, 0.75, 1):
         y = _y(quality)
         _add(svg, "line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, stroke="currentColor", opacity="0.15")
         _add(svg, "text", f"{quality:.0%}", x=_LEFT - 6, y=y + 4, text_anchor="end", opacity=0.7)
     for tick in ticks:
         _add(svg, "text", f"{tick:,}", x=_x(tick, ticks), y=_BOTTOM + 18, text_anchor="middle", opacity=0.7)
-    title = f"Forward passes (points are labelled by {first})"
+    title = f"Forward passes (points are labelled by {first})" if first else "Forward passes"
     _add(svg, "text", title, x=(_LEFT + _RIGHT) / 2, y=_BOTTOM + 38, text_anchor="middle")
     turn = f"translate(13 {(_TOP + _BOTTOM) / 2}) rotate(-90)"
     _add(svg, "text", measure.capitalize(), transform=turn, text_anchor="middle")

@@ -10,7 +10,10 @@ from playground.lab.sweep.plan import SweepPlan, Trial, kind_from_files
 from playground.lab.sweep.results import Sweep
 from playground.serving.jobs import Job
 from playground.serving.service import Service, ShuttingDownError
+from playground.settings.loading import AS_SERVED, Variant
 
+# A server is shared, and its sweeps end with the caller's connection.
+MAX_RUNS: dict[Kind, int] = {"text": 1000, "image": 200}
 _POLL_SECONDS = 0.2
 
 
@@ -22,17 +25,17 @@ def offered_kind(service: Service, model: str) -> Kind | None:
 
 
 class QueuedSweep:
-    def __init__(self, service: Service, plan: SweepPlan) -> None:
+    def __init__(self, service: Service, plan: SweepPlan, variant: Variant = AS_SERVED) -> None:
         self.sweep = Sweep(plan)
-        self._service = service
+        self._service, self._variant = service, variant
         self._job: Job | None = None
         self._cancelled = False
         weights = list(plan.by_weights())
         for model, quantization in weights:
             if model:
-                scheme = quantization or service.options.quantization
-                service.access.check_allowed(service.access.location(model), scheme, plan.kind)
-        self._groups = plan.by_weights([one for one in weights if service.describe(*one, plan.kind)])
+                key = service.key(model, quantization, variant)
+                service.access.check_allowed(key.location, key.options.quantization, plan.kind)
+        self._groups = plan.by_weights([one for one in weights if service.describe(*one, plan.kind, variant)])
 
     def cancel(self) -> None:
         """End the sweep after the step in progress."""
@@ -58,7 +61,7 @@ class QueuedSweep:
     async def _attempt(self, trial: Trial, group: list[Trial]) -> AsyncGenerator[str, None]:
         """Yields what the run is waiting for, if anything."""
         try:
-            self._job = job = self._service.submit(trial.request, *trial.weights)
+            self._job = job = self._service.submit(trial.request, *trial.weights, self._variant)
         except QueueFullError:
             if self._job is None:  # a sweep that has not begun is turned away like any request
                 raise
@@ -76,9 +79,9 @@ class QueuedSweep:
             # A model that cannot be loaded is not tried again for each of its cells.
             for failed in group if job.model is None and not job.overdue else [trial]:
                 if not failed.ended:
-                    failed.error = str(error)
+                    self.sweep.fail(failed, str(error))
             return
         if job.trace and job.trace.finish_reason in ("stop", "length"):
-            await asyncio.to_thread(self.sweep.record, trial, job.trace)
+            await asyncio.to_thread(self.sweep.record, trial, job.trace, job.trace.frames[-1].elapsed)
         else:
             self.cancel()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from html import escape
 from os import PathLike
 from statistics import fmean
 from typing import Any
@@ -10,128 +10,146 @@ from typing import Any
 from PIL.Image import Image
 
 from playground import data_uris
+from playground.errors import PlaygroundError
 from playground.frames import Record, Trace
-from playground.lab import evaluation as quality
-from playground.lab.prompt_files import Case
+from playground.lab import evaluation
+from playground.lab.cases import Case
+from playground.lab.grading import Grade, mark
+from playground.lab.grading.answers import final
 from playground.lab.sweep import files as sweep_files
 from playground.lab.sweep.axes import label
-from playground.lab.sweep.plan import GridSlot, SweepPlan, Trial
+from playground.lab.sweep.plan import GridSlot, Result, SweepPlan, Trial
 from playground.lab.sweep.plot import draw_plot
+from playground.lab.sweep.store import RunStore
+from playground.traces.notebook import framed
 
 _THUMBNAIL = 256
+_CELLS_IN_A_NOTEBOOK = 200
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class SweepCell:
     """One prompt with one value of each varied setting."""
 
     values: dict[str, Any]
     _case: Case = field(repr=False)
     _slot: GridSlot = field(repr=False)
+    _store: RunStore = field(repr=False)
     quality: float | None = None
+    answer: str | None = None  # as the scorer read it from the text
+    error: str | None = None
 
     @property
     def prompt(self) -> str:
-        return "\n".join(filter(None, (self._case.prompt, self._case.canvas)))
+        return self._case.text
 
     @property
     def expected(self) -> tuple[str, ...]:
         return self._case.expected
 
     @property
-    def trace(self) -> Trace | None:
-        return self._slot.trial.trace
+    def text(self) -> str | None:
+        return self._result.text if self._result else None
 
     @property
-    def error(self) -> str | None:
-        return self._slot.trial.error
+    def trace(self) -> Trace | None:
+        """It is read from disk each time."""
+        return self._trace_of(self._slot.trial)
 
     @property
     def exact(self) -> Trace | None:
         """The run that this one is held against, where there are no expected answers."""
-        return self._slot.exact.trace if self._slot.exact else None
+        return self._trace_of(self._slot.exact)
 
     def to_dict(self) -> dict[str, Any]:
         place = {"prompt": self._slot.case, "point": list(self._slot.point), "values": self.values}
-        return place | {"quality": self.quality, "error": self.error} | (self._result if self.trace else {})
+        verdict = {"quality": self.quality, "answer": self.answer, "error": self.error}
+        return place | verdict | (self._result._asdict() if self._result else {})
 
-    @cached_property
-    def _result(self) -> dict[str, Any]:
-        assert self.trace
-        return {
-            "text": self.trace.text,
-            "thumbnails": list(map(_thumbnail, self.trace.images)),
-            "forward_passes": self.trace.usage.forward_passes,
-            "seconds": round(self.trace.frames[-1].elapsed, 3),
-            "finish_reason": self.trace.finish_reason,
-        }
+    @property
+    def _result(self) -> Result | None:
+        return self._slot.trial.result
 
-    def _score(self) -> None:
-        if self.trace and self.expected:
-            self.quality = float(quality.has_answer(self.trace, self.expected))
-        elif self.trace and self.exact:
-            self.quality = quality.agreement(self.trace, self.exact)
-        self.to_dict()  # makes the thumbnails now, on the thread that may take its time
+    def _trace_of(self, trial: Trial | None) -> Trace | None:
+        kept = self._store.get(trial.key) if trial and trial.result else None
+        return kept[0] if kept else None
 
 
 class Sweep:
     """The result of a sweep. While it runs, and after a stop, the cells that are left have no trace."""
 
-    def __init__(self, plan: SweepPlan) -> None:
-        self.plan = plan
-        self.cells = [SweepCell(plan.values_at(s.point), plan.cases[s.case], s) for s in plan.slots]
-        self.measure = "expected answers" if plan.has_expected else "agreement with the exact run"
+    def __init__(self, plan: SweepPlan, store: RunStore | None = None) -> None:
+        self.plan, self.store = plan, store or RunStore()
+        values = {point: plan.values_at(point) for point in plan.points}
+        self.cells = [SweepCell(values[s.point], plan.cases[s.case], s, self.store) for s in plan.slots]
+        self.changed: list[int] = []  # the index of a cell, each time that one changes
+        self.measure = "expected answers" if plan.is_graded else "agreement with the exact run"
         self.seed: int | None = plan.fixed.get("seed")
-        self.total = len(plan.trials)  # with the exact runs
+        self.total, self.done = len(plan.trials), 0  # with the exact runs
+        self.resumed = 0  # those that were found in the store
         self.status = "Starting"
         self.stopped = False
-
-    @property
-    def done(self) -> int:
-        return sum(trial.ended for trial in self.plan.trials)
+        self._warnings = dict.fromkeys(plan.warnings)
+        self._cells_of: dict[Trial, list[int]] = {}
+        for index, slot in enumerate(plan.slots):
+            for trial in filter(None, {slot.trial, slot.exact}):
+                self._cells_of.setdefault(trial, []).append(index)
 
     @property
     def points(self) -> list[Record]:
         """For each combination of values, the means over the prompts that have a quality."""
-        groups: dict[tuple[int, ...], list[SweepCell]] = {point: [] for point in self.plan.points}
-        for cell in self.cells:
-            if cell.quality is not None:
-                groups[cell._slot.point].append(cell)
-        return [
-            Record(
-                point=list(point),
-                settings=self.plan.values_at(point),
-                prompts=len(cells),
-                quality=_mean(cell.quality for cell in cells),
-                forward_passes=_mean(cell._result["forward_passes"] for cell in cells),
-                seconds=_mean(cell._result["seconds"] for cell in cells),
+        points, count = [], len(self.plan.points)
+        for first, point in enumerate(self.plan.points):
+            cells = [cell for cell in self.cells[first::count] if cell.quality is not None]
+            results = [cell._result for cell in cells if cell._result]
+            quality = _mean(cell.quality for cell in cells)
+            interval = None if quality is None else list(evaluation.wilson_interval(quality, len(cells)))
+            points.append(
+                Record(
+                    point=list(point),
+                    settings=self.plan.values_at(point),
+                    prompts=len(cells),
+                    quality=quality,
+                    interval=interval,
+                    forward_passes=_mean(result.forward_passes for result in results),
+                    seconds=_mean(result.seconds for result in results),
+                )
             )
-            for point, cells in groups.items()
-        ]
+        return points
+
+    @property
+    def best(self) -> Record | None:
+        """The point with the highest quality, and among equals the fewest passes. None if all have none."""
+        return _best(self.points)
+
+    @property
+    def verdict(self) -> str:
+        """The best point in a sentence, which says so where its lead may be luck."""
+        return self._verdict(self.points)
 
     @property
     def warnings(self) -> list[str]:
-        trials = self.plan.trials
-        failures = [trial.error for trial in trials if trial.is_exact and trial.error]
+        failures = [trial.error for trial in self.plan.trials if trial.is_exact and trial.error]
         shown = {cell.error for cell in self.cells}
         notes = [
             f"An exact run failed, so its cells have no quality. {e}" for e in failures if e not in shown
         ]
-        notes += [warning for trial in trials if trial.trace for warning in trial.trace.warnings]
-        if self.plan.has_expected and (count := sum(not case.expected for case in self.plan.cases)):
-            notes.append(f"Prompts without an expected answer are left out of the quality: {count}.")
-        return list(dict.fromkeys(notes))
+        unscored = sum(not case.expected for case in self.plan.cases)
+        if self.plan.is_graded and unscored and not callable(self.plan.scorer):
+            notes.append(f"Prompts without an expected answer are left out of the quality: {unscored}.")
+        return list(dict.fromkeys([*notes, *self._warnings]))
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain data, without the traces."""
-        first_cells = self.cells[:: len(self.plan.points)]
+    def summary(self) -> dict[str, Any]:
+        """The sweep as a whole, as plain data. It does not grow with the prompts."""
+        points = self.points
+        best = _best(points)
         return {
             "kind": self.plan.kind,
             "axes": [{"name": axis.name, "labels": list(map(label, axis.values))} for axis in self.plan.axes],
-            "prompts": [{"text": cell.prompt, "expected": list(cell.expected)} for cell in first_cells],
-            "cells": [cell.to_dict() for cell in self.cells],
-            "points": [dict(point) for point in self.points],
-            "plot": self.to_svg(),
+            "points": [dict(point) for point in points],
+            "best": best and dict(best),
+            "verdict": self._verdict(points),
+            "plot": draw_plot(self.plan.axes, points, self.measure),
             "warnings": self.warnings,
             **{
                 name: getattr(self, name)
@@ -139,14 +157,18 @@ class Sweep:
             },
         }
 
-    def to_csv(self) -> str:
-        """One row for each cell that has ended."""
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data, without the traces."""
+        prompts = [{"text": case.text, "expected": _finals(case)} for case in self.plan.cases]
+        return self.summary() | {"prompts": prompts, "cells": [cell.to_dict() for cell in self.cells]}
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """A row for each cell that has ended, as `pandas.DataFrame` takes them."""
         shared = {"seed": self.seed, "measure": self.measure}
-        pairs = zip(self.cells, self.plan.slots, strict=True)
-        rows = (
-            slot.trial.weights._asdict() | shared | _row(cell) for cell, slot in pairs if slot.trial.ended
-        )
-        return sweep_files.csv_text((axis.name for axis in self.plan.axes), rows)
+        return [shared | _row(cell) for cell in self.cells if cell._slot.trial.ended]
+
+    def to_csv(self) -> str:
+        return sweep_files.csv_text([axis.name for axis in self.plan.axes], self.to_records())
 
     def to_svg(self) -> str:
         """The plot of quality against forward passes."""
@@ -161,11 +183,71 @@ class Sweep:
     def _to_html(self) -> str:
         return sweep_files.html_text(self.to_dict() | {"csv": self.to_csv()})
 
-    def record(self, trial: Trial, trace: Trace) -> None:
-        trial.trace = trace
-        for cell in self.cells:
-            if trial in (cell._slot.trial, cell._slot.exact):
-                cell._score()
+    def _repr_html_(self) -> str:
+        """A large grid would make the notebook's file huge."""
+        if len(self.cells) > _CELLS_IN_A_NOTEBOOK:
+            return f'<div style="max-width: 560px">{self.to_svg()}<p>{escape(self.verdict)}</p></div>'
+        return framed(self._to_html(), "Sweep", height=640)
+
+    def record(self, trial: Trial, trace: Trace, seconds: float) -> None:
+        try:
+            self.store.put(trial.key, trace, seconds)
+        except PlaygroundError as error:
+            self.fail(trial, str(error))
+        else:
+            self._finish(trial, trace, seconds)
+
+    def resume(self, trial: Trial) -> None:
+        """Take the run from the store, if it is there. It is scored afresh."""
+        if kept := self.store.get(trial.key):
+            self._finish(trial, *kept)
+            self.resumed += 1
+
+    def fail(self, trial: Trial, message: str) -> None:
+        trial.error = message
+        for index in self._cells_of[trial]:
+            if self.cells[index]._slot.trial is trial:
+                self.cells[index].error = message
+                self.changed.append(index)
+        self.done += 1
+
+    def _finish(self, trial: Trial, trace: Trace, seconds: float) -> None:
+        for index in self._cells_of[trial]:
+            cell = self.cells[index]
+            try:
+                cell.quality, cell.answer = self._grade(cell, trial, trace) or (None, None)
+            except PlaygroundError as error:
+                cell.error = str(error)
+        trial.result = Result(
+            trace.text,
+            list(map(_thumbnail, trace.images)),
+            trace.usage.forward_passes,
+            trace.usage.completion_tokens,
+            round(seconds, 3),
+            trace.finish_reason,
+            trace.model,
+        )
+        self._warnings = self._warnings | dict.fromkeys(trace.warnings)
+        self.changed += self._cells_of[trial]
+        self.done += 1
+
+    def _grade(self, cell: SweepCell, trial: Trial, trace: Trace) -> Grade | None:
+        """`trial` has just ended with `trace`. It is the cell's own, its exact one, or both."""
+        if cell.expected or callable(self.plan.scorer):
+            return mark(evaluation.written_text(trace), cell.expected, self.plan.scorer)
+        own = trace if trial is cell._slot.trial else cell.trace
+        exact = trace if trial is cell._slot.exact else cell.exact
+        return Grade(evaluation.agreement(own, exact)) if own and exact else None
+
+    def _verdict(self, points: list[Record]) -> str:
+        if not (best := _best(points)):
+            return ""
+        name = ", ".join(f"{name} {label(value)}" for name, value in best.settings.items())
+        spread = " (95% interval {:.1%} to {:.1%})".format(*best.interval) if best.prompts > 1 else ""
+        figures = f"{best.quality:.1%}{spread} in {best.forward_passes:.4g} passes."
+        close = sum(p is not best and p.prompts > 1 and p.quality >= best.interval[0] for p in points)
+        doubt = f" Others within that interval: {close}." if close and self.plan.is_graded else ""
+        return f"Best: {name}, with {figures}{doubt}" if len(points) > 1 else f"Quality: {figures}"
 
     def announce(self, trial: Trial, detail: str = "") -> None:
         self.status = f"Run {self.done + 1} of {self.total}: {trial.label}" + (
@@ -193,16 +275,23 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
+def _best(points: list[Record]) -> Record | None:
+    """By the sum and not the mean, so that a setting does not win by failing on the hard prompts."""
+    scored = [point for point in points if point.quality]
+    return max(scored, key=lambda p: (round(p.quality * p.prompts, 9), -p.forward_passes), default=None)
+
+
+def _finals(case: Case) -> list[str]:
+    return list(map(final, case.expected))
+
+
 def _row(cell: SweepCell) -> dict[str, Any]:
-    row: dict[str, Any] = {"prompt": cell.prompt, "expected": " | ".join(cell.expected), "error": cell.error}
-    if trace := cell.trace:
-        row |= {
-            "text": trace.text,
-            "quality": None if cell.quality is None else round(cell.quality, 4),
-            "forward_passes": trace.usage.forward_passes,
-            "completion_tokens": trace.usage.completion_tokens,
-            "seconds": round(trace.frames[-1].elapsed, 3),
-            "finish_reason": trace.finish_reason,
-            "model": trace.model,
-        }
-    return row | {name: label(v) if isinstance(v, bool | list) else v for name, v in cell.values.items()}
+    row = {
+        "prompt": cell.prompt,
+        "expected": " | ".join(_finals(cell._case)),
+    } | cell._slot.trial.weights._asdict()
+    if result := cell._result:
+        row |= {name: value for name, value in result._asdict().items() if name != "thumbnails"}
+    quality = None if cell.quality is None else round(cell.quality, 4)
+    values = {name: label(v) if isinstance(v, bool | list | dict) else v for name, v in cell.values.items()}
+    return row | {"answer": cell.answer, "quality": quality, "error": cell.error} | values

@@ -11,9 +11,10 @@ import gradio as gr
 
 from playground.errors import PlaygroundError
 from playground.lab.sweep.plan import plan_sweep
-from playground.lab.sweep.queued import QueuedSweep, offered_kind
+from playground.lab.sweep.queued import MAX_RUNS, QueuedSweep, offered_kind
 from playground.serving.service import Service
 from playground.settings.images import PICTURES
+from playground.settings.loading import Variant
 from playground.settings.signatures import with_settings
 from playground.ui.endpoints.arguments import (
     FIRST_TEXT_KEYWORDS,
@@ -26,14 +27,36 @@ from playground.ui.uploads import uploaded
 # The whole grid is compared with the last one for each message, so quick runs travel together.
 _BATCH_SECONDS = 0.2
 
+_FIRST = {
+    "prompt": str | None,
+    "vary": dict[str, Any] | None,
+    "prompts": list[Any] | gr.FileData | None,
+    "expected": str | list[str] | None,
+    "fill": bool | None,
+    "model": str | None,
+    "quantization": str | None,
+    "kind": str | None,
+}
+_LATER = {
+    "columns": dict[str, Any] | None,
+    "template": str | None,
+    "shots": int | None,
+    "limit": int | None,
+    "scorer": str | None,
+    "raw": bool | None,
+    "adapter": str | list[str] | None,
+    "revision": str | None,
+}
+
 
 async def begin_sweep(
     service: Service, prompt: Any, vary: Any, settings: Mapping[str, Any], **more: Any
 ) -> QueuedSweep:
     """Planning reads files and may ask the hub, so it stays off the event loop."""
-    kind_of = partial(offered_kind, service)
-    plan = await asyncio.to_thread(plan_sweep, prompt, vary, settings, kind_of=kind_of, **more)
-    return QueuedSweep(service, plan)
+    more |= {"kind_of": partial(offered_kind, service), "most_runs": MAX_RUNS}
+    variant = Variant(*(more.pop(name, None) for name in Variant._fields))
+    plan = await asyncio.to_thread(plan_sweep, prompt, vary, settings, **more)
+    return QueuedSweep(service, plan, variant)
 
 
 async def states(queued: QueuedSweep) -> AsyncGenerator[dict[str, Any], None]:
@@ -50,32 +73,19 @@ async def states(queued: QueuedSweep) -> AsyncGenerator[dict[str, Any], None]:
 
 
 def add_sweep_endpoint(service: Service) -> None:
-    arguments = (
-        {
-            "prompt": str | None,
-            "vary": dict[str, Any] | None,
-            "prompts": list[Any] | gr.FileData | None,
-            "expected": str | list[str] | None,
-            "fill": bool | None,
-            "model": str | None,
-            "quantization": str | None,
-            "kind": str | None,
-        }
-        | FIRST_TEXT_KEYWORDS
-        | keywords("image")
-        | LATER_TEXT_KEYWORDS
-    )
+    arguments = _FIRST | FIRST_TEXT_KEYWORDS | keywords("image") | LATER_TEXT_KEYWORDS | _LATER
 
     @with_settings(arguments)
     async def sweep(*values: Any) -> AsyncIterator[dict[str, Any]]:
-        """Vary one or two settings, as in vary={"steps": [4, 8]}. The last result has the CSV too."""
+        """Score prompts, and vary up to two settings, as in vary={"steps": [4, 8]}. The CSV comes last."""
         given = dict(zip(arguments, values, strict=False))
         with errors_for_the_client():
             if isinstance(given.get("prompts"), str):  # a client may not name the server's files
                 raise PlaygroundError("prompts must be a list, or handle_file(path).", "prompts")
             given |= {name: uploaded(given.get(name), name) for name in ("prompts", *PICTURES)}
-            prompt, vary = given.pop("prompt", None) or "", given.pop("vary", None)
-            more = {name: given.pop(name, None) for name in ("prompts", "expected", "fill", "kind")}
+            more = {name: given.pop(name, None) for name in _FIRST | _LATER}
+            prompt, vary = more.pop("prompt") or "", more.pop("vary")
+            given |= {name: more.pop(name) for name in ("model", "quantization")}
             async with aclosing(states(await begin_sweep(service, prompt, vary, given, **more))) as updates:
                 async for state in updates:
                     yield state

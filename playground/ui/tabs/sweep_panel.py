@@ -89,7 +89,7 @@ class SweepPanel:
         settings |= read_assignments((values[self._fixed] or "").splitlines())
         more = {"kind": kind, "prompts": file and Path(file)}
         if kind == "text":
-            more |= {"fill": values[self._fill], "expected": None if file else values[self.expected]}
+            more |= {"fill": values[self._fill] or None, "expected": None if file else values[self.expected]}
         elif values[self._picture]:
             settings["image"] = Path(values[self._picture])
         return vary, settings, more

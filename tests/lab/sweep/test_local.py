@@ -1,11 +1,13 @@
 """Sweeps from Python, on real runs."""
 
 import csv
+import gc
 from xml.etree import ElementTree
 
 import pytest
 
-from playground import PlaygroundError, catalog
+from playground import PlaygroundError, Trace, catalog
+from playground.engines.masked.engine import MaskedEngine
 from playground.lab.sweep import sweep
 from playground.lab.sweep.axes import parse_axes
 from tests.support import pipelines
@@ -56,7 +58,7 @@ def test_values_are_lists_or_ranges(name, given, values):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"vary": {}}, "one or two settings"),
+        ({"vary": ["steps"]}, "one or two settings"),
         ({"vary": {"steps": [1], "seed": [1], "top_k": [1]}}, "one or two settings"),
         ({"vary": {"stepz": [1]}}, "Did you mean steps"),
         ({"vary": {"scheduler": ["ddim"]}}, "cannot be varied for text models"),
@@ -69,7 +71,12 @@ def test_values_are_lists_or_ranges(name, given, values):
         ({"vary": {"seed": "0..8x2"}}, "must rise"),
         ({"vary": {"top_p": "0.1..0.9"}}, "needs a step"),
         ({"vary": {"seed": range(10**12)}}, "1 to 64 values"),
-        ({"vary": {"seed": "1..40", "steps": "1..40"}}, "1,600 runs, and the most is 1,000"),
+        ({"scorer": "fuzzy"}, "scorer must be one of auto"),
+        ({"scorer": "exact"}, "needs texts with expected answers"),
+        ({"limit": 0}, "limit must be"),
+        ({"batch": 0}, "batch must be"),
+        ({"template": "Q: {question}"}, "{question} is not in"),
+        ({"store": ORACLE / "llada" / "config.json"}, "cannot hold the sweep's runs"),
         ({"vary": {"quantization": "none,int3"}}, "quantization must be one of"),
         ({"steps": 4}, "both varied and fixed"),
         ({"temperature": 9}, "temperature must be"),
@@ -183,3 +190,72 @@ def test_pictures_sweep_too(tmp_path):
 
     [cell] = sweep("a", vary={"steps": [4]}, model=pipelines.folder("sd"), device="cpu", **start).cells
     assert pipelines.same(cell.trace.images, pipelines.engine("sd").generate("a", steps=4, **start).images)
+
+
+def test_prompts_with_holes_are_canvases_or_get_a_warning():
+    holes = {"prompts": ["A [MASK*2] boat", "A train"], "model": LLADA, "device": "cpu"}
+    result = sweep(**holes)
+    assert [cell.trace.settings.canvas for cell in result.cells] == ["A [MASK*2] boat", None]
+    assert result.warnings == []
+    for otherwise in ({"fill": False}, {"length": 2}):
+        plain = sweep(**holes | otherwise, steps=1, scorer=lambda text, expected: 1)
+        assert plain.cells[0].trace.prompt == "A [MASK*2] boat"
+        assert "[MASK] is ordinary text in 1 of the prompts" in plain.warnings[0]
+
+
+def test_a_function_scores_and_the_best_point_is_the_cheapest_of_the_right_ones():
+    def scorer(text, expected):
+        return 1 / 0 if expected == ("bad",) else len(expected)
+
+    prompts = [{"prompt": "a", "expected": "b"}, "c", {"prompt": "d", "expected": "bad"}]
+    result = sweep(prompts=prompts, vary={"steps": [4, 2, 8]}, scorer=scorer, model=LLADA, **SHORT)
+    assert [cell.quality for cell in result.cells[::3]] == [1, 0, None]
+    assert "The scorer failed with ZeroDivisionError" in result.cells[-1].error
+    assert result.best.settings == result.to_dict()["best"]["settings"] == {"steps": 2}
+    assert result.verdict == (
+        "Best: steps 2, with 50.0% (95% interval 9.5% to 90.5%) in 2 passes. Others within that interval: 2."
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "widest"),
+    [({"vary": {"steps": [1, 2]}}, 6), ({"vary": {"cache": ["none", "dual"]}}, 1), ({"batch": 2}, 2)],
+)
+def test_runs_share_passes_unless_their_time_is_the_point(monkeypatch, arguments, widest):
+    sizes, step = [], MaskedEngine.step
+    monkeypatch.setattr(MaskedEngine, "step", lambda self, runs: sizes.append(len(runs)) or step(self, runs))
+    prompts = [{"prompt": prompt, "expected": "x"} for prompt in "abc"]
+    sweep(prompts=prompts, model=LLADA, length=2, **arguments)
+    assert max(sizes) == widest
+
+
+def test_a_stopped_sweep_resumes_from_its_store_with_its_seed(loads, tmp_path):
+    def interrupt(so_far):
+        if so_far.done == 4 and not so_far.stopped:
+            raise KeyboardInterrupt
+
+    arguments = {"prompts": ["a", "b"], "vary": {"steps": [2, 4]}, "model": LLADA, "temperature": 1, **SHORT}
+    stopped = sweep(**arguments, store=tmp_path / "runs", progress=interrupt)
+    resumed = sweep(**arguments, store=tmp_path / "runs")
+    whole = sweep(**arguments, seed=stopped.seed)
+    assert (resumed.resumed, resumed.status) == (4, "Finished 6 of 6 runs")
+    assert [(c.text, c.quality) for c in resumed.cells] == [(c.text, c.quality) for c in whole.cells]
+
+    loads.clear()
+    assert (sweep(**arguments, store=tmp_path / "runs").resumed, loads) == (6, [])
+    for other in ({"dtype": "bfloat16"}, {"raw": True}, {"prompts": ["c"]}):
+        assert sweep(**arguments | other, store=tmp_path / "runs").resumed == 0
+
+
+@pytest.mark.slow
+def test_a_long_sweep_keeps_no_traces_in_memory():
+    def traces():
+        gc.collect()
+        return sum(type(one) is Trace for one in gc.get_objects())
+
+    before = traces()
+    prompts = [{"prompt": f"{number}+1?", "expected": number + 1} for number in range(501)]
+    result = sweep(prompts=prompts, vary={"steps": [1, 2]}, model=LLADA, **SHORT)
+    assert result.status == "Finished 1002 of 1002 runs"
+    assert traces() - before < 10
+    assert result.cells[-1].trace.prompt == "500+1?"

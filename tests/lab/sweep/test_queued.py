@@ -80,3 +80,14 @@ def test_a_sweep_that_has_begun_waits_out_a_full_queue():
         assert asyncio.run(run(gate)).status == "Finished 2 of 2 runs"
     service.close()
     assert gate.batches == [1, 1, 1]
+
+
+def test_the_endpoint_scores_a_file_under_its_own_column_names(client, tmp_path):
+    file = tmp_path / "sums.csv"
+    file.write_text("Sum,Total\n" + "1+1,2\n" * 1001)
+    arguments = {"columns": {"prompt": "Sum", "expected": "Total"}, "length": 4, "api_name": "/sweep"}
+    last = client.predict(prompts=handle_file(file), template="{Sum} =", limit=2, scorer="math", **arguments)
+    assert last["prompts"] == [{"text": "1+1 =", "expected": ["2"]}] * 2
+    assert [(cell["error"], cell["quality"] in (0, 1)) for cell in last["cells"]] == [(None, True)] * 2
+    with pytest.raises(AppError, match=r"1,001 runs, and the most is 1,000\..* set limit"):
+        client.predict(prompts=handle_file(file), **arguments)

@@ -1,0 +1,34 @@
+"""Compares answers with math-verify, a JSON line at a time. It runs as a program of its own."""
+
+import faulthandler
+import json
+import logging
+import signal
+import sys
+from typing import Any
+
+
+def serve(seconds: float) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, whose end closes the input
+    logging.disable()
+    from math_verify import parse, verify
+
+    def read(texts: list[str]) -> list[Any]:
+        """The first of the texts that holds mathematics: as an expression, and as it was written."""
+        found = [parse(text, parsing_timeout=None) for text in texts]
+        return next((one for one in found if one[1:]), next(filter(None, found), []))
+
+    read(["$1$"])  # loads the grammar, which must not count against an answer
+    print("ready", flush=True)
+    for line in sys.stdin:
+        # This watchdog ends the process even inside one long multiplication, which no signal interrupts.
+        faulthandler.dump_traceback_later(seconds, exit=True)
+        texts, expected = json.loads(line)
+        answer = read(texts)
+        right = verify(read(expected), answer, timeout_seconds=None)
+        print(json.dumps([bool(right), str(answer[-1]) if answer else None]), flush=True)
+        faulthandler.cancel_dump_traceback_later()
+
+
+if __name__ == "__main__":
+    serve(float(sys.argv[1]))

@@ -1,0 +1,118 @@
+"""Whether a text gives the expected answer."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from playground import PlaygroundError
+from playground.lab.grading import grade, mark
+from playground.lab.grading.mathematics import TOO_SLOW, Checker
+
+
+@pytest.mark.parametrize(
+    ("expected", "right", "wrong"),
+    [
+        (
+            "It is 6*7=<<6*7=42>>42 jars.\n#### 42",
+            ["They hold 42 jars.", "#### 42"],
+            ["13 jars.", "", "Many"],
+        ),
+        ("So 40 + 2.\nA: 1,042", ["It costs $1042.00.", "**1,042**"], ["42", "1042, less 2 is 1040"]),
+        (
+            4,
+            ["9 - 5 = 4. The answer is 4.", "The answer is 4. Check: 4 + 5 = 9", "<answer>4</answer> of 9"],
+            [
+                "9 - 5 = 4, and 4 + 3 = 7. The answer is 7.",
+                "-4",
+                "4.5",
+                "14",
+                "So $x=4$, and we have 7 left.",
+            ],
+        ),
+        (
+            18,
+            ["She has $5 and gets $13, so $18.", "#### 18\n\nQ: And 7 more?", "\\boxed{18} in 2 days"],
+            ["$5"],
+        ),
+        ("-3", ["It falls to \u22123 degrees."], ["3"]),
+        ("0.5", ["1/2", "\\frac{1}{2}", "It is .5"], ["0.55"]),
+        (
+            "\\frac{5}{8}",
+            ["\\boxed{\\dfrac{5}{8}}", "0.625", "So it is $5/8$."],
+            ["\\boxed{\\frac{5}{9}}", "8"],
+        ),
+        ("So $\\boxed{3\\sqrt{13}}$.", ["\\sqrt{117}", "The answer is 3\\sqrt{13}."], ["13", "3"]),
+        ("p - q", ["\\boxed{-q + p}"], ["\\boxed{p - q + 1}"]),
+        (
+            "\\text{Evelyn}",
+            ["It is Evelyn.", "\\boxed{\\text{evelyn}}"],
+            ["Not Evelyn: \\boxed{\\text{Carla}}"],
+        ),
+        ("0230", ["0230"], ["0231"]),
+        (
+            "3142243142131324" * 5,
+            ["So: " + "3142243142131324" * 5],
+            ["3142243142131324" * 4 + "3142243142131342"],
+        ),
+        ("2024-01-05", ["On 2024-01-05."], ["2018"]),
+        ("44-15=29,79-29=50", ["44-15=29,79-29=50"], ["50"]),
+        (
+            "B",
+            [
+                "B",
+                "(b)",
+                "B. A boat",
+                "A is wrong. The answer is (B).",
+                "I think B is a fit.",
+                "Answer: **B**",
+            ],
+            ["A", "A boat", "A. x\nB. y", "B is wrong, so the answer is C.", "Plan B or C"],
+        ),
+        ("A", ["A", "The answer is A because it floats."], ["A boat floats.", "The answer is a boat."]),
+        (["Paris", 75], ["It is PARIS.", "Number 75"], ["Parisian"]),
+    ],
+)
+def test_the_final_answer_counts(expected, right, wrong):
+    assert [text for text in right + wrong if grade(text, expected)] == right
+
+
+def test_each_scorer_judges_in_its_own_way_and_shows_what_it_read():
+    text = "4, or rather 7."
+    assert [mark(text, ("4",), name) for name in ("math", "contains", "exact", "choice")] == [
+        (0, "7"),
+        (1, "4"),
+        (0, text),
+        (0, None),
+    ]
+    assert grade(" paris.\n", "Paris", "exact")
+    assert grade(text, 7, lambda text, expected: text.endswith(f"{expected[0]}."))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("a", "b", "fuzzy"), "scorer must be one of"),
+        (("a", []), "no expected answer"),
+        ((None, "b"), "text must be text"),
+        (("a", "b", lambda *_: 2), "from 0 to 1"),
+        (("a", "b", lambda *_: None), "scorer failed with TypeError"),
+    ],
+)
+def test_bad_input_is_refused(arguments, cause):
+    with pytest.raises(PlaygroundError, match=cause):
+        grade(*arguments)
+
+
+def test_what_a_model_wrote_is_never_run(tmp_path):
+    code = f"__import__('pathlib').Path('{tmp_path}/ran').touch()"
+    assert not any(grade(text, 1, "math") for text in (code, f"\\boxed{{{code}}}", f"The answer is {code}"))
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.slow
+def test_an_endless_answer_is_given_up_off_the_main_thread_and_the_next_is_checked():
+    checker = Checker(seconds=2)
+    with ThreadPoolExecutor(1) as thread:
+        replies = list(thread.map(checker.compare, [["$9^{9^{9^{9}}}$"], ["$1+1$"]], [["$2$"]] * 2))
+    checker.close()
+    assert replies == [(False, TOO_SLOW), (True, "1+1")]
