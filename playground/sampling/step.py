@@ -28,6 +28,8 @@ class StepRandom(Random):
     def __getitem__(self, position: int) -> np.float32:
         return self._by_position[position]
 
+    get = __getitem__  # for `key=step.random.get`, as with the step's mappings
+
 
 @dataclass(frozen=True)
 class Decision:
