@@ -1,6 +1,7 @@
 """Rules that users write, and those that ship on the same interface."""
 
 import json
+import re
 from itertools import count, pairwise
 
 import numpy as np
@@ -18,7 +19,7 @@ from tests.support.cli import run_cli
 from tests.support.clients import events, post
 from tests.support.oracle import FOLDERS, ORACLE, tiny
 from tests.support.rules import temporary_rules
-from tests.support.servers import Gate, engine_of, until
+from tests.support.servers import MODERNBERT, ROOT, Gate, engine_of, until
 
 RUN = {"length": 8, "block_length": 4, "early_stop": False, "seed": 1}
 PLUGIN = """
@@ -256,3 +257,10 @@ def test_a_servers_callers_name_its_rules_and_never_send_code(tiny_server, tmp_p
     assert streamed == engine.generate("Hi", **RUN, rule="remask").text
     for sent in ({"plugin": str(plugin)}, {"rule": str(plugin)}, {"rule": "absent"}):
         assert post(tiny_server, **sent).json()["error"]["param"] == next(iter(sent))
+
+
+def test_the_manuals_example_runs_on_trained_weights(modernbert, monkeypatch, capsys):
+    monkeypatch.setattr(playground, "load", {MODERNBERT: modernbert}.get)  # it is loaded already
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/rules.md").read_text("utf-8"), re.DOTALL)
+    exec(code, {})
+    assert capsys.readouterr().out == "The capital of France is Paris.\n"

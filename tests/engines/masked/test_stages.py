@@ -163,3 +163,18 @@ def test_any_run_ends_clean_with_an_exact_cache_and_can_be_forked(family, prompt
     position = data.draw(positions)
     inspection = engine.inspect(trace, position)
     assert inspection.committed_at in (0, *(look.step for look in inspection.looks))
+
+
+@torch.inference_mode()
+@pytest.mark.parametrize(("folder", "shift", "block"), [(NEMOTRON, 0, 1), (FAST_DLLM, 1, 32)])
+def test_a_score_counts_every_mask_of_a_block_and_not_its_opener_alone(folder, shift, block):
+    engine, prompt, mask = tiny(folder), [11] * 32, tiny(folder)._ids.mask
+
+    def likelihood(canvas, position, token):
+        seen = [*prompt, *canvas, *[mask] * (block - 2)]
+        query = Query(seen, [32 + position - shift], range(len(seen)), None, block, 32)
+        return float(engine._denoiser.predict([query])[0].log_softmax(-1)[0, token])
+
+    forwards = likelihood([mask, mask], 0, 40) + likelihood([40, mask], 1, 50)
+    backwards = likelihood([mask, mask], 1, 50) + likelihood([mask, 50], 0, 40)
+    assert engine.score(prompt, [40, 50]) == pytest.approx((forwards + backwards) / 2, abs=1e-3)
