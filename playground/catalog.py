@@ -19,6 +19,7 @@ from playground.engines.loading.known_models import (
     LLADA,
     SMALL_CHAT,
     SMALL_IMAGES,
+    SUDOKU,
     KnownModel,
 )
 from playground.errors import ModelUnavailableError
@@ -32,6 +33,7 @@ __all__ = [
     "IMAGE_FALLBACK",
     "KNOWN_IMAGE_MODELS",
     "KNOWN_MODELS",
+    "SUDOKU",
     "Default",
     "fetch_default",
     "fetch_image_default",
@@ -55,7 +57,7 @@ def preferred_models(options: LoadOptions) -> list[KnownModel]:
     device = hardware.pick_device(options.device)
     llada_bytes = estimated_bytes(LLADA, options.quantization, hardware.pick_dtype(options.dtype, device))
     holds_llada = device.type == "cuda" and llada_bytes <= hardware.memory_budget(device)
-    return [LLADA, SMALL_CHAT, FALLBACK] if holds_llada else [SMALL_CHAT, FALLBACK]
+    return [*[LLADA] * holds_llada, SMALL_CHAT, FALLBACK, SUDOKU]
 
 
 def preferred_image_models(options: LoadOptions) -> list[KnownModel]:
@@ -93,7 +95,7 @@ def _fetch_best(candidates: list[KnownModel], options: LoadOptions, progress: Pr
             return Default(model.name)
         notice = f"{candidates[0].name} could not be fetched, so this is {model.name}"
         notice += f", which {model.caveat}." if model.caveat else "."
-        log.warning(notice)
+        log.warning("%s %s", notice, failures[-1])
         return Default(model.name, notice)
     raise ModelUnavailableError(f"No default model could be fetched. {failures[-1]}", "model")
 

@@ -19,7 +19,9 @@ def test_the_default_is_the_first_choice_where_it_can_be_fetched(hub):
 
 def test_the_default_falls_back_and_says_so_but_a_named_model_never_does(hub):
     with pytest.raises(PlaygroundError, match="No default model could be fetched"):
-        catalog.fetch_default(CPU)
+        catalog.fetch_image_default(CPU)
+    assert catalog.fetch_default(CPU).notice.endswith("a small teaching model and only solves Sudoku.")
+    assert playground.load(device="cpu").info.name == "sudoku"
     hub.folders[catalog.FALLBACK.name] = ORACLE / "modernbert"
     default = catalog.fetch_default(CPU)
     assert default.name == catalog.FALLBACK.name

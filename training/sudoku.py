@@ -76,6 +76,7 @@ def examples(solutions: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def save(model: BertForMaskedLM, folder: Path) -> None:
+    model.config.task = "sudoku"  # so that the playground reads its prompts as puzzles
     deepcopy(model).half().save_pretrained(folder)
     ids = {token: index for index, token in enumerate(["[MASK]", *DIGITS])}
     tokenizer = Tokenizer(models.BPE(ids, merges=[], unk_token="[MASK]"))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from playground.engines.base import AUTOREGRESSIVE, GEMMA, Engine, Loader
+from playground.engines.loading.known_models import SUDOKU
 from playground.errors import PlaygroundError
 from playground.settings.adapters import Adapter
 from playground.settings.loading import GGUF_TYPES, LoadOptions
@@ -78,7 +79,12 @@ def _loader_for(repository: "Repository", options: LoadOptions, progress: Progre
 
     from playground.engines.stock.loader import StockLoader, detect
 
-    family = options.family or detect(repository.read_json("config.json"))
+    config = repository.read_json("config.json")
+    if (options.family or config.get("task")) == SUDOKU.family:
+        from playground.engines.sudoku.engine import SudokuLoader
+
+        return SudokuLoader(repository, options)
+    family = options.family or detect(config)
     if family == GEMMA:
         from playground.engines.gemma.engine import GemmaEngine
 

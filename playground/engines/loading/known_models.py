@@ -22,6 +22,9 @@ FALLBACK = KnownModel(
     "fill in",
     f"continues and fills text rather than chats. {LARGER_FALLBACK.name} writes better",
 )
+SUDOKU = KnownModel(  # its files are in assets/
+    "sudoku", "sudoku", 0.54e6, "small teaching model", "is a small teaching model and only solves Sudoku"
+)
 
 BASELINE = KnownModel("HuggingFaceTB/SmolLM2-135M-Instruct", "autoregressive", 0.135e9, "not diffusion")
 
@@ -29,6 +32,7 @@ KNOWN_MODELS = (
     SMALL_CHAT,
     FALLBACK,
     LARGER_FALLBACK,
+    SUDOKU,
     LLADA,
     KnownModel("GSAI-ML/LLaDA-1.5", "llada", 8.0e9, "chat"),
     KnownModel("inclusionAI/LLaDA-MoE-7B-A1B-Instruct", "llada-moe", 7.4e9, "chat"),

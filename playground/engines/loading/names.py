@@ -2,6 +2,8 @@
 
 import os
 
+from playground.engines.loading.known_models import SUDOKU
+
 
 class LocalPath(str):
     """A name that is a path, even once nothing lies there."""
@@ -24,4 +26,4 @@ def _is_path(name: str) -> bool:
     # Unlike pathlib's, these tests do not raise for a name that is too long.
     if name.lower().endswith((".gguf", ".safetensors")):
         return ":" not in name or os.path.isfile(name)  # noqa: PTH113
-    return os.path.isdir(name)  # noqa: PTH112
+    return name != SUDOKU.name and os.path.isdir(name)  # noqa: PTH112

@@ -22,6 +22,8 @@ from huggingface_hub.utils import validate_repo_id
 from tqdm import tqdm
 
 from playground.engines.loading import partial_downloads, resumable
+from playground.bundled import asset_path
+from playground.engines.loading.known_models import SUDOKU
 from playground.engines.loading.names import HubId, LocalPath, decide
 from playground.errors import HubBusyError, ModelUnavailableError, PlaygroundError
 from playground.status import Progress, Status, format_bytes, ignore_progress
@@ -51,6 +53,8 @@ class Repository:
         self._progress = progress
         path = Path(name).expanduser() if name.startswith("~/") else Path(name)
         is_path = isinstance(decide(name), LocalPath)
+        if name == SUDOKU.name:
+            path, is_path = asset_path(name), True
         self.is_local = is_path and _is_folder(path)
         self._folder = path if self.is_local else None
         if self.is_local:

@@ -16,7 +16,7 @@ from playground.sampling.loop import Sampler
 from playground.sampling.upload import Upload
 
 
-def maskings(span: range, samples: int, random: Random) -> Iterator[tuple[Sequence[int], float]]:
+def maskings(span: Sequence[int], samples: int, random: Random) -> Iterator[tuple[Sequence[int], float]]:
     """Positions to mask, with their weights: every choice if `samples` allow, else with k spread evenly."""
     size = len(span)
     if 2**size - 1 <= samples:

@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class MaskedLoader(TransformersLoader):
+    _engine_class = MaskedEngine
+
     def __init__(self, repository: Repository, options: LoadOptions) -> None:
         super().__init__(repository, options)
         self._clues = Clues.of(repository, self._raw)
@@ -77,7 +79,7 @@ class MaskedLoader(TransformersLoader):
             log.warning(self._doubt)
             notice = " ".join(filter(None, (self._doubt, notice)))
         info = replace(info, bytes_held=info.bytes_held + denoiser.cache_bytes, step_path=path, notice=notice)
-        engine = MaskedEngine(info, family, denoiser, vocabulary, ids, self._config.vocab_size)
+        engine = self._engine_class(info, family, denoiser, vocabulary, ids, self._config.vocab_size)
         as_gguf = () if self._adapters else gguf_types_for(family.name, self._config.model_type)
         engine.quantizations = self.quantizations + as_gguf
         return engine

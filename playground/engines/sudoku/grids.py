@@ -1,7 +1,8 @@
 """The rules of Sudoku. They check puzzles and make new ones; the model never sees them."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import count, islice
+from math import inf
 from random import Random
 
 CELLS = 81
@@ -13,9 +14,13 @@ UNITS = tuple((cell // 9, cell % 9, cell // 27 * 3 + cell % 9 // 3) for cell in 
 Grid = Sequence[int]  # 81 digits row by row, with 0 for a blank
 
 
-def solutions(grid: Grid, random: Random | None = None) -> Iterator[Grid]:
+class SearchTooLongError(Exception):
+    pass
+
+
+def solutions(grid: Grid, random: Random | None = None, most_guesses: float = inf) -> Iterator[Grid]:
     """Every way to complete a grid whose digits do not clash, in a random order if there is a `random`."""
-    cells = list(grid)
+    cells, guesses = list(grid), count(1)
     rows, columns, boxes = [0] * 9, [0] * 9, [0] * 9  # a bit for each digit that the unit holds
 
     def toggle(cell: int, digit: int) -> None:
@@ -35,6 +40,8 @@ def solutions(grid: Grid, random: Random | None = None) -> Iterator[Grid]:
         if random:
             random.shuffle(digits)
         for digit in digits:
+            if next(guesses) > most_guesses:
+                raise SearchTooLongError
             cells[cell] = digit
             toggle(cell, digit)
             yield from search([blank for blank in blanks if blank != cell])
