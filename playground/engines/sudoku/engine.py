@@ -43,7 +43,9 @@ class SudokuEngine(MaskedEngine):
 
     def continuation_ids(self, prompt: Prompt, continuation: Continuation, raw: bool) -> list[int]:
         grid, puzzle = [int(digit) for digit in re.findall("[1-9]", str(continuation))], read_puzzle(prompt)
-        if len(grid) != CELLS or any(clue not in (0, digit) for clue, digit in zip(puzzle, grid, strict=True)):
+        if len(grid) != CELLS or any(
+            clue not in (0, digit) for clue, digit in zip(puzzle, grid, strict=True)
+        ):
             raise PlaygroundError("The continuation must be 81 digits that keep the clues.", "continuation")
         return grid
 
