@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from operator import itemgetter
 from os import PathLike
 from pathlib import Path
@@ -207,6 +208,17 @@ def _lone_frame(whole: Delta, delta: Delta) -> Frame:
     return replace(_History().record(whole), delta=delta)
 
 
+def edit_between(before: Frame, steered: Delta) -> dict[str, Any]:
+    """The arguments with which `fork` gets from a frame to the steered one after it."""
+    ids, cells = dict(enumerate(before.token_ids)), dict(steered.cells)
+    pinned = (p for p, cell in cells.items() if cell.rule == "given" or cell.token_id != ids.get(p))
+    return {
+        "step": before.step,
+        "pin": {p: cells[p].token_id for p in pinned if cells[p].state != "noise"},
+        "remask": [position for position, cell in cells.items() if cell.state == "noise"],
+    }
+
+
 class Trace:
     """The frames of one run, with what is needed to repeat it."""
 
@@ -253,6 +265,15 @@ class Trace:
     @property
     def warnings(self) -> list[str]:
         return [warning for frame in self.frames for warning in frame.delta.warnings]
+
+    @property
+    def edits(self) -> list[dict[str, Any]]:
+        """What forks have changed by hand, in order, as the arguments with which `fork` repeats it."""
+        return [
+            edit_between(before, frame.delta)
+            for before, frame in pairwise(self.frames)
+            if frame.delta.steered
+        ]
 
     @property
     def kind(self) -> Literal["text", "image"]:

@@ -58,6 +58,7 @@ class ForkRequest(Request):
     step: int
     pin: Pins | None = None
     remask: Iterable[int] | None = None
+    fit: bool = False  # a text pin takes the leading space of what it replaces, and overwrites nothing else
 
     def start_on(self, engine: "Engine[RunT]") -> "RunT":
         engine.info.check_adapters_of(self.parent)

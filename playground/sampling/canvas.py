@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from playground.sampling.word_starts import WordStarts
+
 # What a step writes, by position. None masks the position again.
 Writes = Mapping[int, int | None]
 
@@ -16,6 +18,7 @@ class Layout:
     canvas: list[int | None]
     opening: tuple[int, ...] = ()
     closing: tuple[int, ...] = ()
+    word_starts: WordStarts | None = None
 
     @property
     def offset(self) -> int:

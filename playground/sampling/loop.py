@@ -84,6 +84,10 @@ class Sampler:
         uses = self._recent_uses() if settings.frequency_penalty else {}
         processors = processors_for(TextSoFar(settings, uses, self.ids.stops), upload)
         barred, draws = upload.integers(self.ids.barred), upload.floats(self._draws(positions, stream=0))
+        starts = self.layout.word_starts
+        start_rows = [row for row, p in enumerate(positions) if starts and p in starts.positions]
+        rows = upload.integers(start_rows)
+        second_draws = upload.floats(self._draws(positions, stream=2)[start_rows] if start_rows else [])
 
         def from_logits(predictions: list[Tensor]) -> Tensor:
             logits, device = predictions[0], predictions[0].device
@@ -91,11 +95,18 @@ class Sampler:
                 logits = predictions[1] + (settings.cfg_scale + 1) * (logits - predictions[1])
             for process in processors:
                 process(logits)
+            proposals = propose(logits, barred(device), draws(device), settings, self.traits)
+            barred_at_starts = barred(device)
+            if starts and start_rows:
+                at, barred_at_starts = rows(device), torch.cat([barred(device), starts.joining(device)])
+                second = propose(logits[at], barred_at_starts, second_draws(device), settings, self.traits)
+                proposals[:, at] = starts.mended(proposals[:, at], second)
             self._candidates = []
             if self.watched and self.watched[0] in positions:
-                row = logits[positions.index(self.watched[0])]
-                self._candidates = likeliest(row, barred(device), self.watched[1])
-            return propose(logits, barred(device), draws(device), settings, self.traits)
+                row = positions.index(self.watched[0])
+                unlisted = barred_at_starts if row in start_rows else barred(device)
+                self._candidates = likeliest(logits[row], unlisted, self.watched[1])
+            return proposals
 
         return from_logits
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from math import ceil
 from random import Random
 from typing import Any
@@ -24,6 +25,7 @@ from playground.sampling.canvas import Layout
 from playground.sampling.denoiser import Denoiser
 from playground.sampling.loop import Sampler, denoise
 from playground.sampling.traits import SamplerTraits, SpecialIds
+from playground.sampling.word_starts import WordStarts
 from playground.settings.text import TextSettings
 
 _SCORED_ROWS = 1024  # in one pass, since each has logits for the whole vocabulary
@@ -44,6 +46,7 @@ class MaskedEngine(TextEngine[MaskedRun]):
     ) -> None:
         super().__init__(info, vocabulary, vocabulary_size, ids.stops)
         self._family, self._denoiser, self._ids = family, denoiser, ids
+        self._joining = cache(partial(_joining_tokens, vocabulary, vocabulary_size))
         self._noise, self._stop_strings = Cell(ids.mask, "noise"), family.stop_strings
         traits = family.traits
         unusable = {
@@ -132,7 +135,13 @@ class MaskedEngine(TextEngine[MaskedRun]):
             setup.prompt,
             [cell.token_id if cell.state == "given" else None for cell in setup.cells],
         )
-        layout = Layout(prompt.tokens, holes, prompt.opening, prompt.closing)
+        has_starts = setup.word_starts and self._vocabulary.has_words
+        starts = WordStarts(setup.word_starts, self._joining) if has_starts else None
+        layout = Layout(prompt.tokens, holes, prompt.opening, prompt.closing, starts)
         sampler = Sampler(layout, setup.settings, traits or self._family.traits, self._ids)
         self._check_context(setup, sampler.sight.positions_beyond)
         return sampler
+
+
+def _joining_tokens(vocabulary: Vocabulary, vocabulary_size: int, device: torch.device) -> torch.Tensor:
+    return torch.tensor([token for token in vocabulary.joining if token < vocabulary_size], device=device)

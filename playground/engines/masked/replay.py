@@ -16,7 +16,7 @@ from playground.engines.text.steering import (
     foreign_trace,
     unfinished_deltas,
 )
-from playground.frames import Delta, Frame
+from playground.frames import Delta, Frame, edit_between
 from playground.sampling.canvas import Writes
 from playground.sampling.loop import Outcome, Sampler
 from playground.traces.inspection import Candidate, Look
@@ -46,8 +46,9 @@ class _Replay(MaskedRun):
         while self._script:
             delta = self._script[0]
             if delta.steered:
-                pins = {p: c.token_id for p, c in delta.cells if c.state == "final" and c.rule == "given"}
-                sampler.steer(pins, [position for position, cell in delta.cells if cell.state == "noise"])
+                edit = edit_between(self.trace.frames[-1], delta)
+                sampler.steer(edit["pin"], edit["remask"])
+                sampler.forward_passes = delta.forward_passes
             elif self._needs_model():
                 sampler.scripted = self._written_by(delta)
                 return

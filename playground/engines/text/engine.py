@@ -7,10 +7,17 @@ from typing import Any
 
 from playground.engines.base import Continuation, Engine, ForkRequest, ModelInfo, Prompt, Request, RunT
 from playground.engines.text.answer import Answer
-from playground.engines.text.prompts import EncodedPrompt, checked_text, encode_prompt, parse_canvas
+from playground.engines.text.edits import EditReader
+from playground.engines.text.prompts import (
+    EncodedPrompt,
+    checked_text,
+    encode_prompt,
+    holes_after_a_space,
+    parse_canvas,
+)
 from playground.engines.text.resolver import TextResolver
 from playground.engines.text.run import EMPTY, Setup
-from playground.engines.text.steering import Fork, check_belongs, read_edits
+from playground.engines.text.steering import Fork, check_belongs
 from playground.engines.text.transcript import Transcript
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
@@ -88,29 +95,38 @@ class TextEngine(Engine[RunT]):
         if not cells and not prompt.tokens:
             raise nothing_to_generate_from("canvas" in self.controls)
 
+        word_starts = holes_after_a_space(settings.canvas or "", cells)
+
         def transcribe(cells: Sequence[Cell]) -> Transcript:
             answer = Answer(settings.stop, self._stop_strings, prompt.text)
-            return Transcript(cells, self._vocabulary, self._stop_ids, answer, prompt.drops_leading_space)
+            return Transcript(
+                cells, self._vocabulary, self._stop_ids, answer, prompt.drops_leading_space, word_starts
+            )
 
         prompt_tokens = len(prompt.opening) + len(prompt.tokens) + len(prompt.closing)
         trace = Trace(self.info.name, prompt.as_given, settings.model_dump(), prompt_tokens, ())
-        return Setup(trace, settings, prompt, cells or [self._noise] * settings.length, transcribe)
+        return Setup(
+            trace, settings, prompt, cells or [self._noise] * settings.length, transcribe, word_starts
+        )
 
     def _set_up_again(self, trace: Trace, caps: Caps) -> Setup:
-        setup = self._set_up(
-            Request(trace.prompt, trace.settings, trace.made_with.get("raw") is True, caps=caps)
-        )
+        setup = self._set_up(_repeating(trace, trace.settings, caps))
         check_belongs(trace, setup, self._vocabulary_size)
         return setup
 
     def _read_fork(self, request: ForkRequest) -> Fork:
         parent, setup = request.parent, self._set_up_again(request.parent, request.caps)
         step = whole_number(request.step, "step", 0, len(parent.frames) - 1)
-        length = setup.settings.length
-        edits = read_edits(request.pin, request.remask, length, self._vocabulary, self._vocabulary_size)
+        edits = EditReader(request, step, setup, self._vocabulary, self._vocabulary_size).read()
         if self._noise.token_id in edits.pins.values():
             raise PlaygroundError("The mask cannot be pinned. Use remask.", "pin")
-        return Fork(setup, parent, step, edits, self._noise)
+        if not edits.room.size:
+            return Fork(setup, parent, step, edits, self._noise)
+        settings = edits.room.settings(setup, "steps" in self.controls)
+        settings["steps"] = settings["steps"] and request.caps.top("steps", settings["steps"])
+        longer = self._set_up(_repeating(parent, settings, request.caps))
+        parent = edits.room.parent(setup, parent.frames[step], longer, self._noise)
+        return Fork(longer, parent, len(parent.frames) - 1, edits, self._noise)
 
     def _check_context(self, setup: Setup, beyond: int) -> None:
         """`beyond` counts the positions that the model sees after the canvas."""
@@ -134,6 +150,10 @@ class TextEngine(Engine[RunT]):
             )
             raise PlaygroundError(message, "length")
         return [Cell(token[0], "given", token[1], rule="given") if token else self._noise for token in parsed]
+
+
+def _repeating(trace: Trace, settings: Mapping[str, Any], caps: Caps) -> Request:
+    return Request(trace.prompt, settings, trace.made_with.get("raw") is True, caps=caps)
 
 
 def nothing_to_generate_from(fills_holes: bool) -> PlaygroundError:

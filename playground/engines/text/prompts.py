@@ -8,6 +8,7 @@ from typing import Any
 
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
+from playground.frames import Cell
 from playground.settings.text import MAX_LENGTH
 
 MAX_CHARACTERS = 2_000_000
@@ -91,6 +92,21 @@ def parse_canvas(canvas: str, vocabulary: Vocabulary) -> list[tuple[int, str] | 
     if len(cells) > MAX_LENGTH:
         raise _canvas_too_long()
     return cells
+
+
+def has_holes(text: str) -> bool:
+    return bool(_HOLE.search(text))
+
+
+def holes_after_a_space(canvas: str, cells: Sequence[Cell]) -> frozenset[int]:
+    """Where each such hole starts. Indentation does not count, as there is no word before it."""
+    masks = [position for position, cell in enumerate(cells) if cell.state == "noise"]
+    starts, passed = set(), 0
+    for hole in _HOLE.finditer(canvas):
+        if hole[0].startswith(" ") and canvas[hole.start() - 1 : hole.start()].strip():
+            starts.add(masks[passed])
+        passed += int(hole[1] or 1)
+    return frozenset(starts)
 
 
 def checked_text(text: str, name: str) -> str:

@@ -28,9 +28,7 @@ class TextResolver:
 
     def resolve(self, model: str, given: Mapping[str, Any], caps: Caps) -> TextSettings:
         honoured = {name: value for name, value in given.items() if name in self.controls}
-        values = {"length": _USUAL["length"], **self.defaults}
-        if honoured.get("preset") == "fast":
-            values |= {name: value for name, value in self.fast.items() if name in self.controls}
+        values = self.implied_by(honoured)
         if rule := registry.find(honoured.get("rule", "off")):
             values["threshold"] = "off"  # the rule decides alone, unless the request adds a threshold
             honoured["rule_options"] = rule.with_defaults(honoured.get("rule_options", {}))
@@ -38,8 +36,6 @@ class TextResolver:
             raise PlaygroundError("rule_options needs a rule. Name one, or leave them out.", "rule_options")
         elif honoured.get("speculate"):
             values["threshold"] = 0.0  # each draft takes one pass
-        if "canvas" in honoured:
-            values |= {**self.canvas_defaults, "lookahead": "off"}
         values |= {"length": caps.top("length", values["length"]), "seed": draw_seed()} | honoured
         values.setdefault("block_length", values["length"])
         steps = self._steps(values)
@@ -49,6 +45,13 @@ class TextResolver:
         settings = validate(TextSettings, values)
         caps.check(self.controls, dict(settings))
         return settings
+
+    def implied_by(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The model's defaults, under the preset and the canvas that are given."""
+        values = {"length": _USUAL["length"], **self.defaults}
+        if given.get("preset") == "fast":
+            values |= {name: value for name, value in self.fast.items() if name in self.controls}
+        return values | {**self.canvas_defaults, "lookahead": "off"} if "canvas" in given else values
 
     def _steps(self, values: Mapping[str, Any]) -> int:
         longest = values["block_length" if self.steps_for_whole_blocks else "length"]

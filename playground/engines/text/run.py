@@ -23,6 +23,7 @@ class Setup:
     prompt: EncodedPrompt
     cells: Sequence[Cell]
     transcribe: Transcribe
+    word_starts: frozenset[int] = frozenset()  # the holes that follow a word and a typed space
 
 
 class Changes(Protocol):

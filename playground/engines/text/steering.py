@@ -1,25 +1,13 @@
 """What a caller may ask of a recorded run, checked against that run."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
-from playground.engines.text.prompts import checked_text
+from playground.engines.text.edits import Edits
 from playground.engines.text.run import Setup, TextRun
 from playground.engines.text.transcript import Transcript
-from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.frames import Cell, Delta, Frame, Trace
-from playground.settings.description import whole_number
-
-
-@dataclass(frozen=True)
-class Edits:
-    pins: dict[int, int]
-    remask: frozenset[int]
-
-    def __bool__(self) -> bool:
-        return bool(self.pins or self.remask)
 
 
 @dataclass(frozen=True)
@@ -79,39 +67,6 @@ def check_belongs(trace: Trace, setup: Setup, vocabulary_size: int) -> None:
     in_range = all(p < setup.settings.length and 0 <= cell.token_id < vocabulary_size for p, cell in cells)
     if not (same_start and in_range and trace.prompt_tokens == setup.trace.prompt_tokens):
         raise foreign_trace(setup.trace.model)
-
-
-def read_edits(pin: Any, remask: Any, length: int, vocabulary: Vocabulary, vocabulary_size: int) -> Edits:
-    """A pin is a token id, or a text that fills as many positions as it has tokens. It wins over a remask."""
-    if not isinstance(pin, Mapping | None):
-        raise PlaygroundError(f"pin must map positions to texts or token ids; got {pin!r:.80}.", "pin")
-    if isinstance(remask, str) or not isinstance(remask, Iterable | None):
-        raise PlaygroundError(f"remask must be a list of positions; got {remask!r:.80}.", "remask")
-    pins: dict[int, int] = {}
-    for key, value in (pin or {}).items():
-        # JSON has only text for keys.
-        start = whole_number(
-            int(key) if isinstance(key, str) and key.isdecimal() and len(key) < 10 else key,
-            "A pin's position",
-            0,
-            length - 1,
-        )
-        if isinstance(value, str):
-            if vocabulary.is_far_beyond(checked_text(value, "pin"), length):
-                raise PlaygroundError(
-                    f"The pin {value!r:.80} has more tokens than the canvas's {length}.", "pin"
-                )
-            tokens = vocabulary.encode(value)
-        else:
-            tokens = [whole_number(value, "A pinned token id", 0, vocabulary_size - 1)]
-        if not 1 <= len(tokens) <= length - start:
-            room = f"from 1 to {length - start} fit from position {start}"
-            raise PlaygroundError(f"The pin {value!r:.80} has {len(tokens)} tokens; {room}.", "pin")
-        for position, token in enumerate(tokens, start):
-            if pins.setdefault(position, token) != token:
-                raise PlaygroundError(f"Two pins overlap at position {position}.", "pin")
-    masked = {whole_number(position, "A position to remask", 0, length - 1) for position in remask or ()}
-    return Edits(pins, frozenset(masked - pins.keys()))
 
 
 def foreign_trace(model: str) -> PlaygroundError:

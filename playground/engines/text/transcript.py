@@ -21,12 +21,14 @@ class Transcript:
         stop_ids: Collection[int],
         answer: Answer,
         drops_leading_space: bool,
+        word_starts: Collection[int] = (),
     ) -> None:
         self._cells = list(cells)
         self._vocabulary = vocabulary
         self._stop_ids = stop_ids
         self._answer = answer
         self._drops_leading_space = drops_leading_space
+        self._word_starts = word_starts
         self._changed = dict(enumerate(cells))
         # A stop token before given text only leaves its hole shorter.
         self._open_from = max((p + 1 for p, cell in enumerate(cells) if cell.state == "given"), default=0)
@@ -81,7 +83,7 @@ class Transcript:
                 self._answer.add_given(cell.piece)
             else:
                 self._answer.add_generated(cell.piece, may_end=self._read >= self._open_from)
-                self.completion_tokens += cell.token_id not in self._stop_ids
+                self.completion_tokens += cell.token_id not in self._stop_ids and cell.rule != "given"
             self._read += 1
             if self._answer.stopped:
                 self.stopped = True
@@ -113,7 +115,17 @@ class Transcript:
         piece = ""
         for cell in self._cells[start : position + 1]:
             piece = decoder.decode(self._vocabulary.token_bytes(cell.token_id))
+        if self._word_starts and piece[:1].strip() and self._begins_a_word(position):
+            return " " + piece  # the typed space, where the token does not bring it
         return piece.removeprefix(" ") if position == 0 and self._drops_leading_space else piece
+
+    def _begins_a_word(self, position: int) -> bool:
+        while position and position not in self._word_starts:
+            before = self._cells[position - 1]
+            if before.piece or before.state not in _GENERATED:
+                return False
+            position -= 1
+        return position in self._word_starts
 
     def _set(self, position: int, cell: Cell) -> None:
         self._cells[position] = self._changed[position] = cell

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
 from threading import Lock
 from typing import Any
@@ -15,6 +16,7 @@ from playground.errors import PlaygroundError
 _BYTE_OF_CHARACTER = {character: byte for byte, character in bytes_to_unicode().items()}
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _PIECE = 8192  # characters
+_FEWEST_WORDS = 256
 
 
 class Vocabulary:
@@ -102,6 +104,16 @@ class Vocabulary:
         if token_id not in self._bytes:
             self._bytes[token_id] = self._look_up_bytes(token_id)
         return self._bytes[token_id]
+
+    @cached_property
+    def joining(self) -> list[int]:
+        """The tokens that go on from the character before them, and so cannot begin a word."""
+        return [token for token in range(self._size) if self.token_bytes(token)[:1].strip()]
+
+    @property
+    def has_words(self) -> bool:
+        """One that spells by letters has no use for the difference, as a word takes it several tokens."""
+        return self._size - len(self.joining) >= _FEWEST_WORDS
 
     def spell(self, token_id: int) -> str:
         """The token on its own, for showing: a marker by its name, and part of a character by its bytes."""
