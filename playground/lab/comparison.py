@@ -9,6 +9,7 @@ from playground import catalog
 from playground.engines.base import Prompt
 from playground.frames import Frame, Trace
 from playground.settings.description import draw_seed
+from playground.settings.images import PICTURES
 from playground.settings.loading import LoadOptions
 from playground.traces.notebook import players
 
@@ -22,7 +23,7 @@ class Comparison:
     def first_difference(self) -> int | None:
         """The first step at which the runs differ, or None if they agree throughout."""
         pairs = zip(self.left.frames, self.right.frames, strict=False)
-        differing = next((left.step for left, right in pairs if _content(left) != _content(right)), None)
+        differing = next((left.step for left, right in pairs if not _agree(left, right)), None)
         shorter = min(self.left, self.right, key=lambda trace: len(trace.frames))
         if (
             differing is None
@@ -42,16 +43,36 @@ class Comparison:
         return players(self.left, self.right)
 
 
-def _content(frame: Frame) -> Any:
-    return frame.token_ids, frame.text, frame.delta.pictures
+def _agree(left: Frame, right: Frame) -> bool:
+    """Results are compared by their pixels, since a PNG also holds its settings."""
+    if (left.token_ids, left.text) != (right.token_ids, right.text):
+        return False
+    return left.delta.pictures == right.delta.pictures or _pixels(left) == _pixels(right)
+
+
+def _pixels(frame: Frame) -> list[tuple[tuple[int, int], bytes]]:
+    return [(image.size, image.convert("RGB").tobytes()) for image in (*frame.samples, *frame.images)]
+
+
+def differing_settings(comparison: Comparison) -> list[dict[str, Any]]:
+    """For each side, the settings in which it differs from the other."""
+    left, right = (
+        {name: trace.made_with.get(name) or None for name in ("quantization", "adapter")} | trace.settings
+        for trace in (comparison.left, comparison.right)
+    )
+    names = [name for name in left if name not in PICTURES and left[name] != right.get(name)]
+    return [{name: side.get(name) for name in names} for side in (left, right)]
 
 
 def sides(
     left: Mapping[str, Any], right: Mapping[str, Any], shared: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
-    """Each side's settings. They share a seed unless one has its own, so that luck is not what differs."""
-    common = {"seed": draw_seed()} | {name: v for name, v in shared.items() if v is not None}
-    return [common | dict(side) for side in (left, right)]
+    """Each side's settings. They share a seed unless each has its own, so that luck is not what differs."""
+    common, *own = (
+        {name: v for name, v in given.items() if v is not None} for given in (shared, left, right)
+    )
+    seed = next((given["seed"] for given in (common, *own) if "seed" in given), draw_seed())
+    return [{"seed": seed} | common | side for side in own]
 
 
 def compare(prompt: Prompt, left: Mapping[str, Any], right: Mapping[str, Any], **shared: Any) -> Comparison:
