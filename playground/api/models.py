@@ -23,7 +23,7 @@ class ModelChoice:
 def choose_model(
     service: Service, name: str | None, quantization: str | None = None, kind: Kind = "text"
 ) -> ModelChoice:
-    """An offered model, as it is offered, or for the owner one that the page has loaded.
+    """An offered model, as it is offered, or as the page has loaded it for such a caller.
 
     Raises the 400, 404 or 503.
     """
@@ -32,7 +32,7 @@ def choose_model(
     is_default = not name or access.location(name) in locations[:1]
     if kind == "text" and (is_default or not locations) and not (health := service.health())["ok"]:
         raise NotReadyError(f"The model is not ready. {health['message']}")
-    used = service.quantizations_used(name, kind) if access.caller_is_owner else []
+    used = service.quantizations_used(name, kind)
     offered = not name or access.location(name) in locations
     if used and not offered and quantization is None and options.quantization not in used:
         quantization = used[-1]

@@ -94,6 +94,7 @@ class Service:
         self.on_finish: list[Callable[[Job], None]] = []  # told of each request that ends
         self._jobs: set[Job] = set()
         self._once_loaded: dict[ModelKey, Kind] = {}
+        self._loaded_for_visitors: dict[ModelKey, Kind] = {}
         self._card_notice = cache(self._find_card_notice)
         self._lock = Lock()
         self._warm_up: Job | None = None
@@ -187,9 +188,13 @@ class Service:
         )
 
     def quantizations_used(self, model: str | None, kind: Kind) -> list[str]:
-        """Those that the model has been loaded with since the start, whether or not it still is."""
+        """Those that the model has been loaded with since the start, whether or not it still is.
+
+        A visitor is told only of those that visitors have asked for.
+        """
         location = self.access.location(model or self._default_name(kind) or "")
         kinds = self._once_loaded | {key: one.info.kind for key, one in self.executor.loaded().items()}
+        kinds = kinds if self.access.caller_is_owner else dict(self._loaded_for_visitors)
         return [key.options.quantization for key in kinds if key.location == location and kinds[key] == kind]
 
     def key(self, model: str, quantization: str | None = None, variant: Variant = AS_SERVED) -> ModelKey:
@@ -333,6 +338,8 @@ class Service:
                 self.access.keep_meaning(key.location)
                 self.access.adapters.learn(key.options.adapter, job.kind)
                 self._once_loaded[key] = job.kind
+                if not self.access.caller_is_owner:
+                    self._loaded_for_visitors[key] = job.kind
 
     def _without_private_paths(self, message: str) -> str:
         return message if self.access.caller_is_owner else self.access.redact(message)

@@ -33,6 +33,10 @@ class KeyGate:
         app: ASGIApp
         if scope["type"] == "http" and (scope["method"], route_path(scope)) == ("POST", "/unlock"):
             app = await self._unlock(Request(scope, receive))
+        elif (
+            scope["type"] == "http" and route_path(scope) == "/unlock"
+        ):  # reopened from the browser's history
+            app = RedirectResponse("./", status_code=303)
         elif scope["type"] == "lifespan" or self._admits(HTTPConnection(scope)):
             app = self._app
         elif scope["type"] == "websocket":
