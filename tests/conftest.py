@@ -5,6 +5,7 @@ import gc
 import os
 import shutil
 import signal
+import tempfile
 from contextlib import closing
 
 import pytest
@@ -18,6 +19,9 @@ from tests.support.oracle import ORACLE
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read as Triton is imported
+# Servers that tests start must not write to the user's own history.
+os.environ["PLAYGROUND_HISTORY"] = _history = tempfile.mkdtemp(prefix="playground-history-")
+atexit.register(shutil.rmtree, _history, ignore_errors=True)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell's background jobs ignore Ctrl-C, and the processes that tests interrupt would inherit that.

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+from platformdirs import user_data_dir
 from pydantic import AliasChoices, Field, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -75,6 +76,18 @@ class ServeOptions(BaseSettings, LoadOptions):
         False, "Allow any model", "Let every caller name any hub id or path, and so start downloads."
     )
     plugin: Annotated[list[str], NoDecode] = describe([], "Plugin", PLUGIN_HELP)
+    history: str | None = describe(
+        None,
+        "History",
+        "The folder in which the page keeps its runs, or off. By default the user's data folder.",
+    )
+    history_size: float = describe(
+        500,
+        "History size",
+        "Megabytes for the history. The oldest runs without a star go first.",
+        ge=0.01,
+        le=1e6,
+    )
 
     def __init__(self, _env_file: str | Path | None = ".env", **given: Any) -> None:
         env_file.check_variables(os.environ)
@@ -121,6 +134,13 @@ class ServeOptions(BaseSettings, LoadOptions):
     def on_loopback(self) -> bool:
         """Whether only this machine can connect."""
         return is_loopback(self.host)
+
+    @property
+    def history_folder(self) -> Path | None:
+        if self.history and self.history.strip().lower() == "off":
+            return None
+        folder = self.history or user_data_dir("diffusion-playground", appauthor=False)
+        return Path(os.path.expanduser(folder))  # noqa: PTH111  # Path.expanduser raises for an unknown user
 
     @property
     def memory_budget(self) -> int | None:
