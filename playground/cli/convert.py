@@ -1,21 +1,26 @@
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from playground import engines
+from playground.cli.flags import flags
 from playground.engines.loading.gguf_offer import require_extra
 from playground.errors import PlaygroundError
-from playground.settings.loading import GGUF_TYPES
+from playground.settings.description import validate
+from playground.settings.loading import GGUF_TYPES, LoadOptions
+from playground.settings.signatures import with_settings
 from playground.status import format_bytes
 
 
+@with_settings({name: flags(LoadOptions)[name] for name in ("family", "adapter", "revision")})
 def convert(
     model: Annotated[str, typer.Argument(help="A hub id or a folder: LLaDA, Dream or ModernBERT.")],
     kind: Annotated[str, typer.Option("--type", help=f"One of {', '.join(GGUF_TYPES)}.")] = "q8_0",
     out: Annotated[Path | None, typer.Option(help="The file to write; by default NAME-TYPE.gguf.")] = None,
-    family: Annotated[str | None, typer.Option(help="Overrides the family detected from the files.")] = None,
+    **holding: Any,
 ) -> None:
     """Write a checkpoint as a GGUF file."""
     if kind.lower() not in GGUF_TYPES:
@@ -29,10 +34,14 @@ def convert(
     require_extra()
 
     from playground.engines.gguf import convert as converter
-    from playground.engines.gguf.checkpoint_reader import CheckpointReader
-    from playground.engines.loading.repository import Repository
+    from playground.engines.gguf.loaders import ConversionLoader
 
-    checkpoint, kind = CheckpointReader(Repository(model), family), kind.lower()
+    kind = kind.lower()
+    loader = engines.recognise(
+        model, validate(LoadOptions, holding | {"quantization": kind, "device": "cpu"})
+    )
+    assert isinstance(loader, ConversionLoader)
+    checkpoint = loader.checkpoint
     out = out or Path(f"{checkpoint.title}-{kind}.gguf")
     # Left to its default, SIGTERM would end the process before the unfinished file is removed.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -105,18 +105,9 @@ def sizes_of(engine: Engine[Any], loader: Loader, options: LoadOptions) -> dict[
     # A checkpoint may run on torch or on llama.cpp, and a loader knows the sizes on its own side alone.
     if others := set(engine.quantizations) - {*sizes, options.quantization}:
         with suppress(PlaygroundError):  # the other side refuses it, so its schemes are not offered
-            if runs_as_gguf(loader.name, options):
-                on_torch = recognise(loader.name, options.model_copy(update={"quantization": "none"}))
-                sizes |= {scheme: on_torch.bytes_as(scheme) for scheme in on_torch.quantizations}
-            else:
-                from playground.engines.gguf.checkpoint_reader import CheckpointReader
-                from playground.engines.gguf.sizes import bytes_in_memory
-                from playground.engines.loading.repository import Repository
-
-                checkpoint = CheckpointReader(
-                    Repository(loader.name, revision=options.revision), options.family
-                )
-                sizes |= {scheme: bytes_in_memory(checkpoint, scheme) for scheme in others}
+            scheme = "none" if runs_as_gguf(loader.name, options) else min(others)
+            other = recognise(loader.name, options.model_copy(update={"quantization": scheme}))
+            sizes |= {scheme: other.bytes_as(scheme) for scheme in other.quantizations}
     offered = {scheme: sizes[scheme] for scheme in engine.quantizations if scheme in sizes}
     return offered | {options.quantization: engine.info.bytes_held}
 

@@ -52,7 +52,7 @@ def write(saved: Mapping[str, Any], own_scheduler: str) -> str:
         else "Uniform"
         if plain in _KARRAS_UNLESS_TOLD
         else None,
-        "CFG scale": f"{saved['guidance_scale']:g}",
+        "CFG scale": f"{saved['guidance_scale'] or 1:g}",  # which there means no guidance
         "Seed": saved["seed"],
         "Size": f"{saved['width']}x{saved['height']}",
         "Model": PureWindowsPath(saved["model"].replace(":", "/")).name.removesuffix(".safetensors"),

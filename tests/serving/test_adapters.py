@@ -65,6 +65,7 @@ def test_a_visitor_has_the_served_adapters_alone_and_sees_no_path(hub, lora, tmp
         assert hub.requests == []
 
 
+@pytest.mark.slow
 def test_the_loaded_model_outlives_an_adapter_that_does_not_fit(tmp_path):
     foreign = text_adapter(tmp_path / "lora", "llada", "model.transformer.blocks.0.q_proj")
     with serving() as service:
@@ -92,6 +93,7 @@ def test_the_options_say_which_model_an_adapter_belongs_to(monkeypatch):
         options()
 
 
+@pytest.mark.slow
 def test_gradio_client_names_an_adapter_and_forks_with_it(tiny_server, lora):
     client = Client(tiny_server.url, verbose=False, analytics_enabled=False)
     result = client.predict("Hi", DREAM, adapter=f"{lora}:0.5", with_trace=True, **RUN, api_name="/generate")

@@ -61,6 +61,7 @@ def test_a_cancelled_download_stops_and_the_next_try_resumes(service, hub, tmp_p
     assert (service.outlook(LARGE).cached, partial.exists()) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_partial_file_that_was_damaged_is_fetched_again(service, hub, tmp_path):
     cancel(service, hub)
     next(tmp_path.rglob("*.resumable")).write_bytes(bytes(MEBIBYTE))
@@ -69,6 +70,7 @@ def test_a_partial_file_that_was_damaged_is_fetched_again(service, hub, tmp_path
 
 
 @pytest.mark.parametrize("is_owner", [True, False])
+@pytest.mark.slow
 def test_only_the_owner_stops_a_download_that_another_waits_for(service, hub, is_owner):
     own, other = under_way(service), under_way(service)
     service.access.caller_is_local = lambda: is_owner
@@ -97,6 +99,7 @@ def test_the_outlook_needs_no_network(service, hub, monkeypatch):
         service.outlook(str(ORACLE / "dream"))
 
 
+@pytest.mark.slow
 def test_a_pipeline_is_cached_only_once_all_its_networks_are(hub):
     def listed():
         rows = json.loads(run_cli("models", "--json", "--device", "cpu").stdout)

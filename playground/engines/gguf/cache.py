@@ -10,6 +10,7 @@ from huggingface_hub import constants
 from playground.engines.gguf.checkpoint_reader import CheckpointReader
 from playground.engines.gguf.checks import checked_header
 from playground.engines.gguf.convert import convert
+from playground.engines.loading.repository import Repository
 from playground.errors import PlaygroundError
 from playground.status import Progress, Status
 
@@ -24,10 +25,17 @@ def converted(checkpoint: CheckpointReader, kind: str, family: str | None, progr
     folder = Path(
         constants.HF_ASSETS_CACHE, "diffusion-playground", f"{checkpoint.title}-{_digest(identity)}"
     )
-    variant = f"{kind}-{family or 'auto'}"
+    # One file serves for whichever adapters were last merged, or each weight would leave its own.
+    variant = f"{kind}-{family or 'auto'}" + "-adapted" * bool(checkpoint.adapters)
+    for files in checkpoint.adapters:
+        files.download()
+    merged = [
+        (str(files.adapter), _version(files.repository), files.path.stat().st_mtime_ns)
+        for files in checkpoint.adapters
+    ]
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        path = folder / f"{variant}.{_digest(_FORMAT, _version(checkpoint))}.gguf"
+        path = folder / f"{variant}.{_digest(_FORMAT, _version(repository), *merged)}.gguf"
         if _is_whole(path):
             return path
         lock = FileLock(folder / f"{variant}.lock")
@@ -50,10 +58,10 @@ def converted(checkpoint: CheckpointReader, kind: str, family: str | None, progr
     return path
 
 
-def _version(checkpoint: CheckpointReader) -> object:
-    if not checkpoint.repository.is_local:
-        return checkpoint.repository.revision
-    files = (path for path in checkpoint.repository.folder.iterdir() if path.suffix in _READ_BY_THE_CONVERTER)
+def _version(repository: Repository) -> object:
+    if not repository.is_local:
+        return repository.revision
+    files = (path for path in repository.folder.iterdir() if path.suffix in _READ_BY_THE_CONVERTER)
     return sorted((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files)
 
 

@@ -1,7 +1,7 @@
 """A checkpoint as the converter reads it: one tensor at a time, so that it never has to fit in memory."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path, PurePath
 from pickle import UnpicklingError
@@ -12,9 +12,10 @@ from safetensors import safe_open
 from torch import Tensor
 
 from playground.engines.gguf import layout
+from playground.engines.loading.adapters.files import AdapterFiles
 from playground.engines.loading.gguf_offer import architecture_for
 from playground.engines.loading.repository import Repository
-from playground.engines.loading.tokenizer_files import load_tokenizer, stop_ids
+from playground.engines.loading.tokenizer_files import stop_ids
 from playground.engines.loading.weights import download_weights
 from playground.engines.masked import families
 from playground.engines.masked.loader import MaskedLoader
@@ -48,12 +49,16 @@ class CheckpointReader(MaskedLoader):
 
     @cached_property
     def tokenizer(self) -> Any:
-        return load_tokenizer(self.repository, self.config, self._family.tokenizer_class)
+        return self._load_tokenizer(self._family.tokenizer_class)
 
     @property
     def family(self) -> families.Family:
         chats = self.architecture == "modern-bert" and self.tokenizer.chat_template
         return families.named("modernbert-chat") if chats and not self._options.family else self._family
+
+    @property
+    def adapters(self) -> Sequence[AdapterFiles]:
+        return self._adapters
 
     def special_ids(self) -> tuple[int, tuple[int, ...]]:
         """The mask, and the stop tokens."""
@@ -90,6 +95,13 @@ class CheckpointReader(MaskedLoader):
 
     @cached_property
     def _readers(self) -> dict[str, Callable[[], Tensor]]:
+        if merged := self._adapted_tensors():
+            if self._untied:
+                message = "An adapter on tied embeddings cannot become GGUF. Use quantization int8 or int4."
+                raise PlaygroundError(message, "quantization")
+            return {
+                self._stock_name(name): partial(tensor.__getitem__, ...) for name, tensor in merged.items()
+            }
         files = download_weights(self.repository)
         return {self._stock_name(name): read for file in files for name, read in self._open(file).items()}
 

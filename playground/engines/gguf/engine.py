@@ -61,6 +61,8 @@ def load_engine(
         quantization=options.quantization,
         bytes_held=denoiser.bytes_held,
         revision=file.revision,
+        adapter=list(options.adapter),
+        requested_revision=options.revision,
         context=min(filter(None, limits)),
         chats=vocabulary.chats,
     )

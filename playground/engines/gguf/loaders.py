@@ -1,5 +1,7 @@
 """The two ways to a llama.cpp engine: from a GGUF file, and from a checkpoint through the cache."""
 
+from collections.abc import Sequence
+
 from playground.engines.base import Loader
 from playground.engines.gguf import cache, child
 from playground.engines.gguf.checkpoint_reader import CheckpointReader
@@ -10,6 +12,7 @@ from playground.engines.gguf.location import GgufFile, local_file
 from playground.engines.gguf.placement import place
 from playground.engines.gguf.sizes import bytes_in_memory, head_bytes
 from playground.engines.loading import quantization
+from playground.engines.loading.adapters.files import AdapterFiles
 from playground.engines.loading.hardware import pick_device
 from playground.engines.loading.repository import Repository
 from playground.engines.masked.engine import MaskedEngine
@@ -49,20 +52,23 @@ class FileLoader(Loader):
 class ConversionLoader(Loader):
     def __init__(self, repository: Repository, options: LoadOptions, progress: Progress) -> None:
         self._options, self._progress, self._placement = options, progress, place(options)
-        self._checkpoint = CheckpointReader(repository, options.family)
+        self.checkpoint = CheckpointReader(repository, options.family)
         self.name, self.memory_budget = repository.name, self._placement.memory_budget
         self.quantizations = GGUF_TYPES
         self.bytes_needed = self.bytes_as(options.quantization)
 
+    def adapt(self, adapters: Sequence[AdapterFiles]) -> None:
+        self.checkpoint.adapt(adapters)
+
     def bytes_as(self, scheme: str) -> int:
-        return bytes_in_memory(self._checkpoint, scheme)
+        return bytes_in_memory(self.checkpoint, scheme)
 
     def download(self) -> None:
         options = self._options
-        self._path = cache.converted(self._checkpoint, options.quantization, options.family, self._progress)
+        self._path = cache.converted(self.checkpoint, options.quantization, options.family, self._progress)
 
     def load(self) -> MaskedEngine:
-        file = local_file(self.name, self._path, self._checkpoint.repository.revision)
+        file = local_file(self.name, self._path, self.checkpoint.repository.revision)
         header = checked_header(self.name, file.parts)
         engine = load_engine(self.name, file, header, self._options, self._placement)
         engine.quantizations = (*quantization.offered(pick_device(self._options.device)), *GGUF_TYPES)

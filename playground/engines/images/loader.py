@@ -78,7 +78,7 @@ class PipelineLoader(Loader):
 
     def download(self) -> None:
         for files in self._adapters:
-            files.repository.download([files.filename])
+            files.download()
             if files.config is None:
                 lora.count_layers(files)
         for network in self._stored_apart():

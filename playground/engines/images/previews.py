@@ -130,7 +130,7 @@ def _as_the_denoiser_sees(latents: torch.Tensor, autoencoder: Any) -> torch.Tens
         mean, variance = (
             v.cpu().reshape(-1, 4, 1).mean(1, True) for v in (norm.running_mean, norm.running_var)
         )
-        return (latents - mean) * torch.rsqrt(variance + norm.eps)
+        return torch.div(latents - mean, torch.sqrt(variance + norm.eps))
     config = autoencoder.config
 
     def per_channel(name: str, default: float) -> torch.Tensor:

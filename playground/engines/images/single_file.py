@@ -27,6 +27,11 @@ from playground.status import Progress
 _KINDS = re.compile(
     r"v[12]|inpainting(_v2)?|xl_(base|inpaint)|playground.*|sd3.*|flux-(dev|schnell)|z-image-turbo"
 )
+# These have the tensors of their kind, and other schedulers.
+_CONFIGS_BY_NAME = {
+    ("v2", "turbo"): "stabilityai/sd-turbo",
+    ("xl_base", "sd_?xl.turbo"): "stabilityai/sdxl-turbo",
+}
 _ACCEPTED = "Stable Diffusion 1, 2, XL or 3, FLUX.1 or Z-Image-Turbo"
 _A_UNET_TENSOR = "model.diffusion_model.input_blocks.0.0.weight"
 _OF_AN_ADAPTER = re.compile(r"\.(lora[._]|lokr_|hada_)")
@@ -37,6 +42,8 @@ class SingleFileLoader(PipelineLoader):
     def __init__(self, name: str, options: LoadOptions, progress: Progress) -> None:
         holder, filename = split_file_name(name, "model")
         self.name, self._source = name, Repository(holder, progress, options.revision)
+        if not self._source.holds(str(filename)):  # with the file at hand, the network is not asked again
+            self._source.download(self._source.listing & {"model_index.json"})
         self._filename = self._source.require(str(filename))
         shapes = tensor_shapes(self._source, self._filename)
         self._tensors = {key: torch.empty(shape, device="meta") for key, shape in shapes.items()}
@@ -48,7 +55,7 @@ class SingleFileLoader(PipelineLoader):
         self.name = name
 
     def _find_configs(self, progress: Progress) -> Repository:
-        if self._source.first_of("model_index.json", self._filename) == "model_index.json":
+        if self._source.holds("model_index.json"):
             return self._source
         kind = ""
         with suppress(KeyError, IndexError, UnboundLocalError):  # it raises these for sizes it does not know
@@ -58,6 +65,8 @@ class SingleFileLoader(PipelineLoader):
             message = f"{self.name} is not a checkpoint of {_ACCEPTED}. Name the model's folder or hub id."
             raise PlaygroundError(message, "model")
         name = single_file_utils.DIFFUSERS_DEFAULT_PIPELINE_PATHS[kind]["pretrained_model_name_or_path"]
+        for (own_kind, pattern), other in _CONFIGS_BY_NAME.items():
+            name = other if own_kind == kind and Clues(self._filename).title_has(pattern) else name
         repository = Repository(name, progress)
         try:
             repository.require("model_index.json")

@@ -21,8 +21,8 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils import validate_repo_id
 from tqdm import tqdm
 
-from playground.engines.loading import partial_downloads, resumable
 from playground.bundled import asset_path
+from playground.engines.loading import partial_downloads, resumable
 from playground.engines.loading.known_models import SUDOKU
 from playground.engines.loading.names import HubId, LocalPath, decide
 from playground.errors import HubBusyError, ModelUnavailableError, PlaygroundError
@@ -59,6 +59,9 @@ class Repository:
         self._folder = path if self.is_local else None
         if self.is_local:
             check_no_revision(name, revision)
+        elif is_path and os.path.isfile(path):  # noqa: PTH113  # pathlib raises for a name that is too long
+            message = f"{name} is not a kind of file that loads. Name its folder, or a .safetensors or .gguf."
+            raise PlaygroundError(message, role)
         else:
             try:
                 validate_repo_id(name)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel
+from transformers.pytorch_utils import Conv1D
 
 from playground.engines.base import Loader, ModelInfo
 from playground.engines.loading import hardware, quantization, spreading, weights
@@ -14,7 +15,7 @@ from playground.engines.loading.adapters.files import PEFT_CONFIG, AdapterFiles
 from playground.engines.loading.hardware import BUILDING, memory_budget, pick_device, pick_dtype
 from playground.engines.loading.prequantized import check_unquantized
 from playground.engines.loading.repository import Repository
-from playground.engines.loading.tokenizer_files import download_tokenizer
+from playground.engines.loading.tokenizer_files import download_tokenizer, load_tokenizer
 from playground.errors import PlaygroundError
 from playground.settings.loading import LoadOptions
 
@@ -47,6 +48,7 @@ class TransformersLoader(Loader):
         self._raw = repository.read_json("config.json")
         check_unquantized(repository, self._raw)
         self._adapters: Sequence[AdapterFiles] = ()
+        self._untied: list[tuple[str, str]] = []  # the shared weights that adapters set apart
 
     def adapt(self, adapters: Sequence[AdapterFiles]) -> None:
         for files in adapters:
@@ -65,10 +67,17 @@ class TransformersLoader(Loader):
 
     def download(self) -> None:
         for files in self._adapters:
-            files.repository.download([files.filename])
+            files.download()
         download_tokenizer(self._repository)
         weights.download_weights(self._repository)
         self._adapted_tensors()  # so that no other model is unloaded for an adapter that does not fit
+
+    def _load_tokenizer(self, class_name: str = "AutoTokenizer") -> Any:
+        """With the chat template that an adapter was trained on, if it brings one."""
+        tokenizer = load_tokenizer(self._repository, self._config, class_name)
+        for files in self._adapters:
+            tokenizer.chat_template = files.chat_template or tokenizer.chat_template
+        return tokenizer
 
     def _adapted_tensors(self) -> dict[str, Any] | None:
         """The checkpoint's, if there are adapters. Each is merged as `[...]` reads it."""
@@ -77,15 +86,16 @@ class TransformersLoader(Loader):
         from playground.engines.loading.adapters.merging import PeftAdapter, same_tensors
 
         tensors: dict[str, Any] = weights.mapped_tensors(self._repository)
-        adapters = [PeftAdapter(files, self._repository.name) for files in self._adapters]
-        tied = self._skeleton.all_tied_weights_keys
-        # In training, a change to the embeddings does not reach the output layer that shares them.
-        if any(adapter.touches(name) for adapter in adapters for name in (*tied, *tied.values())):
-            self._config.tie_word_embeddings = False
-            for pair in tied.items():
-                stored = [same_tensors(name, tensors) for name in pair]
-                missing = [name for name, found in zip(pair, stored, strict=True) if not found]
-                tensors |= {name: tensors[other] for name in missing for found in stored for other in found}
+        transposed = [path for path, layer in self._skeleton.named_modules() if isinstance(layer, Conv1D)]
+        adapters = [PeftAdapter(files, self._repository.name, transposed) for files in self._adapters]
+        # In training, a layer's adapter does not reach another layer with the same weight. So each gets a
+        # tensor of its own, and transformers leaves them untied once they differ.
+        tied = self._skeleton.all_tied_weights_keys.items()
+        self._untied = [pair for pair in tied if any(one.touches(name) for one in adapters for name in pair)]
+        for pair in self._untied:
+            stored = [same_tensors(name, tensors) for name in pair]
+            missing = [name for name, found in zip(pair, stored, strict=True) if not found]
+            tensors |= {name: tensors[other] for name in missing for found in stored for other in found}
         for adapter in adapters:
             tensors = adapter.merged_into(tensors)
         return tensors

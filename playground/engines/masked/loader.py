@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedM
 from playground.engines.loading import weights
 from playground.engines.loading.gguf_offer import gguf_types_for
 from playground.engines.loading.repository import Repository
-from playground.engines.loading.tokenizer_files import load_tokenizer, stop_ids
+from playground.engines.loading.tokenizer_files import stop_ids
 from playground.engines.loading.transformers_loader import TransformersLoader
 from playground.engines.masked import families
 from playground.engines.masked.attention import attention_for
@@ -45,7 +45,7 @@ class MaskedLoader(TransformersLoader):
         self._measure(AutoModelForMaskedLM if self._family.head == "masked" else AutoModelForCausalLM, config)
 
     def load(self) -> MaskedEngine:
-        tokenizer = load_tokenizer(self._repository, self._config, self._family.tokenizer_class)
+        tokenizer = self._load_tokenizer(self._family.tokenizer_class)
         family = self._family
         if not self._options.family and self._config.model_type == "modernbert" and tokenizer.chat_template:
             family = families.named("modernbert-chat")
@@ -80,8 +80,7 @@ class MaskedLoader(TransformersLoader):
             notice = " ".join(filter(None, (self._doubt, notice)))
         info = replace(info, bytes_held=info.bytes_held + denoiser.cache_bytes, step_path=path, notice=notice)
         engine = self._engine_class(info, family, denoiser, vocabulary, ids, self._config.vocab_size)
-        as_gguf = () if self._adapters else gguf_types_for(family.name, self._config.model_type)
-        engine.quantizations = self.quantizations + as_gguf
+        engine.quantizations = self.quantizations + gguf_types_for(family.name, self._config.model_type)
         return engine
 
     def _trained_block_length(self) -> int | None:

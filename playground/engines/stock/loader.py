@@ -13,7 +13,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from playground.engines.base import AUTOREGRESSIVE, GEMMA, Engine
 from playground.engines.loading.repository import Repository
-from playground.engines.loading.tokenizer_files import load_tokenizer, stop_ids
+from playground.engines.loading.tokenizer_files import stop_ids
 from playground.engines.loading.transformers_loader import TransformersLoader
 from playground.engines.masked import configs
 from playground.engines.masked.clues import Clues
@@ -54,7 +54,7 @@ class StockLoader(TransformersLoader):
         self._measure(*self._class_and_config())
 
     def load(self) -> Engine[Any]:
-        tokenizer = load_tokenizer(self._repository, self._config)
+        tokenizer = self._load_tokenizer()
         vocabulary, text_config = Vocabulary(tokenizer, None), self._config.get_text_config()
         stops = stop_ids(self._repository, self._raw, tokenizer, _ENDS_OF_TURN)
         # Many such checkpoints carry old buffers, or heads for other tasks.

@@ -38,6 +38,7 @@ def test_defaults_and_guidance_give_the_plain_calls_pixels(name, settings, call)
 
 
 @pytest.mark.parametrize("name", [Z_IMAGE, "klein", "qwen-image"])
+@pytest.mark.slow
 def test_the_first_frame_shows_the_noise_that_the_run_starts_from(name):
     frames = engine(name).stream("a cat", seed=1, steps=50, **SIZE)
     first, second = (pixels(next(frames).samples) for _ in range(2))

@@ -57,6 +57,7 @@ def test_it_gives_the_pixels_of_diffusers_own_fusing(tmp_path, name, layout, cal
     assert adapted.info.notice is None
 
 
+@pytest.mark.slow
 def test_several_are_merged_before_quantizing(hub, tmp_path):
     first = image_adapter(tmp_path / "ink/pytorch_lora_weights.safetensors", plain("sd")).parent
     hub.folders["test/wash"] = image_adapter(tmp_path / "wash/wash.safetensors", plain("sd"), "kohya").parent
@@ -69,6 +70,7 @@ def test_several_are_merged_before_quantizing(hub, tmp_path):
     assert same(drawn(quantized), drawn(playground.load(tmp_path / "merged", quantization="int8")))
 
 
+@pytest.mark.slow
 def test_a_peft_folder_for_the_denoiser_loads_its_base(tmp_path):
     pipeline = diffusers.DiffusionPipeline.from_pretrained(folder("sd"))
     config = peft.LoraConfig(r=2, target_modules=["to_q", "conv1"], init_lora_weights=False)
@@ -88,6 +90,7 @@ def test_the_command_records_it_in_the_png_without_its_folder(tmp_path):
     assert str(tmp_path).encode() not in out.read_bytes()
 
 
+@pytest.mark.slow
 def test_bad_adapters_get_the_cause_and_the_cure(tmp_path):
     good = image_adapter(tmp_path / "two/ink.safetensors", plain("sd"))
     shutil.copy(good, good.with_name("wash.safetensors"))

@@ -6,11 +6,14 @@ import peft
 import pytest
 import torch
 import transformers
+from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 
 import playground
 from playground import PlaygroundError
 from tests.support.adapters import QUERY, merged_by_hand, text_adapter
+from tests.support.cli import run_cli
+from tests.support.gemma import write_tiny_gemma
 from tests.support.oracle import ORACLE, tiny
 
 RUN = {"length": 8, "seed": 0, "temperature": 0}
@@ -32,11 +35,15 @@ def assert_same(engine, other):
     [
         ("dream", QUERY, 1, "none"),
         ("dream", QUERY, -0.5, "int8"),
+        pytest.param("dream", QUERY, 0.5, "f16", marks=pytest.mark.slow),
         ("llada", "model.transformer.blocks.0.ff_out", 0.5, "none"),
         ("llada2-moe", "model.layers.0.attention.query_key_value", 1, "none"),
     ],
 )
-def test_it_is_merged_under_the_authors_names_before_quantizing(tmp_path, base, layer, weight, quantization):
+def test_it_is_merged_under_the_authors_names_before_quantizing(
+    tmp_path, monkeypatch, base, layer, weight, quantization
+):
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "converted"))
     lora = text_adapter(tmp_path / "lora", base, layer)
     adapted = playground.load(ORACLE / base, adapter={lora: weight}, quantization=quantization)
     by_hand = merged_by_hand(tmp_path / base, base, lora, weight)
@@ -50,7 +57,7 @@ def test_it_is_merged_under_the_authors_names_before_quantizing(tmp_path, base, 
     [
         {"target_modules": "all-linear", "use_dora": True},
         {"target_modules": ["c_attn", "c_fc"], "use_rslora": True, "rank_pattern": {"c_fc": 3}},
-        {"target_modules": ["wte", "c_proj"]},
+        {"target_modules": ["wte", "c_proj", "lm_head"]},
         {"target_modules": ["lm_head"], "modules_to_save": ["ln_f"]},
     ],
 )
@@ -70,6 +77,21 @@ def test_what_peft_saves_gives_pefts_own_logits(tmp_path, config):
         torch.testing.assert_close(engine._model(ids).logits, trained(ids).logits, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.slow
+def test_diffusion_gemmas_encoder_and_decoder_keep_their_own_adapters(tmp_path):
+    base = transformers.DiffusionGemmaForBlockDiffusion.from_pretrained(write_tiny_gemma(tmp_path / "base"))
+    config = peft.LoraConfig(
+        r=2, target_modules=r".*(language_model|decoder).*[qv]_proj", init_lora_weights=False
+    )
+    trained = peft.get_peft_model(base, config).eval()
+    trained.save_pretrained(tmp_path / "lora")
+    model = playground.load(tmp_path / "lora", device="cpu")._model
+    ids = {"input_ids": torch.tensor([[5, 6, 7]]), "decoder_input_ids": torch.arange(20, 28)[None]}
+    with torch.inference_mode():
+        torch.testing.assert_close(model(**ids).logits, trained(**ids).logits, atol=1e-3, rtol=1e-3)
+    assert model.generation_config.eos_token_id == base.generation_config.eos_token_id
+
+
 def test_a_peft_folder_or_hub_id_named_as_the_model_loads_its_base(hub, tmp_path):
     lora = hub.folders["test/lora"] = text_adapter(tmp_path / "lora", base_model_name_or_path="test/dream")
     hub.folders["test/dream"] = ORACLE / "dream"
@@ -83,6 +105,24 @@ def test_a_peft_folder_or_hub_id_named_as_the_model_loads_its_base(hub, tmp_path
     assert hub.requests == []
 
 
+@pytest.mark.slow
+def test_an_adapters_chat_template_is_used(hub, tmp_path):
+    hub.folders["test/lora"] = text_adapter(tmp_path / "lora")
+    (tmp_path / "lora" / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    adapted = playground.load(ORACLE / "dream", adapter="test/lora").generate("a", **RUN)
+    assert adapted.prompt_tokens == 1 < tiny("dream").generate("a", **RUN).prompt_tokens
+
+
+@pytest.mark.slow
+def test_convert_merges_an_adapter_and_a_converted_file_takes_none(tmp_path):
+    lora, file = text_adapter(tmp_path / "lora"), tmp_path / "merged.gguf"
+    assert run_cli("convert", lora, "--type", "f32", "--out", file).returncode == 0
+    assert_same(playground.load(file), playground.load(lora))
+    with pytest.raises(PlaygroundError, match=r"cannot be merged into .*GGUF"):
+        playground.load(file, adapter=lora)
+
+
+@pytest.mark.slow
 def test_a_trace_records_the_adapter_and_is_forked_only_with_it(tmp_path):
     lora = text_adapter(tmp_path / "lora")
     engine = playground.load(ORACLE / "dream", adapter=f"{lora}:0.50")
@@ -117,12 +157,14 @@ def test_bad_adapters_get_the_cause_and_the_cure(tmp_path):
         (text_adapter(tmp_path / "e", r=7), "gives the rank 7"),
         (text_adapter(tmp_path / "f", peft_type="IA3"), "only LoRA"),
         (text_adapter(tmp_path / "g", layer_replication=[[0, 1]]), "sets layer_replication"),
+        (text_adapter(tmp_path / "i", init_lora_weights="corda"), "was refused by peft.*Merge it"),
         (cut.parent, "cut short or damaged.*Copy it again"),
         (bare, "has no adapter_config.json"),
         (ORACLE / "llada", "is a whole model"),
         (tmp_path / "absent", "The adapter .* is neither a folder nor a hub id"),
         (f"{bare}:40", "weight must be a number from -4 to 4"),
         ({bare: float("nan")}, "weight must be"),
+        (ORACLE / "llada" / "config.json", "is not a .safetensors file"),
         (3, "adapter must be a folder"),
     ]:
         with pytest.raises(PlaygroundError, match=message):

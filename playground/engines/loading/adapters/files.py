@@ -12,6 +12,7 @@ from playground.status import Progress
 PEFT_CONFIG = "adapter_config.json"
 DIFFUSERS_WEIGHTS = "pytorch_lora_weights.safetensors"
 _PEFT_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+_CHAT_TEMPLATE = "chat_template.jinja"
 _OF_A_MODEL = (*WEIGHT_FILES, "model_index.json")
 
 
@@ -32,6 +33,20 @@ class AdapterFiles:
         return str(
             self.adapter._replace(name=self.adapter.stem) if self.repository.is_local else self.adapter
         )
+
+    @property
+    def chat_template(self) -> str | None:
+        path = self.repository.folder / _CHAT_TEMPLATE
+        return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else None
+
+    def download(self) -> None:
+        """The weights come last, so that with them at hand the network is not asked."""
+        if not self.repository.holds(self.filename):
+            self.repository.download([*self.repository.listing & {_CHAT_TEMPLATE}, self.filename])
+
+    def unmergeable(self, cause: str) -> PlaygroundError:
+        cure = "Merge it with peft, and name the result as the model"
+        return PlaygroundError(f"The adapter {self.adapter.name} {cause}. {cure}.", "adapter")
 
     def mismatch(self, model: str, cause: str) -> PlaygroundError:
         base = (self.config or {}).get("base_model_name_or_path")
@@ -59,12 +74,15 @@ def adapter_in(repository: Repository, adapter: Adapter, filename: str | None = 
     filename = filename or repository.first_of(*_PEFT_WEIGHTS, DIFFUSERS_WEIGHTS) or _only_file(repository)
     folder, slash, own = filename.rpartition("/")
     if own not in _PEFT_WEIGHTS:
+        if not own.endswith(".safetensors"):
+            message = f"The adapter {adapter.name} is not a .safetensors file. Name one, or a PEFT folder."
+            raise PlaygroundError(message, "adapter")
         return AdapterFiles(adapter, repository, filename, None)
     config = repository.read_json(repository.require(folder + slash + PEFT_CONFIG))
+    files = AdapterFiles(adapter, repository, filename, config)
     if (kind := config.get("peft_type")) != "LORA":
-        message = f"The adapter {adapter.name} is of the type {kind!s:.40}, and only LoRA is merged here."
-        raise PlaygroundError(f"{message} Merge it with peft, and name the result as the model.", "adapter")
-    return AdapterFiles(adapter, repository, filename, config)
+        raise files.unmergeable(f"is of the type {kind!s:.40}, and only LoRA is merged here")
+    return files
 
 
 def base_of(files: AdapterFiles, progress: Progress) -> Repository:

@@ -7,7 +7,7 @@ weight can be quantized before the next is merged.
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -20,13 +20,16 @@ from transformers.pytorch_utils import Conv1D
 
 from playground.engines.loading.adapters.files import PEFT_CONFIG, AdapterFiles
 from playground.engines.loading.weights import read_tensors
-from playground.errors import PlaygroundError
 
-_LORA_TENSOR = re.compile(
-    r"(?P<layer>.+)\.lora_([AB]\.weight|B\.bias|embedding_[AB]|magnitude_vector(\.weight)?)"
+_LORA_TENSOR = re.compile(r"(?P<layer>.+)\.lora_([AB]\.weight|embedding_[AB]|magnitude_vector(\.weight)?)")
+# These ask for more than a change to each named layer's weight.
+_UNMERGEABLE = (
+    "alora_invocation_tokens",
+    "layer_replication",
+    "target_parameters",
+    "lora_bias",
+    "trainable_token_indices",
 )
-# These change what the model computes in ways that no merged weight can.
-_UNMERGEABLE = ("alora_invocation_tokens", "layer_replication", "target_parameters", "lora_bias")
 _SLOT = "default"
 
 
@@ -45,7 +48,9 @@ Tensors = dict[str, Tensor | Pending]
 
 
 class PeftAdapter:
-    def __init__(self, files: AdapterFiles, model: str) -> None:
+    def __init__(self, files: AdapterFiles, model: str, transposed: Collection[str] = ()) -> None:
+        """`transposed` names the layers that store their matrices as GPT-2 does."""
+        self._transposed = transposed
         self._files, self._model, self._weight = files, model, files.adapter.weight
         self._config = _read_config(files)
         self._layers: dict[str, dict[str, Tensor]] = defaultdict(dict)
@@ -75,7 +80,16 @@ class PeftAdapter:
             name = self._find(f"{layer}.weight", merged)
             self._check_layer(layer, merged[name].shape)
             merged[name] = Pending(merged[name].shape, partial(self._merge, merged[name], layer))
+        if self._layers:
+            self._rehearse(merged[name])
         return merged
+
+    def _rehearse(self, tensor: Tensor | Pending) -> None:
+        """transformers would hide what peft raises once it is reading."""
+        try:
+            tensor[...]
+        except (ValueError, TypeError, RuntimeError, KeyError, AttributeError, ImportError) as error:
+            raise self._files.unmergeable(f"was refused by peft ({error!s:.160})") from error
 
     def _find(self, own: str, tensors: Tensors) -> str:
         found = [own] if own in tensors else same_tensors(own, tensors)
@@ -119,8 +133,7 @@ class PeftAdapter:
         return any(".lora_embedding_" in name for name in self._layers[layer])
 
     def _is_transposed(self, layer: str) -> bool:
-        """GPT-2 stores its matrices so, all but the output layer's."""
-        return bool(self._config.fan_in_fan_out) and not layer.endswith("lm_head")
+        return bool(same_tensors(layer, self._transposed))
 
     def _blend(self, base: Tensor | Pending, trained: Tensor) -> Tensor:
         return base[...].float().lerp(trained.float(), self._weight)
@@ -163,12 +176,11 @@ def same_tensors(name: str, others: Iterable[str]) -> list[str]:
 
 def _read_config(files: AdapterFiles) -> peft.LoraConfig:
     raw = files.config or {}
-    if key := next(filter(raw.get, (*_UNMERGEABLE, "trainable_token_indices")), None):
-        message = f"The adapter {files.adapter.name} sets {key}, which cannot be merged here."
-        raise PlaygroundError(f"{message} Merge it with peft, and name the result as the model.", "adapter")
+    if key := next(filter(raw.get, _UNMERGEABLE), None):
+        raise files.unmergeable(f"sets {key}, which cannot be merged here")
     # Its tensors say which layers it changes, so the config's ways of choosing them are dropped.
     choosing = ("modules_to_save", "layers_to_transform", "layers_pattern", "exclude_modules")
-    plain = dict.fromkeys((*choosing, "base_model_name_or_path", "task_type"))
+    plain = dict.fromkeys((*choosing, "base_model_name_or_path", "task_type", "megatron_config"))
     plain |= {"bias": "none", "ensure_weight_tying": False}
     try:
         with warnings.catch_warnings(action="ignore"):  # of keys from other versions of peft

@@ -83,7 +83,9 @@ class _Convert(ConversionOps):
         if weight.shape != self._quantizer.shapes.get(name, weight.shape):
             self._quantizer.faults.append(f"The checkpoint has the wrong shape for {name}.")
         elif name in self._quantizer.shapes and converts(scheme, weight.device, weight.dtype):
-            stand_in: Any = nn.Parameter(weight.new_zeros(()).expand(weight.shape), requires_grad=False)
+            # NaN equals nothing, or transformers would tie two stored weights whose stand-ins are equal.
+            nothing = weight.new_full((), torch.nan).expand(weight.shape)
+            stand_in: Any = nn.Parameter(nothing, requires_grad=False)
             try:
                 stand_in.converted = convert(weight, scheme, weight.device)
             except Exception as error:
