@@ -299,7 +299,7 @@ class Loader(ABC):
     def adapt(self, adapters: Sequence[Any]) -> None:
         """Have these merged in as the model loads."""
         message = (
-            "An adapter cannot be merged into GGUF. Name the checkpoint, with quantization int8 or int4."
+            "An adapter cannot be merged into a GGUF file. Name the checkpoint that it was made from."
         )
         raise PlaygroundError(message, "adapter")
 
