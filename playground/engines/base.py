@@ -298,9 +298,7 @@ class Loader(ABC):
 
     def adapt(self, adapters: Sequence[Any]) -> None:
         """Have these merged in as the model loads."""
-        message = (
-            "An adapter cannot be merged into a GGUF file. Name the checkpoint that it was made from."
-        )
+        message = "An adapter cannot be merged into a GGUF file. Name the checkpoint that it was made from."
         raise PlaygroundError(message, "adapter")
 
     def bytes_as(self, scheme: str) -> int:
