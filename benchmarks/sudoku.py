@@ -22,7 +22,7 @@ SAMPLERS = [
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--puzzles", type=int, default=200)
+    parser.add_argument("--puzzles", type=int, default=100)
     parser.add_argument("--model", default="sudoku")
     arguments = parser.parse_args()
     engine, random = playground.load(arguments.model, device="cpu"), Random(2)

@@ -91,10 +91,10 @@ def _decode(content: bytes) -> str:
 
 
 def _rows(text: str, ending: str, reader: CaseReader) -> Iterator[Row]:
-    """What JSON holds is taken exactly. What was typed into a table or a text is tidied."""
     if "json" in ending:
-        return _from_json(text)
-    text = unicodedata.normalize("NFC", text.replace("\xa0", " "))
+        # A text of several lines may be code, and stays as it is. So does what JSON spells as an escape.
+        return _from_json("\n".join(line if "\\n" in line else _tidy(line) for line in text.split("\n")))
+    text = _tidy(text)
     if header := _find_header(text, ending, reader):
         return _from_table(text, *header)
     if ending != ".txt" and text.strip():
@@ -106,6 +106,11 @@ def _rows(text: str, ending: str, reader: CaseReader) -> Iterator[Row]:
     return (
         (f"Line {number}", line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()
     )
+
+
+def _tidy(text: str) -> str:
+    """Undoes what editors and the clipboard do unseen."""
+    return unicodedata.normalize("NFC", text.replace("\xa0", " "))
 
 
 def _from_json(text: str) -> Iterator[Row]:

@@ -106,6 +106,15 @@ def test_a_saved_run_keeps_its_solution_and_forks(sudoku, tmp_path):
     )
 
 
+def test_a_grid_is_scored_given_its_clues(sudoku):
+    blank = PUZZLE.index(".")
+    wrong = f"{SOLUTION[:blank]}{int(SOLUTION[blank]) % 9 + 1}{SOLUTION[blank + 1 :]}"
+    right, mistaken = (sudoku.score(PUZZLE, grid, samples=8) for grid in (SOLUTION, wrong))
+    assert right > max(mistaken + 2, -10)  # with no clues, any grid is one of e to the 50
+    with pytest.raises(PlaygroundError, match="81 digits that keep the clues"):
+        sudoku.score(PUZZLE, SOLUTION[::-1])
+
+
 @pytest.mark.slow
 def test_the_training_script_repeats_itself_and_makes_a_model_that_loads(tmp_path, monkeypatch):
     monkeypatch.setattr("training.sudoku.SOLUTIONS", 10)

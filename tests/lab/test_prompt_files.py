@@ -46,6 +46,7 @@ def test_every_form_gives_the_clean_files_prompts(read, encoding, newline):
         ("a.tsv", TABS),
         ("a.txt", TABS),
         ("a.jsonl", LINES),
+        ("a.jsonl", LINES.replace(" or ", "\xa0or\xa0")),
     ]
     for name, text in files:
         assert read(name, text.replace("\n", newline).encode(encoding)) == CASES, text

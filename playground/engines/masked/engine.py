@@ -104,18 +104,19 @@ class MaskedEngine(TextEngine[MaskedRun]):
     def close(self) -> None:
         self._denoiser.close()
 
-    def _whole_view(self, length: int) -> dict[str, Any]:
+    def scoring_settings(self, length: int) -> dict[str, Any]:
         if self._family.traits.block_causal:
-            return {"sub_block_length": "off"}
-        return {"block_length": length, "lookahead": "off"}
+            return {"length": length, "sub_block_length": "off"}
+        return {"length": length, "block_length": length, "lookahead": "off"}
 
     def _log_likelihood(self, setup: Setup, tokens: list[int], samples: int, seed: int) -> float:
         """Block by block, each after the finished blocks before it."""
         offset = len(setup.prompt.opening) + len(setup.prompt.tokens)
         traits = replace(self._family.traits, opener=None)  # one pass predicts every mask of a block
         spans, random = block_spans(offset, setup.settings, traits), Random(seed)
-        on_canvas = [range(max(span.start, 0), min(span.stop, len(tokens))) for span in spans]
-        draws = [draw for span in on_canvas for draw in maskings(span, ceil(samples / len(spans)), random)]
+        holes = [position for position, cell in enumerate(setup.cells) if cell.state == "noise"]
+        blocks = [[position for position in holes if position in span] for span in spans]
+        draws = [draw for block in blocks for draw in maskings(block, ceil(samples / len(spans)), random)]
 
         def with_masks(masked: Sequence[int]) -> Sampler:
             cells = [Cell(token, "given") for token in tokens]

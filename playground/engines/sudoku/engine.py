@@ -25,7 +25,7 @@ _FAMILY = Family(
     head="masked",
     writes_special_tokens=False,
     defaults={"length": CELLS},
-    fast={"threshold": 0.99},
+    fast={"threshold": 0.999},
 )
 
 

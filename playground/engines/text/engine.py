@@ -37,6 +37,15 @@ class TextEngine(Engine[RunT]):
         self.info, self._stop_ids = info, stop_ids
         self._vocabulary, self._vocabulary_size = vocabulary, vocabulary_size
 
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self._vocabulary
+
+    @property
+    def document_start(self) -> int:
+        """The token after which a text with no context is scored."""
+        return next(iter((*self._vocabulary.opening, *self._stop_ids, *self._vocabulary.encode("\n"))))
+
     def score(
         self,
         prompt: Prompt,
@@ -50,7 +59,7 @@ class TextEngine(Engine[RunT]):
         tokens = self.continuation_ids(prompt, continuation, raw)
         if not tokens:
             return 0.0
-        settings = {"length": len(tokens)} | self._whole_view(len(tokens))
+        settings = self.scoring_settings(len(tokens))
         likelihood = self._log_likelihood(self._set_up(Request(prompt, settings, raw)), tokens, samples, seed)
         if isnan(likelihood):
             raise PlaygroundError("The model's output is not a number. Try dtype bfloat16 or float32.")
@@ -71,9 +80,9 @@ class TextEngine(Engine[RunT]):
             return whole[len(before.tokens) :]
         return vocabulary.encode(continuation)
 
-    def _whole_view(self, length: int) -> dict[str, Any]:
-        """The settings with which the model sees as much of a text as it did in training."""
-        return {}
+    def scoring_settings(self, length: int) -> dict[str, Any]:
+        """Those with which the model sees as much of a continuation as it did in training."""
+        return {"length": length}
 
     def _log_likelihood(self, setup: Setup, tokens: list[int], samples: int, seed: int) -> float:
         raise PlaygroundError(f"{self.info.name} cannot score a text: its library owns the loop.", "model")
