@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
 
 from playground.frames import Trace
 from playground.settings.text import MAX_LENGTH
 
-_SURE = 0.9
+if TYPE_CHECKING:
+    from playground.engines.masked.families import Family
+
+_SURE, _UNSURE = 0.9, 0.5
 _LOOP_SPAN = 4  # tokens
 
 
@@ -23,7 +27,7 @@ def advise(trace: Trace) -> list[Advice]:
     if trace.kind != "text" or trace.finish_reason not in ("stop", "length"):
         return []
     honoured = set(trace.made_with.get("controls") or ())
-    found = [*_empty(trace), *_loops(trace), *_too_careful(trace), *_cut(trace)]
+    found = [*_empty(trace), *_large_block(trace), *_loops(trace), *_too_careful(trace), *_cut(trace)]
     return [advice for advice in found if advice.fix.keys() <= honoured]
 
 
@@ -36,6 +40,22 @@ def _empty(trace: Trace) -> Iterator[Advice]:
         penalty = min(max(2 * trace.settings.eos_penalty, 5), 100)
         message = "The answer is empty: a stop token came before any text."
         yield Advice(message, f"Set the end penalty to {penalty:g}", {"eos_penalty": penalty})
+
+
+def _large_block(trace: Trace) -> Iterator[Advice]:
+    """A model that learnt short blocks always suffers from long ones. Any other has to show it."""
+    settings, family = trace.settings, _family(trace)
+    usual = family.defaults.get("block_length") if family else None
+    if not family or not usual or settings.canvas or min(settings.block_length, settings.length) < 4 * usual:
+        return
+    learnt_short_blocks = family.traits.block_causal or not family.writes_special_tokens
+    last = trace.frames[-1]
+    confidences = [cell.confidence or 0 for cell in last.cells[: last.delta.end] if cell.state == "final"]
+    if learnt_short_blocks or len(confidences) < usual or fmean(confidences) < _UNSURE or any(_loops(trace)):
+        message = (
+            f"Blocks of {settings.block_length} tokens are long for this model, which is used to {usual}."
+        )
+        yield Advice(message, f"Set the block length to {usual}", {"block_length": usual})
 
 
 def _loops(trace: Trace) -> Iterator[Advice]:
@@ -54,9 +74,17 @@ def _too_careful(trace: Trace) -> Iterator[Advice]:
     singles = [cells[0] for cells in steps if len(cells) == 1]
     sure = sum(cell.rule == "quota" and (cell.confidence or 0) >= _SURE for cell in singles)
     threshold = trace.settings.threshold
-    if len(steps) >= 4 and sure > len(steps) / 2 and (threshold == "off" or threshold > _SURE):
+    is_careful = len(steps) >= 4 and sure > len(steps) / 2 and (threshold == "off" or threshold > _SURE)
+    if is_careful and not _inflates_confidence(trace):
         message = f"{sure} of {len(steps)} passes committed a single token that the model was sure of."
         yield Advice(message, f"Set the threshold to {_SURE}", {"threshold": _SURE})
+
+
+def _inflates_confidence(trace: Trace) -> bool:
+    """Some families read confidence after temperature and filters, where nearly every token seems sure."""
+    settings, family = trace.settings, _family(trace)
+    sharpens = 0 < settings.temperature < 1 or settings.top_p < 1 or settings.top_k > 0
+    return sharpens and family is not None and family.traits.scores_filtered
 
 
 def _cut(trace: Trace) -> Iterator[Advice]:
@@ -68,4 +96,12 @@ def _cut(trace: Trace) -> Iterator[Advice]:
         fix = {"length": length}
         if "steps" in (trace.made_with.get("controls") or ()):
             fix["steps"] = min(round(settings.steps * length / settings.length), 2 * MAX_LENGTH)
-        yield Advice(f"The answer was cut at {settings.length} tokens.", f"Set the length to {length}", fix)
+        only_thought = trace.reasoning and not trace.text.strip()
+        cause = "The thinking used up all" if only_thought else "The answer was cut at"
+        yield Advice(f"{cause} {settings.length} tokens.", f"Set the length to {length}", fix)
+
+
+def _family(trace: Trace) -> "Family | None":
+    from playground.engines.masked.families import FAMILIES  # it loads torch
+
+    return FAMILIES.get(trace.made_with.get("family", ""))
