@@ -2,7 +2,9 @@
 const part = (selector) => element.querySelector(selector);
 const [picture, canvas, chooser] = [part("img"), part("canvas"), part("[type=file]")];
 const context = canvas.getContext("2d", { willReadFrequently: true });
+const PAINT = "#6366f1";
 let pen = null;
+let drawn = null; // the mask that is on the canvas
 
 function show() {
   const { image = null, mask = null, maskable = true } = props.value ?? {};
@@ -10,7 +12,24 @@ function show() {
   part(".choose").hidden = Boolean(image);
   for (const node of [canvas, ...element.querySelectorAll(".masking")]) node.hidden = !maskable;
   if (image && picture.getAttribute("src") !== image) picture.src = image;
-  if (!mask) context.clearRect(0, 0, canvas.width, canvas.height);
+  part(".crop").hidden = part(".cropping").hidden = !props.crops;
+  if (mask !== drawn) draw(mask);
+}
+
+/** A mask that comes from the server is white on black. */
+async function draw(mask) {
+  drawn = mask;
+  const source = mask && (await createImageBitmap(await (await fetch(mask)).blob()));
+  if (drawn !== mask) return;
+  context.globalCompositeOperation = "source-over";
+  context.clearRect(0, 0, canvas.width, canvas.height);
+  if (!source) return;
+  context.drawImage(source, 0, 0, canvas.width, canvas.height);
+  const pixels = context.getImageData(0, 0, canvas.width, canvas.height);
+  for (let i = 0; i < pixels.data.length; i += 4) pixels.data[i + 3] = pixels.data[i];
+  context.putImageData(pixels, 0, 0);
+  Object.assign(context, { globalCompositeOperation: "source-in", fillStyle: PAINT });
+  context.fillRect(0, 0, canvas.width, canvas.height);
 }
 
 function change(fields) {
@@ -39,7 +58,7 @@ function paint({ offsetX, offsetY }) {
   const scale = canvas.width / canvas.clientWidth;
   const to = [offsetX * scale, offsetY * scale];
   context.globalCompositeOperation = part(".erase").checked ? "destination-out" : "source-over";
-  Object.assign(context, { strokeStyle: "#6366f1", lineCap: "round" });
+  Object.assign(context, { strokeStyle: PAINT, lineCap: "round" });
   context.lineWidth = (part(".brush").value / 100) * Math.max(canvas.width, canvas.height);
   context.beginPath();
   context.moveTo(...(pen ?? [to[0] - 0.01, to[1]]));
@@ -57,6 +76,7 @@ picture.onload = () => {
   const [width, height] = [picture.naturalWidth, picture.naturalHeight];
   Object.assign(canvas, { width, height });
   part(".easel").style.setProperty("--shape", width / height);
+  draw(drawn); // a new size has wiped the canvas
 };
 canvas.onpointerdown = (event) => {
   canvas.setPointerCapture(event.pointerId);
@@ -65,7 +85,8 @@ canvas.onpointerdown = (event) => {
 canvas.onpointermove = (event) => pen && paint(event);
 canvas.onlostpointercapture = () => {
   pen = null;
-  change({ mask: paintedMask() });
+  drawn = paintedMask();
+  change({ mask: drawn });
 };
 chooser.onchange = () => take(chooser.files[0]);
 part(".choose").onclick = () => chooser.click();
@@ -76,4 +97,5 @@ part(".starting-picture").ondrop = (event) => {
   take(event.dataTransfer.files[0]);
 };
 watch("value", show);
+watch("crops", show);
 show();

@@ -2,6 +2,7 @@ const CRISP_UP_TO = 128; // pixels on the longer side; larger pictures are scale
 
 /** The noisy samples beside the model's guesses, which in the last frame are the results. */
 class ImageView {
+  static unit = "step";
   rateUnit = "steps/s";
 
   constructor(container, recording, redraw) {
@@ -21,7 +22,9 @@ class ImageView {
     this.samples = pane("samples");
     this.guesses = pane("pictures");
     this.links = this.guesses.tiles.map((tile, i) => {
-      const link = tile.appendChild(make("a", "save", "Save PNG"));
+      const link = tile.appendChild(make("a", "save"));
+      link.append(make("span", "", "Save PNG"));
+      link.ariaLabel = link.title = "Save PNG";
       link.download = `image-${seed + i}.png`;
       return link;
     });

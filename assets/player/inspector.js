@@ -4,6 +4,10 @@ const REASONS = {
   entropy_bound: "because it fitted the entropy bound",
   edit: "as an edit of an earlier token",
   next_token: "as the next token",
+  opener: "as its block's first token",
+  verified: "as a draft that the model confirmed",
+  corrected: "in place of a rejected draft",
+  step_limit: "because the rule had used up its steps",
 };
 
 const visible = (piece) => piece.replaceAll("\n", "↵").replaceAll("\t", "⇥").replace(/^ +| +$/g, (spaces) => "·".repeat(spaces.length));
@@ -78,7 +82,7 @@ class Inspector {
     const cell = versions.at(-1);
     const since = versions[versions.findLastIndex((each) => each.state === "noise" || each.token !== cell.token) + 1];
     const sure = cell.confidence === null ? "" : `, ${Math.round(cell.confidence * 100)}% confident`;
-    let story = `Committed at step ${since?.step}${cell.rule ? ` ${REASONS[cell.rule]}` : ""}${sure}.`;
+    let story = `Committed at step ${since?.step}${cell.rule ? ` ${REASONS[cell.rule] ?? `by the rule ${cell.rule}`}` : ""}${sure}.`;
     if (cell.state === "noise") story = "Not committed.";
     else if (cell.rule === "given") story = since.step ? `Given: pinned at step ${since.step}.` : "Given with the canvas.";
     this.player.find("token").textContent = cell.marker ?? (visible(cell.piece) || "▯");

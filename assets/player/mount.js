@@ -1,10 +1,10 @@
 // Joins the player to Gradio, which provides `element`, `props`, `watch` and `trigger`, and which learns
 // the events' names by finding them in quotes: "begun", "inspect", "fork", "advised", "save".
-const player = new Player(element.querySelector(".player"), trigger);
+const player = new Player(element.querySelector(".player"), (name, data) => {
+  element.dispatchEvent(new Event(`playground-${name}`, { bubbles: true }));
+  trigger(name, data);
+});
 watch("value", () => player.take(props.value));
 watch("inspection", () => player.inspector.answer(props.inspection));
-watch("download", () => {
-  const { name, uri } = props.download;
-  if (uri) Object.assign(document.createElement("a"), { download: name, href: uri }).click();
-});
+document.addEventListener("playground-cut-off", () => player.cutOff());
 player.take(props.value);

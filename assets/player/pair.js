@@ -80,7 +80,7 @@ class PairView {
       const frame = this.pair.lanes[i].frames[step];
       const rate = frame.elapsed ? ` · ${this.views[i].rate(frame)} ${this.views[i].rateUnit}` : "";
       this.views[i].show(step, scale);
-      this.lanes[i].figures.textContent = `${frame.forward_passes} passes · ${frame.elapsed.toFixed(2)} s${rate}`;
+      this.lanes[i].figures.textContent = `${counted(frame.forward_passes, this.views[i].constructor.unit)} · ${frame.elapsed.toFixed(2)} s${rate}`;
     });
     if (this.pair.marks && steps.length === 2) this.markDifferences();
   }

@@ -47,6 +47,8 @@ class Player {
       pair: () => this.pair(event),
       start: () => this.start(event),
       frames: () => this.recording.add(event.frames),
+      reading: () => this.views.at(-1).takeReading?.(event.nodes),
+      warning: () => this.views.at(-1)?.recording.warnings.push(event.message),
       status: () => this.say(event.stage, event.message, event.fraction),
       play: () => this.play(event.message),
       advice: () => this.advise(event),
@@ -60,6 +62,7 @@ class Player {
   show(recording, view) {
     Object.assign(this, { recording, view, step: 0, mode: recording ? "live" : "paused", tracking: true });
     this.root.dataset.source = this.source ?? "live";
+    this.root.dataset.run = "";
     this.root.classList.toggle("paired", recording instanceof PairRecording);
     this.find("advice").hidden = true;
     this.inspector.close();
@@ -77,16 +80,20 @@ class Player {
     pair.align(this.find("alignment").value === "time");
     this.show(pair, new PairView(this.find("view"), pair));
     this.pairing = true;
+    this.find("saved-lane").replaceChildren(...event.labels.map((label, lane) => new Option(label, lane, false, lane === 1)));
   }
 
   start(heading) {
     const recording = new Recording(heading);
-    const view = new this.View(this.pairing ? this.view.claim(heading) : this.find("view"), recording, () => this.redraw());
+    const View = heading.sudoku ? SudokuView : this.View;
+    const view = new View(this.pairing ? this.view.claim(heading) : this.find("view"), recording, () => this.redraw());
     if (this.pairing) {
       this.recording.finished = true;
       this.recording.lanes.push(recording);
       this.view.views.push(view);
     } else this.show(recording, view);
+    this.root.dataset.run = heading.run ?? "";
+    if (heading.reading) view.takeReading?.(heading.reading);
     if (this.source === "live") this.send("begun");
   }
 
@@ -104,6 +111,12 @@ class Player {
   finish(status, message) {
     if (this.recording) this.recording.finished = true;
     this.say(status, message);
+  }
+
+  cutOff() {
+    if (["idle", "done", "error", "recording"].includes(this.root.dataset.status)) return;
+    this.finish("error", "The run broke off with the connection.");
+    this.redraw();
   }
 
   say(status, message, fraction = null) {
@@ -130,7 +143,9 @@ class Player {
     if (!this.recording) return;
     if (this.mode !== "paused") return this.seek(this.step);
     if (this.recording.finished && this.step === this.recording.last) this.step = 0;
-    Object.assign(this, { mode: "replay", shownAt: performance.now(), tracking: true });
+    // In real time, a replay would stay behind a live run for good.
+    const catchesUp = !this.recording.finished && !Number(this.find("speed").value);
+    Object.assign(this, { mode: catchesUp ? "live" : "replay", shownAt: performance.now(), tracking: true });
     this.redraw();
   }
 
@@ -171,6 +186,9 @@ class Player {
     Object.assign(this.find("timeline"), { max: last, value: step });
     this.find("timeline").style.setProperty("--played", last ? step / last : 0);
     this.find("copy").hidden = !recording?.text;
+    const readable = Boolean(frame) && step === last && this.views.some((view) => view.reading);
+    this.find("read").hidden = !readable;
+    for (const view of this.views) view.showReading?.(readable && this.find("read").ariaPressed === "true");
     const warnings = recording?.warnings.join(" ") ?? "";
     if (this.find("warnings").textContent !== warnings) this.find("warnings").textContent = warnings;
     this.find("warnings").hidden = !warnings;
@@ -178,6 +196,7 @@ class Player {
     const labels = {
       counter: frame && recording.byTime ? `${frame.elapsed.toFixed(2)} s` : `${step} / ${last}`,
       passes: frame?.forward_passes,
+      "passes-unit": plural(frame?.forward_passes, this.View.unit),
       rate: frame?.elapsed ? this.view.rate?.(frame) : null,
       time: frame?.elapsed.toFixed(2),
       seed: recording?.heading.settings.seed,
@@ -220,14 +239,25 @@ class Player {
       this.seek(Infinity);
     });
     on("apply", "click", () => this.send("advised"));
-    on("saves", "click", ({ target }) => target.value && this.send("save", { format: target.value }));
+    on("saves", "click", ({ target }) => {
+      const lane = Math.min(Number(this.find("saved-lane").value), this.views.length - 1);
+      if (target.matches("button")) this.send("save", { format: target.value, lane });
+    });
+    on("read", "click", ({ target }) => {
+      target.ariaPressed = target.ariaPressed !== "true";
+      this.inspector.close();
+      this.redraw();
+    });
     on("open", "click", () => this.find("file").click());
     on("file", "change", ({ target }) => {
       document.dispatchEvent(new CustomEvent("playground-file", { detail: target.files[0] }));
       target.value = "";
     });
     on("copy", "click", () => this.copyAnswer());
-    on("map", "click", ({ offsetX, target }) => this.seek(Math.floor((offsetX / target.clientWidth) * this.recording?.frames.length)));
+    on("map", "click", ({ offsetX, target }) => {
+      this.seek(Math.floor((offsetX / target.clientWidth) * this.recording?.frames.length));
+      this.find("timeline").focus({ preventScroll: true });
+    });
     for (const type of ["wheel", "touchmove"]) on("scroller", type, () => (this.tracking = false));
     this.root.addEventListener("keydown", (event) => this.press(event));
     new ResizeObserver(() => this.redraw()).observe(this.find("map"));

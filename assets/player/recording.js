@@ -28,7 +28,11 @@ class Recording {
       const frame = { ...FRAME_DEFAULTS, ...rest, pictures: pictures && namedPictures(pictures) };
       const { step } = frame;
       for (const [position, [token, state, piece, confidence, guess, rule, marker]] of cells) {
-        (this.versions[position] ??= []).push({ step, token, state, piece, confidence, guess, rule, marker });
+        const versions = (this.versions[position] ??= []);
+        const before = versions.at(-1);
+        // The step at which a token here was masked again, or -1.
+        const rejected = state !== "noise" || !before ? -1 : before.state === "noise" ? before.rejected : step;
+        versions.push({ step, token, state, piece, confidence, guess, rule, marker, rejected });
       }
       unblurred.forEach((clear, earlier) => (this.frames[earlier].pictures = namedPictures(clear)));
       this.warnings.push(...warnings);

@@ -5,8 +5,12 @@ function make(tag, className, text = "") {
   return node;
 }
 
+const plural = (count, noun) => (count === 1 ? noun : noun + (noun.endsWith("s") ? "es" : "s"));
+const counted = (count, noun) => `${count} ${plural(count, noun)}`;
+
 /** The conversation and the canvas. Text reaches the page through textContent and attributes only. */
 class TextView {
+  static unit = "pass";
   rateUnit = "tokens/s";
 
   constructor(container, recording) {
@@ -37,6 +41,19 @@ class TextView {
     return this.nodes[this.span[0]];
   }
 
+  takeReading(nodes) {
+    if (!nodes.length) return;
+    this.reading = Object.assign(make("div", "reading"), { dir: "auto" });
+    this.reading.append(...readingNodes(nodes));
+  }
+
+  showReading(shown) {
+    if (!this.reading) return;
+    this.canvas.hidden = shown;
+    if (!shown) this.reading.remove();
+    else if (!this.reading.isConnected) this.canvas.after(this.reading);
+  }
+
   rate(frame) {
     return (frame.completion_tokens / frame.elapsed).toFixed(1);
   }
@@ -55,8 +72,11 @@ class TextView {
       const node = (this.nodes[position] ??= this.canvas.appendChild(make("span", "cell")));
       const cell = recording.cellAt(position, step);
       if (cell !== this.shown[position] || repaint) this.paint(node, cell, scale);
-      if (flash && (cell.state === "final" || cell.rule === "edit") && cell.step > Math.max(this.step, step - 8)) {
-        node.animate([{ backgroundColor: "rgb(129 140 248 / 0.9)", offset: 0 }], { duration: 550, easing: "ease-out" });
+      node.toggleAttribute("data-rejected", cell.rejected === step);
+      const landed = ["final", "draft"].includes(cell.state) ? cell.step : cell.rejected;
+      if (flash && landed > Math.max(this.step, step - 8)) {
+        const backgroundColor = cell.state === "noise" ? "rgb(213 94 0 / 0.7)" : "rgb(129 140 248 / 0.9)";
+        node.animate([{ backgroundColor, offset: 0 }], { duration: 550, easing: "ease-out" });
       }
       node.hidden = cell.step > step; // some engines add cells as they go
       node.classList.toggle("past-end", frame.end !== null && position >= frame.end);
@@ -73,6 +93,7 @@ class TextView {
     node.dataset.state = cell.state;
     node.dataset.rule = cell.rule ?? "";
     node.textContent = cell.piece;
+    node.toggleAttribute("data-break", /^\s*\n\s*$/.test(cell.piece));
     node.dataset.guess = (cell.guess ?? "").replaceAll("\n", "↵").trim();
     node.toggleAttribute("data-marker", cell.marker !== null);
     node.style.setProperty("--tint", coloured ? tint(scale, cell, this.recording) : "");

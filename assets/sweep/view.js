@@ -30,6 +30,7 @@ class SweepView {
     const bar = this.root.querySelector("progress");
     Object.assign(bar, { hidden: ended || !state.cells, max: state.total ?? 1, value: state.done ?? 0 });
     this.find("saves").hidden = !ended;
+    Object.assign(this.find("verdict"), { textContent: state.verdict ?? "", hidden: !ended || !state.verdict });
     const warnings = state.warnings?.join(" ") ?? "";
     Object.assign(this.find("warnings"), { textContent: warnings, hidden: !warnings });
     this.find("welcome").hidden = Boolean(state.cells);
@@ -39,6 +40,8 @@ class SweepView {
     if (this.layout !== (state.id ?? "")) this.layOut(state);
     state.cells.forEach((cell, index) => this.fill(cell, index, ended));
     for (const point of state.points) this.summarise(point);
+    const best = ended && state.points.length > 1 ? `:${state.best?.point}` : null;
+    for (const [key, place] of this.places) place.classList.toggle("sweep-best", key.endsWith(best));
     if (this.plot !== state.plot) this.drawPlot(state.plot);
   }
 

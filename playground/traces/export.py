@@ -12,6 +12,7 @@ from playground.frames import Trace
 from playground.traces import feed
 from playground.traces.atomic import write_atomically
 from playground.traces.files import EMBEDDING_TAG, MAX_BYTES, to_json
+from playground.traces.reading import reading
 
 MEDIA_TYPES = {"json": "application/json", "html": "text/html", "gif": "image/gif"}
 
@@ -54,6 +55,7 @@ def save_images(trace: Trace, path: str | PathLike[str]) -> list[Path]:
 
 def to_html(trace: Trace) -> str:
     start = {"type": "start", **feed.heading(trace), "label": feed.recording_label(trace)}
+    start["reading"] = reading(trace.text)
     return Template(asset("export.html")).substitute(
         trace=f"{EMBEDDING_TAG}{feed.inert(to_json(trace))}</script>",
         start=feed.inert(json.dumps(start)),

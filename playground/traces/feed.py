@@ -9,8 +9,13 @@ from playground.bundled import asset
 from playground.frames import Frame, Trace
 from playground.settings.images import PICTURES
 from playground.traces.files import delta_to_dict
+from playground.traces.reading import reading
 
-_SCRIPTS = ("recording", "colours", "text-view", "step-map", "image-view", "pair", "inspector", "player")
+_SCRIPTS = (
+    *("recording", "colours", "text-view", "reading", "sudoku-view", "step-map", "image-view"),
+    *("pair", "inspector", "player"),
+)
+_STYLES = ("player", "image-view", "lab", "reading", "sudoku-view")
 
 
 def player_script() -> str:
@@ -18,7 +23,7 @@ def player_script() -> str:
 
 
 def player_style() -> str:
-    return "".join(asset(f"player/{name}.css") for name in ("player", "image-view", "lab"))
+    return "".join(asset(f"player/{name}.css") for name in _STYLES)
 
 
 def player_markup(kind: str, tools: Sequence[str] = ()) -> str:
@@ -47,14 +52,22 @@ class Feed:
         """The next two runs are shown side by side."""
         return self.add("pair", labels=labels, marks=marks_differences)
 
-    def start(self, trace: Trace) -> Self:
-        return self.add("start", **heading(trace))
+    def parent(self, trace: Trace, step: int) -> Self:
+        """The next run is a fork of this one, and is shown beside it."""
+        return self.pair(["Parent", f"Fork from step {step}"], marks_differences=True).whole(trace)
+
+    def start(self, trace: Trace, run_id: str | None = None) -> Self:
+        return self.add("start", **heading(trace), run=run_id)
 
     def frames(self, frames: Sequence[Frame]) -> Self:
-        return self.add("frames", frames=[delta_to_dict(frame.delta) for frame in frames])
+        self.add("frames", frames=[delta_to_dict(frame.delta) for frame in frames])
+        last = frames[-1]
+        return (
+            self.add("reading", nodes=reading(last.text)) if last.delta.finish_reason and last.text else self
+        )
 
-    def whole(self, trace: Trace) -> Self:
-        return self.start(trace).frames(trace.frames)
+    def whole(self, trace: Trace, run_id: str | None = None) -> Self:
+        return self.start(trace, run_id).frames(list(trace.frames))
 
 
 def heading(trace: Trace) -> dict[str, Any]:
@@ -77,6 +90,8 @@ def heading(trace: Trace) -> dict[str, Any]:
         "prompt": turns[-1][0] if turns else "",
         "chats": bool(trace.made_with.get("chats")),
         "baseline": trace.made_with.get("family") == "autoregressive",
+        "sudoku": trace.made_with.get("family") == "sudoku",
+        "solution": trace.made_with.get("solution"),
         "filling": bool(trace.settings.get("canvas")),
         "fromPicture": bool(trace.settings.get("image")),
     }

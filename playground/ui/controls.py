@@ -10,6 +10,7 @@ import gradio as gr
 from playground.settings.description import Control
 
 Values = Mapping[Any, Any]  # an event's inputs, by component
+Updates = dict[Any, Any]  # an event's outputs, by component
 
 # For every event of the page: no gradio_client endpoint, no spinner, and a second press is not dropped.
 PRIVATE: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden", "trigger_mode": "multiple"}
@@ -25,6 +26,8 @@ def widget(control: Control, default: Any, slider_top: float | None = None) -> A
         if len(control.choices) > 4:
             return gr.Dropdown(list(control.choices), **common)
         return gr.Radio(list(control.choices), elem_classes="segmented", **common)
+    if control.name == "rule":  # the choices come with the model, and a trace may name another
+        return gr.Dropdown([common["value"]], allow_custom_value=True, **common)
     if control.kind == "array":
         return gr.Textbox(**common, placeholder=r"One a line; \n is a line break", max_lines=4, lines=2)
     if control.kind in ("string", "object"):
@@ -56,3 +59,14 @@ def from_widget(control: Control, value: Any) -> Any:
 
 def tell(toast: Callable[[str], None], message: str) -> None:
     toast(escape(message))  # Gradio shows it as HTML
+
+
+def applied(values: Values, updates: Updates) -> Values:
+    """The inputs that the next event will have, once the browser has these outputs."""
+    changed = dict(values)
+    for component, update in updates.items():
+        if not (isinstance(update, dict) and update.get("__type__") == "update"):
+            changed[component] = update
+        elif "value" in update:
+            changed[component] = update["value"]
+    return changed

@@ -1,32 +1,32 @@
-"""The turns of one chat."""
+"""The turns of a chat. They are read from the run on show, so a model is never sent what is not shown."""
 
-from dataclasses import dataclass, field
-
+from playground.engines.loading.known_models import SUDOKU
 from playground.frames import Trace
+from playground.ui.stage import Stage
 
 Messages = list[dict[str, str]]
 
 
-@dataclass
-class Conversation:
-    asked: Messages = field(default_factory=list)  # all that the last run was given, but for a system message
-    answer: Trace | None = None
+def next_messages(stage: Stage, typed: str, may_be_an_echo: bool) -> Messages:
+    """An empty prompt repeats the last turn.
 
-    @property
-    def last_prompt(self) -> str | None:
-        return self.asked[-1]["content"] if self.answer else None
-
-    def next_messages(self, prompt: str) -> Messages:
-        """An empty prompt repeats the last turn."""
-        if self.answer is None:
-            return [*self.asked, _message("user", prompt)]
-        if not prompt.strip():
-            return self.asked
-        # A turn that was stopped before its first word would only teach the model to say nothing.
-        earlier = (
-            [*self.asked, _message("assistant", self.answer.text)] if self.answer.text else self.asked[:-1]
-        )
+    So does an echo: a double click sends the prompt again before the box has emptied.
+    """
+    shown, turn = stage.last, _message("user", typed)
+    if shown is None or stage.origin == "demonstration" or not is_chat(shown):
+        return [turn]
+    _, earlier, prompt = taken_apart(shown)
+    if not typed.strip() or (may_be_an_echo and typed == prompt):
         return [*earlier, _message("user", prompt)]
+    # A file's last prompt is in the box, to be sent again or changed.
+    # A turn that was stopped before its first word would only teach the model to say nothing.
+    if stage.origin == "file" or not shown.text:
+        return [*earlier, turn]
+    return [*earlier, _message("user", prompt), _message("assistant", shown.text), turn]
+
+
+def is_chat(trace: Trace) -> bool:
+    return not trace.settings.get("canvas") and trace.made_with.get("family") != SUDOKU.family
 
 
 def with_instruction(instruction: str, messages: Messages) -> Messages:

@@ -8,17 +8,22 @@ import gradio as gr
 from playground.bundled import asset
 from playground.serving.service import Service
 from playground.traces.feed import player_style
+from playground.traces.history.keeper import Keeper
+from playground.traces.history.store import HistoryStore
+from playground.ui.draft import Draft
 from playground.ui.endpoints.runs import add_run_endpoints
 from playground.ui.endpoints.sessions import keep_calls_light
 from playground.ui.endpoints.sweep import add_sweep_endpoint
+from playground.ui.opening import Opener
 from playground.ui.tabs.compare import CompareTab
+from playground.ui.tabs.history import HistoryTab
 from playground.ui.tabs.image import ImageTab
 from playground.ui.tabs.sweep import SweepTab
 from playground.ui.tabs.text import TextTab
-from playground.ui.trace_drops import take_traces
 from playground.ui.unread import UnreadResults
 from playground.ui.uploads import drop_target
 
+_STYLES = ("page.css", "starting-picture.css", "sweep/view.css", "history/list.css")
 _UPLOADS_KEPT = (600, 3600)  # seconds: how often they are looked at, and the age at which they go
 
 
@@ -26,21 +31,34 @@ def build_page(service: Service) -> gr.Blocks:
     page = gr.Blocks(
         title="Diffusion Playground", analytics_enabled=False, fill_width=True, delete_cache=_UPLOADS_KEPT
     )
+    folder, room = service.options.history_folder, int(service.options.history_size * 1e6)
+    keeper = Keeper(HistoryStore(folder, room) if folder else None)
     with page:
-        gr.HTML(html_template=asset("masthead.html"), js_on_load=None, apply_default_css=False)
+        visit = gr.HTML(
+            html_template=asset("masthead.html"),
+            js_on_load=asset("visit.js") + asset("sliders.js"),
+            apply_default_css=False,
+        )
         with gr.Tabs(elem_classes="views") as tabs:
             with gr.Tab("Text", id="text"):
-                text = TextTab(service, page)
+                text = TextTab(service, keeper)
             with gr.Tab("Image", id="image") as tab:
-                images = ImageTab(service, tab)
-            with gr.Tab("Compare", id="compare"):
-                CompareTab(service)
+                images = ImageTab(service, keeper, tab)
+            with gr.Tab("Compare", id="compare") as tab:
+                compare = CompareTab(service, keeper, tab)
             with gr.Tab("Sweep", id="sweep") as tab:
-                SweepTab(service, tab)
+                sweep = SweepTab(service, keeper, tab)
+            with gr.Tab("History", id="history", visible=keeper.is_on) as tab:
+                history = HistoryTab(service, keeper, tab)
         # Outside the tabs, since what is in one does not exist until it has been opened.
         target = drop_target()
         images.take_pictures(target, tabs)
-        take_traces(target, tabs, {"text": text, "image": images})
+        opener = Opener(tabs, {"text": text, "image": images})
+        opener.take_files(target)
+        opener.take_entries(history, compare, sweep)
+        drafted = [*text.drafted, *images.drafted, *compare.drafted, *sweep.drafted]
+        returned = Draft(service, keeper, drafted, [text.player, images.player]).wire(page, visit)
+        text.greet_after(returned)
         add_run_endpoints(service)
         add_sweep_endpoint(service)
     # The service has the queue that matters, so Gradio's lets everything through. On ZeroGPU None means 1.
@@ -69,5 +87,5 @@ def launch_options() -> dict[str, Any]:
         button_primary_background_fill_hover="*primary_700",
         input_border_width="1px",
     )
-    style = asset("page.css") + asset("starting-picture.css") + asset("sweep/view.css") + player_style()
+    style = "".join(map(asset, _STYLES)) + player_style()
     return {"theme": theme, "head": f"<style>{style}</style>", "footer_links": ["api", "settings"]}

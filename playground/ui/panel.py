@@ -1,21 +1,37 @@
 """What the text and image panels share: a model, its widgets, and whose defaults those show."""
 
-from collections.abc import AsyncIterator, Mapping
-from dataclasses import asdict, dataclass, replace
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import aclosing, suppress
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import gradio as gr
 
 from playground.engines.base import Kind, Request
 from playground.engines.description import ModelDescription
+from playground.errors import PlaygroundError
 from playground.serving.jobs import Job
 from playground.serving.service import Service
+from playground.settings.adapters import MAX_WEIGHT, Adapter
 from playground.settings.description import Control
-from playground.ui.controls import Values, from_widget
-from playground.ui.model_picker import model_help, offer_quantizations, picked, show_loading
-from playground.ui.session import Latest
+from playground.settings.loading import AS_SERVED, Variant
+from playground.ui.controls import PRIVATE, Updates, Values, applied, from_widget
+from playground.ui.latest import Latest
+from playground.ui.model_line import loading_lines, ready_line
+from playground.ui.model_picker import (
+    model_choices,
+    model_help,
+    name_quantization,
+    offer_quantizations,
+    picked,
+)
+from playground.ui.show import Show
 
-Updates = dict[Any, Any]  # an event's outputs, by component
+_CANCELLED = "The download was cancelled. Choose the model again to resume it."
+# In the browser, since a reply from the server would wipe out what was typed while it travelled.
+_TAKE_BACK_SEED = "(seed, lent) => [seed === lent.seed ? '' : seed, {}]"
 
 
 @dataclass(frozen=True)
@@ -25,49 +41,165 @@ class PanelState:
     defaults: dict[str, Any]  # as the widgets hold them
     model: str | None = None
     quantization: str | None = None
+    adapters: list[str] = field(default_factory=list)
+    adapter_weight: float = 1
+    revision: str | None = None
     preset: str | None = None
     opening_preset: str = "exact"
-    restored: bool = False  # the widgets hold a dropped file's settings, whose model may not be loaded yet
+    steps_rule: dict[str, Any] | None = None  # for assets/steps.js
+    restored: bool = False  # the widgets hold an opened run's settings, whose model may not be loaded yet
 
 
-class Panel:
+class Panel(ABC):
     kind: Kind
     model: gr.Dropdown
     quantization: gr.Dropdown
+    # Other widgets count as moved when they differ from their default. These have a default that shifts
+    # with other input, and may pass through the very value that the user set. So the browser notes moves.
+    _watched: tuple[str, ...]
 
     def __init__(self, service: Service, controls: Mapping[str, Control]) -> None:
         self._service, self._controls = service, controls
         self._widgets: dict[str, Any] = {}
 
+    @property
+    def choices(self) -> list[Callable[..., Any]]:
+        """The events that choose what to load."""
+        return [self.model.input, self.quantization.input, self._adapters.input, self._weight.release]
+
     def description(self, values: Values) -> ModelDescription | None:
         """Of the chosen model, if it is loaded."""
-        model = self._service.describe(picked(values[self.model]), values[self.quantization], self.kind)
-        return model if model and model.info.kind == self.kind else None
+        with suppress(PlaygroundError):  # a bad name, which the load explains
+            model = self._service.describe(
+                picked(values[self.model]), values[self.quantization], self.kind, self._variant(values)
+            )
+            return model if model and model.info.kind == self.kind else None
+        return None
 
-    def load(self, values: Values, latest: Latest) -> AsyncIterator[dict[str, Any]]:
-        return show_loading(
-            self._service, self.kind, latest, picked(values[self.model]), values[self.quantization]
-        )
+    async def load(self, values: Values, latest: Latest) -> AsyncIterator[dict[str, Any]]:
+        """Load the chosen model, and yield values for the model line."""
+        line: dict[str, Any] = {}
+        try:
+            async with (
+                latest.turn() as adopt,
+                aclosing(loading_lines(self._service, adopt(self._load(values)))) as lines,
+            ):
+                async for line in lines:
+                    yield line
+            trouble = "" if line.get("tone") == "ready" or latest.busy else _CANCELLED
+        except PlaygroundError as error:
+            trouble = str(error)
+        if trouble:
+            working = self.description(applied(values, self._without_model(values, loading=False)))
+            yield (await ready_line(self._service, working) if working else {"tone": "error"}) | {
+                "error": trouble
+            }
+
+    async def cancel_download(self, latest: Latest) -> None:
+        if latest.job:
+            self._service.cancel_download(latest.job)
+
+    async def settled(self, show: Show, values: Values, adapt: Callable[[Values], Updates]) -> Values:
+        """The values that the panel will show once the chosen model has loaded, which are those to run."""
+        if self._shows_its_model(values):
+            return values
+        await show.wait_for(self._load(values))
+        return applied(values, await asyncio.to_thread(adapt, values))
 
     def submit(self, values: Values, request: Request) -> Job:
-        return self._service.submit(request, picked(values[self.model]), values[self.quantization])
+        model, quantization = picked(values[self.model]), values[self.quantization]
+        return self._service.submit(request, model, quantization, self._variant(values))
 
     def awaits_model(self, values: Values) -> bool:
         return self._state(values).restored
 
-    def restore_defaults(self, values: Values) -> Updates:
-        return self._set(values, self._state(values).defaults)
+    def free_seed_after(self, begun: Callable[..., Any]) -> None:
+        """An opened run's seed is for repeating it once. Left in the box, it would fix all later runs."""
+        both = [self._widgets["seed"], self._lent]
+        begun(None, both, both, js=_TAKE_BACK_SEED, **PRIVATE)
+
+    @abstractmethod
+    def finish_adapting(self, then: Callable[..., Any]) -> None:
+        """Wire what the browser has to do once the panel has been fitted to a model."""
+
+    def _add_adapters(self) -> None:
+        self._adapters = gr.Dropdown(
+            [],
+            value=[],
+            label="Adapters",
+            info="LoRAs to merge into the model: a hub id, a folder or a file.",
+            multiselect=True,
+            allow_custom_value=True,
+            interactive=True,
+        )
+        self._weight = gr.Slider(
+            -MAX_WEIGHT,
+            MAX_WEIGHT,
+            value=1,
+            step=0.05,
+            label="Adapter weight",
+            info="Scales each adapter. The model is loaded again.",
+            buttons=[],
+            visible=False,
+        )
 
     def _finish_layout(self, defaults: dict[str, Any], *more_inputs: Any) -> None:
         self.reset = gr.Button("Reset to the model's defaults", size="sm", elem_classes="quiet")
         self._stored = gr.JSON(asdict(PanelState(defaults)), visible=False)
-        self.inputs = [self.model, self.quantization, *more_inputs, self._stored, *self._widgets.values()]
+        self._moved = gr.JSON({}, visible=False)  # the watched widgets that the user set, with their values
+        self._lent = gr.JSON({}, visible=False)
+        weights = [self.model, self.quantization, self._adapters, self._weight]
+        self.inputs = [*weights, *more_inputs, self._stored, self._moved, self._lent, *self._widgets.values()]
+        self.reset.click(self._restore_defaults, set(self.inputs), self.inputs, **PRIVATE)
+
+    def _restore_defaults(self, values: Values) -> Updates:
+        return self._set(values, self._state(values).defaults) | {self._moved: {}}
+
+    def _load(self, values: Values) -> Job:
+        model, quantization = picked(values[self.model]), values[self.quantization]
+        return self._service.load(model, quantization, self.kind, variant=self._variant(values))
 
     def _state(self, values: Values) -> PanelState:
         return PanelState(**values[self._stored])
 
-    def _restored(self, values: Values, **changes: Any) -> Updates:
-        return {self._stored: asdict(replace(self._state(values), restored=True, **changes))}
+    def _shows_its_model(self, values: Values) -> bool:
+        state = self._state(values)
+        return state.restored or (state.model is not None and state.model == picked(values[self.model]))
+
+    def _variant(self, values: Values) -> Variant:
+        """Adapters belong to the model that they were chosen for."""
+        state = self._state(values)
+        if state.model is None or state.model != picked(values[self.model]):
+            return AS_SERVED
+        adapters, scale = map(Adapter.parse, values[self._adapters] or []), values[self._weight]
+        return Variant(
+            [str(Adapter(name, round(weight * scale, 4))) for name, weight in adapters], state.revision
+        )
+
+    def _restored(self, values: Values, settings: Mapping[str, Any], **changes: Any) -> Updates:
+        return {
+            self._stored: asdict(replace(self._state(values), restored=True, **changes)),
+            self._moved: {name: settings[name] for name in self._watched},
+            self._lent: {"seed": str(settings["seed"])},
+        }
+
+    def _naming(self, model: str, quantization: str | None, variant: Variant) -> Updates:
+        """For a model that is not loaded yet."""
+        return {
+            self.model: model,
+            self.quantization: name_quantization(quantization or "none"),
+            self._adapters: list(variant.adapter or []),
+            self._weight: 1,
+        }
+
+    def _within_caps(self, settings: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
+        """Saved settings as far as this server allows them, and a sentence on each that it does not."""
+        allowed = {name: self._service.caps.top(name, value) for name, value in settings.items()}
+        cut = (name for name, value in settings.items() if allowed[name] != value)
+        notes = (
+            f"Its {name} was {settings[name]:,}, and this server allows {allowed[name]:,}." for name in cut
+        )
+        return allowed, " ".join(notes)
 
     def _current(self, values: Values) -> dict[str, Any]:
         return {
@@ -77,17 +209,19 @@ class Panel:
 
     def _chosen(self, values: Values) -> dict[str, Any]:
         """The widgets' values as settings."""
-        current, state = self._current(values), self._state(values)
-        if not state.restored and (state.model is None or state.model != picked(values[self.model])):
-            # The model is still loading, so the untouched widgets do not show its defaults yet.
-            current = {name: value for name, value in current.items() if value != state.defaults[name]}
-        return {name: from_widget(self._controls[name], value) for name, value in current.items()}
+        return {
+            name: from_widget(self._controls[name], value) for name, value in self._current(values).items()
+        }
 
-    def _following(self, values: Values, defaults: Mapping[str, Any]) -> dict[str, Any]:
-        """What the user has moved or restored stays; the rest takes the new defaults."""
-        current, state = self._current(values), self._state(values)
-        untouched = (name for name, value in current.items() if value == state.defaults[name])
-        return current if state.restored else current | {name: defaults[name] for name in untouched}
+    def _touched(self, values: Values) -> dict[str, Any]:
+        """What the user has moved or restored."""
+        state = self._state(values)
+        return {
+            name: value
+            for name, value in self._current(values).items()
+            if state.restored
+            or (name in values[self._moved] if name in self._watched else value != state.defaults[name])
+        }
 
     def _set(self, values: Values, wanted: Mapping[str, Any]) -> Updates:
         """An unchanged value is not sent back, where it could undo what the user is typing."""
@@ -97,16 +231,39 @@ class Panel:
     def _without_model(self, values: Values, loading: bool) -> Updates:
         """After a failed load, the picker goes back to the model that worked."""
         state = self._state(values)
-        failed = state.model and not loading and not state.restored
-        return {self.model: state.model, self.quantization: state.quantization} if failed else {}
-
-    def _showing(self, model: ModelDescription, state: PanelState) -> Updates:
-        info, hint = model.info, model_help(self._service.access.any_allowed)
+        if not state.model or loading or state.restored:
+            return {}
         return {
-            self.model: gr.update(value=info.name, choices=self._models(), info=hint),
-            self.quantization: offer_quantizations(self._service, model),
-            self._stored: asdict(replace(state, model=info.name, quantization=info.quantization)),
+            self.model: state.model,
+            self.quantization: state.quantization,
+            self._adapters: state.adapters,
+            self._weight: state.adapter_weight,
         }
 
-    def _models(self) -> list[str]:
-        return [model["name"] for model in self._service.models(self.kind)]
+    def _showing(self, values: Values, model: ModelDescription, state: PanelState) -> Updates:
+        info, access, before = model.info, self._service.access, self._state(values)
+        if before.model == picked(values[self.model]):
+            adapters, weight, revision = values[self._adapters] or [], values[self._weight], before.revision
+        else:
+            adapters, weight, revision = (
+                list(map(str, self._service.served_adapters(info.name, self.kind))),
+                1,
+                None,
+            )
+        known = self._service.adapters(info.name, self.kind)
+        state = replace(state, model=info.name, quantization=info.quantization, revision=revision)
+        return {
+            self.model: gr.update(
+                value=info.name,
+                choices=model_choices(self._service, self.kind, info.name),
+                info=model_help(access.any_allowed),
+            ),
+            self.quantization: offer_quantizations(self._service, model),
+            self._adapters: gr.update(
+                value=adapters,
+                choices=known,
+                visible=not access.fixed and (access.any_allowed or bool(known)),
+            ),
+            self._weight: gr.update(value=weight, visible=bool(adapters) and not access.fixed),
+            self._stored: asdict(replace(state, adapters=adapters, adapter_weight=weight)),
+        }

@@ -19,7 +19,7 @@ _ALWAYS_SHOWN = ("length", "steps", "block_length", "temperature", "seed")
 _OPENAI_NAMES = {"length": "max_tokens", **{name: name for name in ("temperature", "seed", "top_p", "stop")}}
 _KEY = "PLAYGROUND_API_KEY"
 _IMPORT_OS = "import os\n"
-_NOT_OFFERED = "# The HTTP routes take this model or quantization only if the server has --allow-any-model.\n"
+_OTHER_ADAPTERS = "# This answers with the server's own adapters. To name others, use gradio_client.\n"
 
 
 def snippet_box() -> gr.HTML:
@@ -44,15 +44,13 @@ def snippets(
     as_offered = quantization in (None, options.quantization)
     settings = ({} if as_offered else {"quantization": quantization}) | _needed(model, trace.settings)
     call = {"model": access.public_id(location), "messages": messages, **settings}
-    loaded_here = access.caller_is_owner and bool(service.quantizations_used(location, "text"))
-    reachable = (
-        options.allow_any_model or loaded_here or (as_offered and location in access.ids("text").values())
-    )
-    warning, keyed = "" if reachable else _NOT_OFFERED, bool(options.api_key)
+    adapters = list(trace.made_with.get("adapter") or ())
+    as_served = adapters == [str(adapter) for adapter in service.served_adapters(trace.model)]
+    warning, keyed = "" if as_served else _OTHER_ADAPTERS, bool(options.api_key)
     code = {
         "curl": warning + _curl(address, call, keyed),
         "openai": warning + _openai(address, call, keyed),
-        "gradio_client": _gradio_client(address, call, keyed),
+        "gradio_client": _gradio_client(address, call if as_served else call | {"adapter": adapters}, keyed),
     }
     return {"address": address, "code": code}
 

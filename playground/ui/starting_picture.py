@@ -16,7 +16,9 @@ _MOST_LOSSLESS_PIXELS = 1024 * 1024
 
 def picture_editor() -> gr.HTML:
     template, script = asset("starting-picture.html"), asset("upload.js") + asset("starting-picture.js")
-    return gr.HTML({}, html_template=template, js_on_load=script, apply_default_css=False, visible="hidden")
+    return gr.HTML(
+        {}, html_template=template, js_on_load=script, apply_default_css=False, visible="hidden", crops=True
+    )
 
 
 def editor_value(file: Any) -> dict[str, Any]:

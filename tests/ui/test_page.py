@@ -52,7 +52,7 @@ def test_blanks_are_filled_and_markup_stays_text(trained_server, open_page):
     )
     generate(page, markup + " [MASK]")
     expect(page.locator(".canvas")).to_contain_text(markup)
-    page.get_by_text("Chat", exact=True).click()
+    page.get_by_text("Continue", exact=True).click()
     set_number(page, "Length", 2)
     generate(page, markup)
     expect(page.locator(".asked")).to_have_text(markup)

@@ -66,4 +66,9 @@ def test_a_snippet_names_what_differs_from_the_defaults_and_what_the_server_lack
     assert "order='margin'" in code["gradio_client"]
     assert "quantization='int8'" in code["gradio_client"]
     assert "top_k" not in code["gradio_client"]
-    assert ["--allow-any-model" in text for text in code.values()] == [True, True, False]
+    assert not any(text.startswith("#") for text in code.values())
+
+    trace.made_with["adapter"] = ["style:0.5"]
+    code = snippets(tiny_server.service, engine, trace, None)["code"]
+    assert ["the server's own adapters" in text for text in code.values()] == [True, True, False]
+    assert "adapter=['style:0.5']" in code["gradio_client"]

@@ -5,7 +5,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from time import strftime, time
 from typing import Any, Literal
@@ -82,7 +82,10 @@ class HistoryStore:
 
     def add(self, visitor: str, entry: Entry) -> None:
         """Makes room by dropping the oldest entries that have no star."""
-        row = asdict(entry) | {"content": zlib.compress(entry.content, 3), "words": entry.words.casefold()}
+        row: dict[str, Any] = asdict(entry) | {
+            "content": zlib.compress(entry.content, 3),
+            "words": entry.words.casefold(),
+        }
         row["size"] = _OVERHEAD + len(row["content"]) + len(row["words"]) + len(entry.thumbnail or "")
         row |= {"visitor": visitor, "created": time()}
         with self._transaction() as database:
@@ -110,7 +113,7 @@ class HistoryStore:
             content = zlib.decompress(row["content"])
         except zlib.error:
             raise HistoryError("That run is damaged. Delete it from the history.") from None
-        return Entry(**{name: row[name] for name in Entry.__dataclass_fields__} | {"content": content})
+        return replace(Entry(**{part.name: row[part.name] for part in fields(Entry)}), content=content)
 
     def star(self, visitor: str, entry_id: str, starred: bool) -> None:
         with self._transaction() as database:

@@ -25,7 +25,7 @@ from playground.ui.endpoints.arguments import (
 from playground.ui.uploads import uploaded
 
 # The whole grid is compared with the last one for each message, so quick runs travel together.
-_BATCH_SECONDS = 0.2
+BATCH_SECONDS = 0.2
 
 _FIRST = {
     "prompt": str | None,
@@ -64,7 +64,7 @@ async def states(queued: QueuedSweep) -> AsyncGenerator[dict[str, Any], None]:
     sweep, status, sent_at = queued.sweep, None, 0.0
     async with aclosing(queued.updates()) as updates:
         async for _ in updates:
-            if monotonic() - sent_at >= _BATCH_SECONDS:
+            if monotonic() - sent_at >= BATCH_SECONDS:
                 if sweep.status != status:
                     status, state = sweep.status, sweep.to_dict()
                 sent_at = monotonic()

@@ -1,155 +1,214 @@
 """Two runs of one prompt, side by side on one timeline."""
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import aclosing
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import gradio as gr
 
 from playground import catalog
-from playground.engines.base import Kind, Request
+from playground.engines.base import KINDS, Kind, Request
+from playground.engines.loading.known_models import SUDOKU
+from playground.engines.sudoku.puzzles import READY
+from playground.engines.text.prompts import has_holes
 from playground.errors import PlaygroundError
 from playground.frames import Trace
-from playground.lab.comparison import Comparison, sides
+from playground.lab.comparison import Comparison, differing_settings, sides
 from playground.serving.service import Service
 from playground.settings.assignments import read_assignments
-from playground.traces.feed import Feed
-from playground.ui.controls import PRIVATE, Values
+from playground.settings.loading import Variant
+from playground.traces.history.keeper import Keeper
+from playground.ui.controls import PRIVATE, Updates, Values
 from playground.ui.model_picker import AUTOMATIC, picked
-from playground.ui.player import follow, player
+from playground.ui.player import Player
 from playground.ui.prompt_row import prompt_box, start_and_stop
-from playground.ui.session import Latest
+from playground.ui.show import Show
+from playground.ui.stage import Stage
+from playground.ui.tabs.compare_side import Side
 
-_KINDS: dict[str, Kind] = {"Text models": "text", "Image models": "image"}
-# The model and the settings of each side.
-_PAIRINGS = {
-    "Exact against fast": (AUTOMATIC, "preset=exact", AUTOMATIC, "preset=fast"),
-    "32 steps against 8": (AUTOMATIC, "length=32, steps=32", AUTOMATIC, "length=32, steps=8"),
-    "Full precision against int8": (AUTOMATIC, "quantization=none", AUTOMATIC, "quantization=int8"),
-    "Diffusion against autoregressive": (
-        AUTOMATIC,
-        "length=32, preset=fast",
-        catalog.BASELINE.name,
-        "length=32",
-    ),
+_TEXTS, _BLANKS, _IMAGES = "Text models", "Blanks", "Image models"
+_PROMPTS = {
+    _TEXTS: "Scientists have discovered that",
+    _BLANKS: "She opened the [MASK] and saw [MASK*5] in the garden.",
+    _IMAGES: "A lighthouse at dusk, oil painting",
 }
-_IMAGE_PAIRING = (AUTOMATIC, "steps=20", AUTOMATIC, "steps=5")
+_PUZZLE = next(iter(READY.values()))
 
 
-@dataclass
-class _Side:
-    model: gr.Dropdown
-    settings: gr.Textbox
+class _Pairing(NamedTuple):
+    left: str
+    right: str
+    left_model: str = AUTOMATIC
+    right_model: str = AUTOMATIC
+    prompt: str | None = None  # else any will do
 
 
 class CompareTab:
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._run = gr.State(Latest())
-        self._kind = gr.Radio(
-            list(_KINDS), value="Text models", label="Kind", container=False, elem_classes="segmented"
+    def __init__(self, service: Service, keeper: Keeper, tab: gr.Tab) -> None:
+        self._service, self._pairings = service, _pairings(service)
+        self._mode = gr.Radio(
+            list(_PROMPTS), value=_TEXTS, label="Kind", container=False, elem_classes="segmented"
         )
         with gr.Row(elem_classes="prompt-row"):
-            self._prompt = prompt_box("Prompt for both", value="Scientists have discovered that")
+            self._prompt = prompt_box("Prompt for both", value=_PROMPTS[_TEXTS])
             go, stop = start_and_stop("Compare")
-        with gr.Row(elem_classes="examples") as self._pairings:
-            titles = [title for title, pairing in _PAIRINGS.items() if _is_allowed(service, pairing)]
-            pairings = [gr.Button(title, size="sm", scale=0, min_width=0) for title in titles]
+        with gr.Row(elem_classes="examples") as self._chips:
+            chips = [gr.Button(title, size="sm", scale=0, min_width=0) for title in self._pairings]
         with gr.Row():
-            self._sides = [self._side("Left", "preset=exact"), self._side("Right", "preset=fast")]
+            self._sides = [
+                Side(service, tab, "Left", "preset=exact"),
+                Side(service, tab, "Right", "preset=fast"),
+            ]
         with gr.Column(elem_classes="under-forms"):
-            self._players = {kind: player(kind) for kind in _KINDS.values()}
-        self._players["image"].visible = "hidden"
-
-        fields = [field for side in self._sides for field in (side.model, side.settings)]
-        inputs, shown = {self._run, self._kind, self._prompt, *fields}, list(self._players.values())
-        gr.on([go.click, self._prompt.submit], self._compare, inputs, shown, **PRIVATE)
-        for button in pairings:
-            button.click(_PAIRINGS.get, button, fields, **PRIVATE).then(
-                self._compare, inputs, shown, **PRIVATE
-            )
-        self._kind.input(self._switch, [self._run, self._kind], [self._pairings, *fields, *shown], **PRIVATE)
-        stop.click(Latest.cancel, self._run, **PRIVATE)
-
-    def _side(self, name: str, settings: str) -> _Side:
-        with gr.Column(min_width=300), gr.Row():
-            return _Side(
-                gr.Dropdown(
-                    self._models("text"),
-                    value=AUTOMATIC,
-                    label=f"{name} model",
-                    info="A hub id or a folder.",
-                    allow_custom_value=True,
-                    interactive=True,
-                ),
-                gr.Textbox(
-                    settings, label=f"{name} settings", info="Any setting, as in steps=16, quantization=int8."
-                ),
-            )
-
-    def _models(self, kind: Kind) -> list[str]:
-        return [AUTOMATIC, *(model["name"] for model in self._service.models(kind))]
-
-    def _switch(self, run: Latest, label: str) -> dict[Any, Any]:
-        run.cancel()
-        kind = _KINDS[label]
-        pairing = _IMAGE_PAIRING if kind == "image" else next(iter(_PAIRINGS.values()))
-        updates: dict[Any, Any] = {self._pairings: gr.update(visible=kind == "text")}
-        for side, settings in zip(self._sides, pairing[1::2], strict=True):
-            updates |= {
-                side.model: gr.update(choices=self._models(kind), value=AUTOMATIC),
-                side.settings: settings,
+            self._players = {
+                kind: Player(service, keeper, kind, visible=kind == "text" or "hidden") for kind in KINDS
             }
+        self.stages = {player.stage for player in self._players.values()}
+        self._views = [player.view for player in self._players.values()]
+        typed = [part for side in self._sides for part in (side.model, side.settings)]
+        self.drafted = [self._mode, self._prompt, *typed]
+        self.outputs = [
+            self._mode,
+            self._prompt,
+            self._chips,
+            *self._views,
+            *self._sides[0].parts,
+            *self._sides[1].parts,
+        ]
+
+        inputs: set[Any] = {*self.stages, *self.drafted}
+        gr.on([go.click, self._prompt.submit], self._compare, inputs, self._views, **PRIVATE)
+        for chip in chips:
+            chip.click(self._take_pairing, [chip, self._prompt], self.outputs, **PRIVATE).then(
+                self._compare, inputs, self._views, **PRIVATE
+            )
+        self._mode.input(self._switch, inputs, self.outputs, **PRIVATE)
+        tab.select(self._fitted, self._mode, self.outputs, **PRIVATE)
+        for stage in self.stages:
+            stop.click(Stage.stop, stage, **PRIVATE)
+
+    async def open(self, values: Values, traces: list[Trace]) -> Updates:
+        """Two finished runs."""
+        left, right = traces
+        if left.kind != right.kind:
+            raise PlaygroundError("A text cannot be compared with a picture. Pick two of one kind.")
+        comparison, player = Comparison(left, right), self._players[left.kind]
+        verdict = await asyncio.to_thread(_verdict, comparison)
+        labels = [_spelt(settings) or "The same settings" for settings in differing_settings(comparison)]
+        feed = await player.open_pair(values[player.stage], traces, labels, f"From the history. {verdict}")
+        mode = _IMAGES if left.kind == "image" else _BLANKS if values[self._mode] == _BLANKS else _TEXTS
+        updates = self._fitted(mode) if mode == values[self._mode] else self._opening(values, mode)
+        return updates | {self._mode: mode, player.view: gr.update(visible=True, value=feed)}
+
+    def _take_pairing(self, title: str, prompt: str) -> Updates:
+        pairing = self._pairings[title]
+        kept = _PROMPTS[_TEXTS] if prompt == _PUZZLE else prompt
+        return self._filled(pairing) | {self._prompt: pairing.prompt or kept}
+
+    def _filled(self, pairing: _Pairing) -> Updates:
+        left, right = self._sides
+        models = {left.model: pairing.left_model, right.model: pairing.right_model}
+        return {left.settings: pairing.left, right.settings: pairing.right, **models}
+
+    async def _switch(self, values: Values) -> Updates:
+        for stage in self.stages:
+            await values[stage].stop()
+        return self._opening(values, values[self._mode])
+
+    def _opening(self, values: Values, mode: str) -> Updates:
+        """The mode's example. A prompt of the user's own stays."""
+        most = self._service.caps.top("steps", {_IMAGES: 20, _BLANKS: 8}.get(mode, 0))
+        few = 1 if mode == _BLANKS else max(most // 4, 1)
+        pairing = (
+            _Pairing(f"steps={most}", f"steps={few}") if most else _Pairing("preset=exact", "preset=fast")
+        )
+        updates = self._fitted(mode)
+        for component, value in self._filled(pairing).items():
+            updates[component] = updates.get(component, gr.update()) | {"value": value}
+        is_example = (values[self._prompt] or "") in ("", _PUZZLE, *_PROMPTS.values())
+        return updates | ({self._prompt: _PROMPTS[mode]} if is_example else {})
+
+    def _fitted(self, mode: str) -> Updates:
+        kind, updates = _kind_of(mode), {self._chips: gr.update(visible=mode == _TEXTS)}
+        for side in self._sides:
+            updates |= side.switched(kind, mode == _BLANKS)
         return updates | {
-            shown: gr.update(visible=own == kind or "hidden") for own, shown in self._players.items()
+            p.view: gr.update(visible=own == kind or "hidden") for own, p in self._players.items()
         }
 
-    async def _compare(self, values: Values) -> AsyncIterator[dict[Any, str]]:
-        kind, feed = _KINDS[values[self._kind]], Feed()
-        traces: list[Trace] = []
-        shown, models = self._players[kind], [picked(values[side.model]) for side in self._sides]
+    async def _compare(self, values: Values) -> AsyncIterator[Updates]:
+        kind, prompt = _kind_of(values[self._mode]), values[self._prompt] or ""
+        models = [picked(values[side.model]) for side in self._sides]
         typed = [(values[side.settings] or "").strip() for side in self._sides]
-        labels = [text or "Defaults" for text in typed]
-        try:
+        filling = values[self._mode] == _BLANKS or (kind == "text" and has_holes(prompt))
+
+        async def script(show: Show) -> str:
             left, right = (read_assignments(text.splitlines()) for text in typed)
-            both = sides(left, right, {})
-            schemes = [settings.pop("quantization", None) for settings in both]
+            both = sides(left, right, {"canvas": prompt} if filling else {})
             # Both are checked before either runs.
-            requests = [Request(values[self._prompt] or "", settings, kind=kind) for settings in both]
-            for scheme in schemes:
-                self._service.options.load_options(quantization=scheme)
-            feed.pair(labels, marks_differences=kind == "text" and models[0] == models[1])
-            for model, request, scheme in zip(models, requests, schemes, strict=True):
-                async with (
-                    values[self._run].replace(partial(self._service.submit, request, model, scheme)) as job,
-                    aclosing(follow(feed, job, traces.append)) as texts,
-                ):
-                    async for text in texts:
-                        yield {shown: text}
-                if not job.trace or job.trace.finish_reason == "cancelled":
-                    yield {shown: feed.add("done", message="Stopped.").text}
-                    return
-            yield {shown: feed.add("done", message=_verdict(Comparison(*traces))).text}
-        except PlaygroundError as error:
-            yield {shown: feed.add("error", message=str(error)).text}
+            first, second = [
+                self._checked(kind, "" if filling else prompt, *pair)
+                for pair in zip(both, models, strict=True)
+            ]
+            show.pair([text or "Defaults" for text in typed], kind == "text" and models[0] == models[1])
+            one = await show.run(self._service.submit(*first))
+            other = await show.run(self._service.submit(*second), beside=one)
+            return (
+                f"Finished, one after the other. {await asyncio.to_thread(_verdict, Comparison(one, other))}"
+            )
+
+        player = self._players[kind]
+        async with player.play(values[player.stage], script) as feeds:
+            async for feed in feeds:
+                yield {player.view: feed}
+
+    def _checked(
+        self, kind: Kind, prompt: str, settings: dict[str, Any], model: str | None
+    ) -> tuple[Request, str | None, str | None, Variant]:
+        scheme = settings.pop("quantization", None)
+        variant = Variant(*(settings.pop(name, None) for name in Variant._fields))
+        self._service.options.load_options(model, scheme, variant)
+        return Request(prompt, settings, kind=kind), model, scheme, variant
 
 
-def _is_allowed(service: Service, pairing: tuple[str, ...]) -> bool:
-    access = service.access
-    for model, typed in zip(pairing[::2], pairing[1::2], strict=True):
-        settings = read_assignments([typed])
-        is_offered = model == AUTOMATIC or access.any_allowed or model in access.ids("text").values()
-        is_capped = any(service.caps.top(n, int(v)) < int(v) for n, v in settings.items() if v.isdecimal())
-        if not is_offered or is_capped or (access.fixed and "quantization" in settings):
-            return False
-    return True
+def _kind_of(mode: str) -> Kind:
+    return "image" if mode == _IMAGES else "text"
+
+
+def _pairings(service: Service) -> dict[str, _Pairing]:
+    """Those that this server can run, within its caps."""
+    access, caps = service.access, service.caps
+    length = caps.top("length", 32)
+    steps = caps.top("steps", length)
+    few, sized = max(steps // 4, 1), f"length={length}"
+    pairings = {
+        "Exact against fast": _Pairing("preset=exact", "preset=fast"),
+        f"{steps} steps against {few}": _Pairing(f"{sized}, steps={steps}", f"{sized}, steps={few}"),
+        "Diffusion against autoregressive": _Pairing(
+            f"{sized}, preset=fast", sized, AUTOMATIC, catalog.BASELINE.name
+        ),
+        "Sudoku: left to right against confidence": _Pairing(
+            "order=left_to_right", "order=confidence", SUDOKU.name, SUDOKU.name, _PUZZLE
+        ),
+    }
+    if not access.fixed:
+        pairings["Full precision against int8"] = _Pairing("quantization=none", "quantization=int8")
+    return {
+        title: pairing
+        for title, pairing in pairings.items()
+        if pairing.right_model == AUTOMATIC or access.may_name(access.location(pairing.right_model))
+    }
+
+
+def _spelt(settings: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value!s:.40}" for name, value in settings.items())
 
 
 def _verdict(comparison: Comparison) -> str:
     left, right, step = comparison.left, comparison.right, comparison.first_difference
-    verdict = "Finished, one after the other."
+    said = []
     if left.model == right.model:
-        verdict += " Every step is the same." if step is None else f" They first differ at step {step}."
-    return f"{verdict} Seed {left.settings.seed}." if left.settings.seed == right.settings.seed else verdict
+        said.append("Every step is the same." if step is None else f"They first differ at step {step}.")
+    if left.settings.seed == right.settings.seed:
+        said.append(f"Seed {left.settings.seed}.")
+    return " ".join(said)

@@ -1,27 +1,23 @@
 """From noise to a picture."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from contextlib import aclosing
-from dataclasses import dataclass, field
 from typing import Any
 
 import gradio as gr
 
 from playground.engines.base import Request
 from playground.errors import PlaygroundError
-from playground.frames import Trace
-from playground.serving.jobs import Job
 from playground.serving.service import Service
 from playground.settings.images import PICTURES
-from playground.traces.image_files import saved_settings
-from playground.ui.controls import PRIVATE, Values, tell
-from playground.ui.model_picker import model_line, not_yet_loaded
-from playground.ui.player import player
+from playground.traces.history.keeper import Keeper, Shown
+from playground.traces.image_files import saved_settings, unrestored_settings
+from playground.ui.controls import PRIVATE, Updates, Values, tell
+from playground.ui.player import Player
 from playground.ui.prompt_row import prompt_box, start_and_stop
-from playground.ui.session import Latest
-from playground.ui.stage import Stage, save_shown
+from playground.ui.show import Show
+from playground.ui.stage import Origin, Stage
 from playground.ui.starting_picture import editor_value, picture_editor
+from playground.ui.tabs.base import ModelTab
 from playground.ui.tabs.image_panel import ImagePanel
 from playground.ui.uploads import uploaded
 
@@ -32,50 +28,30 @@ _EXAMPLES = (
 )
 
 
-@dataclass
-class Session:
-    stage: Stage = field(default_factory=Stage)
-    load: Latest = field(default_factory=Latest)
+class ImageTab(ModelTab):
+    _panel: ImagePanel
 
-
-class ImageTab:
-    def __init__(self, service: Service, tab: gr.Tab) -> None:
-        self._session = gr.State(Session())
-        self._line = model_line()
+    def __init__(self, service: Service, keeper: Keeper, tab: gr.Tab) -> None:
+        super().__init__()
         with gr.Row(elem_classes="workbench"):
             with gr.Column(scale=1, min_width=320, elem_classes="bench-main"):
                 self._lay_out_prompt()
                 self._editor = picture_editor()
-                self._player = player("image", ["files"])
+                self.player = Player(service, keeper, "image", elem_id="image-player")
             with gr.Column(scale=0, min_width=320, elem_classes="bench-side"):
                 self._panel = ImagePanel(service)
-        self._inputs = {self._session, self._prompt, self._editor, *self._panel.inputs}
-        self._adapted = [self._prompt, self._example_row, self._editor, *self._panel.inputs]
-        self.restore_inputs, self.restore_outputs = self._inputs, [self._line, self._player, *self._adapted]
-        self._wire(tab)
+        self.drafted = [self._prompt, *self._panel.inputs]
+        self.inputs = {self._loading, self.player.stage, self._editor, *self.drafted}
+        self._adapted = [*self.drafted, self._example_row, self._editor]
+        self._wire_model()
+        self.load_after(tab.select)
+        self._wire()
 
     def take_pictures(self, target: gr.HTML, tabs: gr.Tabs) -> None:
-        def receive(values: Values, event: gr.EventData) -> dict[Any, Any]:
+        def receive(values: Values, event: gr.EventData) -> Updates:
             return self._receive(values, event.file, restore=True) | {tabs: gr.update(selected="image")}
 
-        self._then_load(target.dropped(receive, self._inputs, [tabs, *self._adapted], **PRIVATE).then)
-
-    async def restore(self, values: Values, trace: Trace) -> dict[Any, Any]:
-        """Play a saved run and take up its settings."""
-        updates, _ = self._panel.restore(
-            values,
-            trace.settings | {"model": trace.model, "quantization": trace.made_with.get("quantization")},
-        )
-        start_from = (
-            {name: trace.settings.get(name) for name in PICTURES} if trace.settings.get("image") else {}
-        )
-        feed = await values[self._session].stage.replay(trace, to_repeat=True)
-        return updates | {
-            self._prompt: str(trace.prompt),
-            self._editor: start_from,
-            self._player: feed,
-            self._line: not_yet_loaded(trace.model),
-        }
+        self.load_after(target.dropped(receive, self.inputs, [tabs, *self._adapted], **PRIVATE).then)
 
     def _lay_out_prompt(self) -> None:
         with gr.Row(elem_classes="prompt-row"):
@@ -84,53 +60,35 @@ class ImageTab:
         with gr.Row(elem_classes="examples", visible=False) as self._example_row:
             self._examples = [gr.Button(text, size="sm", scale=0, min_width=0) for text in _EXAMPLES]
 
-    def _wire(self, tab: gr.Tab) -> None:
-        panel, inputs, adapted = self._panel, self._inputs, self._adapted
-        for chosen in (tab.select, panel.model.input, panel.quantization.input):
-            self._then_load(chosen)
-        panel.reset.click(panel.restore_defaults, set(panel.inputs), panel.inputs, **PRIVATE)
+    def _wire(self) -> None:
+        inputs, adapted, view = self.inputs, self._adapted, self.player.view
 
-        def receive(values: Values, event: gr.EventData) -> dict[Any, Any]:
+        def receive(values: Values, event: gr.EventData) -> Updates:
             return self._receive(values, event.file, restore=False)
 
-        self._editor.picked(receive, inputs, adapted, **PRIVATE).then(self._adapt, inputs, adapted, **PRIVATE)
-        self._editor.edited(self._adapt, inputs, adapted, **PRIVATE)
-
-        gr.on([self._generate.click, self._prompt.submit], self._run, inputs, self._player, **PRIVATE)
+        self._adapt_after(self._editor.picked(receive, inputs, adapted, **PRIVATE).then)
+        self._adapt_after(self._editor.edited)
+        gr.on([self._generate.click, self._prompt.submit], self._run, inputs, view, **PRIVATE)
         for example in self._examples:
             example.click(lambda text: text, example, self._prompt, **PRIVATE).then(
-                self._run, inputs, self._player, **PRIVATE
+                self._run, inputs, view, **PRIVATE
             )
-        self._player.begun(self._meet_restored_model, inputs, [self._line, *adapted], **PRIVATE)
-        self._player.save(save_shown, self._session, self._player, **PRIVATE)
-        self._stop.click(_stop, self._session, **PRIVATE)
+        self._stop.click(Stage.stop, self.player.stage, **PRIVATE)
 
-    def _then_load(self, listen: Any) -> None:
-        chosen = {self._session, self._panel.model, self._panel.quantization}
-        loading = listen(self._load, chosen, self._line, **PRIVATE)
-        loading.then(self._adapt, self._inputs, self._adapted, **PRIVATE)
+    def _take_up(self, values: Values, run: Shown, origin: Origin) -> Updates:
+        trace = run.trace
+        start_from = (
+            {name: trace.settings.get(name) for name in PICTURES} if trace.settings.get("image") else {}
+        )
+        updates = self._panel.restore_trace(values, trace, is_own=origin == "history")
+        return updates | {self._prompt: str(trace.prompt), self._editor: start_from}
 
-    async def _load(self, values: Values) -> AsyncIterator[dict[str, Any]]:
-        async for line in self._panel.load(values, values[self._session].load):
-            yield line
-
-    async def _meet_restored_model(self, values: Values) -> dict[Any, Any]:
-        """A dropped trace only names its model, which the first run then loads."""
-        if not self._panel.awaits_model(values):
-            return {self._line: gr.skip()}
-        lines = [line async for line in self._load(values)]
-        return {self._line: lines[-1]} | await asyncio.to_thread(
-            self._adapt, values
-        )  # it unpacks the picture
-
-    def _receive(self, values: Values, file: Any, restore: bool) -> dict[Any, Any]:
-        """A PNG that was saved here may restore its settings. Any other picture is one to start from."""
+    def _receive(self, values: Values, file: Any, restore: bool) -> Updates:
+        """A PNG that carries settings may restore them. Any other picture is one to start from."""
         try:
             file = uploaded(file)
             if restore and (saved := saved_settings(file)):
-                updates, note = self._panel.restore(values, saved)
-                tell(gr.Info, note)
-                return updates | {self._prompt: str(saved.get("prompt", "")), self._editor: {}}
+                return self._restore(values, saved, unrestored_settings(file))
             model = self._panel.description(values)
             if model and "image" not in model.controls:
                 raise PlaygroundError(f"{model.info.name} cannot start from a picture. Pick another model.")
@@ -139,36 +97,48 @@ class ImageTab:
             tell(gr.Warning, str(error))
             return {self._editor: gr.skip()}
 
+    def _restore(self, values: Values, saved: dict[str, Any], left_out: list[str]) -> Updates:
+        updates, notes = self._panel.restore(values, saved)
+        updates[self._prompt] = str(saved.get("prompt", ""))
+        notes += [f"Left out: {'; '.join(left_out)}."] if left_out else []
+        if not saved.get("strength"):
+            updates[self._editor] = {}
+        elif not (values[self._editor] or {}).get("image"):  # else that picture and its mask stay
+            notes.append("It began from another picture, which it does not hold.")
+        opening = (
+            "Only some of the picture's settings apply." if notes else "Restored the picture's settings."
+        )
+        tell(gr.Info, " ".join([opening, *notes]))
+        return updates
+
     def _pictures(self, values: Values) -> dict[str, Any]:
         """The picture and the mask, as far as the page shows them for this model."""
         model, start_from = self._panel.description(values), values[self._editor] or {}
         shown = [name for name in PICTURES if model is None or name in model.controls]
         return {name: start_from[name] for name in shown if start_from.get(name)}
 
-    def _adapt(self, values: Values) -> dict[Any, Any]:
-        """Fit the page to the loaded model and the starting picture."""
-        updates = self._panel.adapt(values, self._pictures(values), values[self._session].load.busy)
+    def _adapt(self, values: Values) -> Updates:
+        updates = self._panel.adapt(values, self._pictures(values), values[self._loading].busy)
         if resolver := self._panel.resolver(values):
             for component in (self._prompt, self._example_row):
                 updates[component] = gr.update(visible=resolver.takes_prompt)
             start_from, maskable = values[self._editor] or {}, "mask" in resolver.controls
             updates[self._editor] = gr.update(visible="image" in resolver.controls or "hidden")
+            updates[self._editor]["crops"] = self._panel.crops(values, self._pictures(values))
             if start_from.get("maskable", True) != maskable:  # sent back unchanged, it could undo a stroke
                 updates[self._editor]["value"] = start_from | {"maskable": maskable}
         return updates or {self._prompt: gr.skip()}
 
     async def _run(self, values: Values) -> AsyncIterator[str]:
-        panel, resolver = self._panel, self._panel.resolver(values)
-        prompt = values[self._prompt] or "" if resolver is None or resolver.takes_prompt else ""
+        panel = self._panel
 
-        def start() -> Job:
-            request = Request(prompt, panel.settings(values, self._pictures(values)), kind="image")
-            return panel.submit(values, request)
+        async def script(show: Show) -> str:
+            settled = await panel.settled(show, values, self._adapt)
+            resolver = panel.resolver(settled)
+            prompt = settled[self._prompt] or "" if resolver is None or resolver.takes_prompt else ""
+            request = Request(prompt, panel.settings(settled, self._pictures(settled)), kind="image")
+            return f"Finished. {await show.generate(panel.submit(settled, request))}".strip()
 
-        async with aclosing(values[self._session].stage.play(start)) as texts:
-            async for text in texts:
-                yield text
-
-
-async def _stop(session: Session) -> None:
-    session.stage.run.cancel()
+        async with self.player.play(values[self.player.stage], script) as feeds:
+            async for feed in feeds:
+                yield feed

@@ -1,49 +1,59 @@
 """The controls beside the pictures."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Any
 
 import gradio as gr
 
-from playground import catalog
 from playground.engines.images.resolver import ImageResolver
 from playground.errors import PlaygroundError
+from playground.frames import Trace
 from playground.serving.service import Service
-from playground.settings.description import controls, validate
+from playground.settings.adapters import Adapter
+from playground.settings.description import checked, controls, validate
 from playground.settings.images import PICTURES, ImageSettings
-from playground.settings.loading import GGUF_TYPES, LoadOptions
-from playground.ui.controls import Values, from_widget, to_widget, widget
+from playground.settings.loading import GGUF_TYPES, LoadOptions, Variant
+from playground.ui.controls import PRIVATE, Updates, Values, from_widget, tell, to_widget, widget
 from playground.ui.model_picker import (
     model_dropdown,
-    name_quantization,
+    model_names,
     picked,
     quantization_dropdown,
 )
-from playground.ui.panel import Panel, PanelState, Updates
+from playground.ui.panel import Panel, PanelState
 
 _CONTROLS = {name: control for name, control in controls(ImageSettings).items() if name not in PICTURES}
 _IN_SIGHT = ("strength", "steps", "guidance_scale", "width", "height", "n", "seed")
 _SLIDER_TOPS = {"steps": 100, "guidance_scale": 15}
 _BEFORE_A_MODEL = ImageSettings(strength=0.75).model_dump()
+# A size is one choice: moving either side holds both.
+_NOTE_SIZE = "(width, height) => ({ width, height })"
+_SHOW_CROP = "(width, height) => { document.body.style.setProperty('--wanted-shape', width / height); }"
 
 
 class ImagePanel(Panel):
     kind = "image"
+    _watched = ("width", "height")
 
     def __init__(self, service: Service) -> None:
         super().__init__(service, _CONTROLS)
-        defaults = _widget_values(_BEFORE_A_MODEL)
+        caps = service.caps
+        defaults = _widget_values({name: caps.top(name, value) for name, value in _BEFORE_A_MODEL.items()})
 
         def add(name: str) -> None:
             control = _CONTROLS[name]
             self._widgets[name] = widget(
-                control, from_widget(control, defaults[name]), _SLIDER_TOPS.get(name)
+                control,
+                from_widget(control, defaults[name]),
+                caps.top(name, _SLIDER_TOPS.get(name, control.high)),
             )
             self._widgets[name].visible = name in ("steps", "n", "seed")  # every model honours these
 
         with gr.Group():
-            self.model = model_dropdown(self._models(), service.image_default, service.access.any_allowed)
+            self.model = model_dropdown(
+                model_names(service, "image"), service.image_default, service.access.any_allowed
+            )
             for name in _IN_SIGHT:
                 add(name)
             # The server's scheme holds for images too, unless it is one of llama.cpp's.
@@ -53,7 +63,11 @@ class ImagePanel(Panel):
             for name in _CONTROLS:
                 if name not in _IN_SIGHT:
                     add(name)
+            self._add_adapters()
         self._finish_layout(defaults)
+        sides = [self._widgets[name] for name in self._watched]
+        gr.on([side.input for side in sides], None, sides, self._moved, js=_NOTE_SIZE, **PRIVATE)
+        gr.on([side.change for side in sides], None, sides, js=_SHOW_CROP, **PRIVATE)
 
     def resolver(self, values: Values) -> ImageResolver | None:
         """What the chosen model can do, if it is loaded."""
@@ -61,7 +75,19 @@ class ImagePanel(Panel):
         return model.resolver if model and isinstance(model.resolver, ImageResolver) else None
 
     def settings(self, values: Values, pictures: Mapping[str, Any]) -> dict[str, Any]:
-        return {**self._chosen(values), **(pictures or {"strength": None})}
+        return {
+            **self._chosen(values),
+            **pictures,
+            **({} if self.crops(values, pictures) else {"strength": None}),
+        }
+
+    def finish_adapting(self, then: Callable[..., Any]) -> None:
+        then(None, [self._widgets[name] for name in self._watched], js=_SHOW_CROP, **PRIVATE)
+
+    def crops(self, values: Values, pictures: Mapping[str, Any]) -> bool:
+        """Whether the run starts from the picture, cut to its size. Some models only look at it."""
+        resolver = self.resolver(values)
+        return bool(pictures) and (resolver is None or resolver.crops(pictures))
 
     def adapt(self, values: Values, pictures: Mapping[str, Any], loading: bool) -> Updates:
         """Show the model's defaults where the user has changed nothing, and hide what it does not honour."""
@@ -78,40 +104,71 @@ class ImagePanel(Panel):
             defaults = _widget_values(_BEFORE_A_MODEL | resolver.defaults)
 
         updates: Updates = {}
-        for name, current in self._following(values, defaults).items():
-            honoured = name in model.controls and (name != "strength" or bool(pictures))
+        for name, current in (defaults | self._touched(values)).items():
+            honoured = name in model.controls and (name != "strength" or self.crops(values, pictures))
             value, limits = _within_limits(name, current if honoured else defaults[name], resolver)
             if name == "steps":
                 value, limits = caps.top(name, value), {"maximum": caps.top(name, limits["maximum"])}
             updates |= self._set(values, {name: value})
             updates[self._widgets[name]] |= {"visible": honoured, **limits}
-        return updates | self._showing(model, PanelState(defaults))
+        return updates | self._showing(values, model, PanelState(defaults))
 
-    def restore(self, values: Values, saved: Mapping[str, Any]) -> tuple[Updates, str]:
-        """Take up saved settings, and say how that went. `adapt` fits them to the model."""
-        settings = validate(ImageSettings, {name: saved.get(name) for name in _CONTROLS}).model_dump()
+    def restore(self, values: Values, saved: Mapping[str, Any]) -> tuple[Updates, list[str]]:
+        """Take up a file's settings, with a sentence on each that is left out.
+
+        A file from elsewhere must not start the download of any model or adapter that it likes.
+        """
+        updates, notes = self._take_settings(values, saved)
+        made_by = saved.get("model")
+        names = [*filter(None, [picked(values[self.model])]), *model_names(self._service, self.kind)]
+        model = next((name for name in names if made_by in (name, PurePath(name).name)), None)
+        if model is None:
+            unknown = (
+                [f"It was made by {made_by!r:.100}; type that under Model to use it."] if made_by else []
+            )
+            return updates, [*notes, *unknown]
+        known = {Adapter.parse(name).stem: name for name in self._service.adapters(model, self.kind)}
+        options = validate(LoadOptions, {name: saved.get(name) for name in ("quantization", "adapter")})
+        adapters = []
+        for adapter in map(Adapter.parse, options.adapter):
+            if adapter.stem in known:
+                adapters.append(str(Adapter(known[adapter.stem], adapter.weight)))
+            else:
+                notes.append(f"It used the adapter {str(adapter)!r:.100}; add that under More settings.")
+        return self._with_model(updates, model, options.quantization, Variant(adapters)), notes
+
+    def restore_trace(self, values: Values, trace: Trace, is_own: bool) -> Updates:
+        made_with = trace.made_with
+        if is_own:
+            updates, notes = self._take_settings(values, trace.settings)
+            scheme, variant = made_with.get("quantization"), Variant.of(made_with)
+            updates = self._with_model(updates, trace.model, scheme, variant)
+        else:
+            weights = {name: made_with.get(name) for name in ("quantization", "adapter")}
+            updates, notes = self.restore(values, trace.settings | {"model": trace.model} | weights)
+        if notes:
+            tell(gr.Warning, " ".join(notes))
+        return updates
+
+    def _take_settings(self, values: Values, saved: Mapping[str, Any]) -> tuple[Updates, list[str]]:
+        """`adapt` fits them to the model."""
+        given = checked(ImageSettings, {name: saved.get(name) for name in _CONTROLS})
+        settings, cut = self._within_caps(self._current(values) | given)
         wanted = _widget_values(settings) | {"seed": str(settings["seed"])}
-        updates = self._restored(values)
+        updates = self._restored(values, settings)
         for name, component in self._widgets.items():
             limits: dict[str, Any] = {}
             if isinstance(component, gr.Slider):
                 limits = {"minimum": _CONTROLS[name].low, "maximum": max(component.maximum, wanted[name])}
             updates[component] = gr.update(value=wanted[name], **limits)
         updates[self._widgets["scheduler"]]["choices"] = list(_CONTROLS["scheduler"].choices)
-        note = "Restored the picture's settings."
-        note += " It began from another picture, which it does not hold." if saved.get("strength") else ""
-        # A file from elsewhere must not start the download of any model that it likes.
-        made_by = saved.get("model")
-        names = [*filter(None, [picked(values[self.model])]), *self._models()]
-        model = next((name for name in names if made_by in (name, PurePath(name).name)), None)
-        if model is None:
-            return updates, f"{note} It was made by {made_by!r:.100}; type that under Model to use it."
-        scheme = validate(LoadOptions, {"quantization": saved.get("quantization")}).quantization
-        return updates | {self.model: model, self.quantization: name_quantization(scheme)}, note
+        return updates, [cut] if cut else []
 
-    def _models(self) -> list[str]:
-        known = [model.name for model in catalog.KNOWN_IMAGE_MODELS if self._service.access.any_allowed]
-        return list(dict.fromkeys([*super()._models(), *known]))
+    def _with_model(
+        self, updates: Updates, model: str, quantization: str | None, variant: Variant
+    ) -> Updates:
+        stored = updates[self._stored] | {"model": model, "revision": variant.revision}
+        return updates | self._naming(model, quantization, variant) | {self._stored: stored}
 
 
 def _within_limits(name: str, value: Any, resolver: ImageResolver) -> tuple[Any, dict[str, Any]]:

@@ -1,108 +1,162 @@
 """One or two settings over many values, as a grid and a plot."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import Any
-from uuid import uuid4
 
 import gradio as gr
 
 from playground.bundled import asset
-from playground.engines.base import Kind
+from playground.engines.base import KINDS
 from playground.errors import PlaygroundError
+from playground.frames import Trace
+from playground.lab.sweep.kept import KeptSweep, sweep_entry
 from playground.lab.sweep.queued import QueuedSweep
+from playground.lab.sweep.results import Sweep
 from playground.serving.service import Service
-from playground.traces.feed import replay_feed
-from playground.ui.controls import PRIVATE, Values
-from playground.ui.endpoints.sweep import begin_sweep, states
-from playground.ui.player import player
+from playground.traces.feed import Feed
+from playground.traces.history.keeper import Keeper, Shown
+from playground.traces.history.store import Entry
+from playground.ui.controls import PRIVATE, Updates, Values, tell
+from playground.ui.endpoints.sweep import BATCH_SECONDS, begin_sweep
+from playground.ui.player import Player
 from playground.ui.prompt_row import prompt_box, start_and_stop
-from playground.ui.tabs.sweep_panel import SweepPanel
+from playground.ui.tabs.sweep_panel import EXAMPLES, SweepPanel
+from playground.ui.visitors import visitor
 
 
 @dataclass
-class Session:
+class _Grid:
+    """The sweep that one open page shows."""
+
+    trace_at: Callable[[int], Trace | None] = lambda index: None
     queued: QueuedSweep | None = None
-    state: dict[str, Any] = field(default_factory=dict)  # what the page shows
     busy: bool = False
     stopped: bool = False
 
 
 class SweepTab:
-    def __init__(self, service: Service, tab: gr.Tab) -> None:
-        self._service = service
-        self._session = gr.State(Session())
+    def __init__(self, service: Service, keeper: Keeper, tab: gr.Tab) -> None:
+        self._service, self._keeper = service, keeper
+        self.grid = gr.State(_Grid())
         with gr.Row(elem_classes="workbench"):
             with gr.Column(scale=1, min_width=320, elem_classes="bench-main"):
                 self._lay_out_prompt()
                 template, script = asset("sweep/view.html"), asset("sweep/view.js") + asset("sweep/mount.js")
-                self._view = gr.HTML({}, html_template=template, js_on_load=script, apply_default_css=False)
+                self.view = gr.HTML("", html_template=template, js_on_load=script, apply_default_css=False)
                 with gr.Column(elem_classes="sweep-player"):
-                    self._players: dict[Kind, gr.HTML] = {"text": player("text"), "image": player("image")}
-                self._players["image"].visible = False
+                    self._players = {kind: Player(service, keeper, kind, visible="hidden") for kind in KINDS}
             with gr.Column(scale=0, min_width=320, elem_classes="bench-side"):
-                self._panel = SweepPanel(service, tab)
+                self._panel = SweepPanel(service, tab, self._prompt)
+        self.drafted = [self._prompt, *self._panel.drafted]
         self._wire()
+
+    async def open(self, grid: _Grid, entry: Entry) -> str:
+        if entry.kind != "sweep":
+            raise PlaygroundError("That entry is no sweep.")
+        if grid.busy:
+            raise PlaygroundError("A sweep is running. Stop it, or let it end, before you open another.")
+        kept = await asyncio.to_thread(KeptSweep, entry)
+        grid.trace_at = kept.trace
+        return Feed("recording").add("grid", state=kept.state).text
 
     def _lay_out_prompt(self) -> None:
         with gr.Row(elem_classes="prompt-row"):
-            self._prompt = prompt_box(placeholder="Type a prompt, or choose a file of them")
+            self._prompt = prompt_box(
+                value=EXAMPLES["text"], placeholder="Type a prompt, or choose a file of them"
+            )
             self._file_note = prompt_box("Prompt file in use", interactive=False, visible=False)
             self._start, self._stop = start_and_stop("Run sweep")
 
     def _wire(self) -> None:
-        inputs = {self._session, self._prompt, *self._panel.inputs}
-        gr.on(
-            [self._start.click, self._prompt.submit], self._run, inputs, [self._view, self._start], **PRIVATE
+        inputs, views = (
+            {self.grid, self._prompt, *self._panel.inputs},
+            [p.view for p in self._players.values()],
         )
-        self._stop.click(_stop_sweep, self._session, **PRIVATE)
-        self._view.opened(self._open, self._session, list(self._players.values()), **PRIVATE)
+        gr.on(
+            [self._start.click, self._prompt.submit], self._run, inputs, [self.view, self._start], **PRIVATE
+        )
+        self._stop.click(_stop_sweep, self.grid, **PRIVATE)
+        stages = {player.stage for player in self._players.values()}
+        self.view.opened(self._open_cell, {self.grid, *stages}, views, **PRIVATE)
         swapped = [self._file_note, self._prompt, self._panel.expected]
         self._panel.file.change(_show_file_note, self._panel.file, swapped, **PRIVATE)
 
     async def _run(self, values: Values) -> AsyncIterator[tuple[Any, Any]]:
-        session: Session = values[self._session]
-        if session.busy:  # a stray Enter must not cost a long sweep
+        grid: _Grid = values[self.grid]
+        if grid.busy:  # a stray Enter must not cost a long sweep
             yield gr.skip(), gr.skip()
             return
-        session.busy, session.stopped = True, False
+        grid.busy, grid.stopped, grid.queued = True, False, None
+        feed, name = Feed(), visitor(self._service)
         try:
             vary, settings, more = self._panel.arguments(values)
             prompt = "" if more["prompts"] else values[self._prompt] or ""
-            queued, run = await begin_sweep(self._service, prompt, vary, settings, **more), uuid4().hex
-            if session.stopped:
+            grid.queued = queued = await begin_sweep(self._service, prompt, vary, settings, **more)
+            grid.trace_at = partial(_trace_at, queued.sweep)
+            if grid.stopped:
                 queued.cancel()
-            async with aclosing(states(queued)) as updates:
-                async for state in updates:
-                    session.queued, session.state = queued, state | {"id": run}
-                    if "csv" not in state:
-                        yield session.state, gr.update(interactive=False)
-            last = session.state
+            async with aclosing(_changes(queued, feed)) as changes:
+                async for _ in changes:
+                    yield feed.text, gr.update(interactive=False)
+            feed.add("changes", summary={"csv": await asyncio.to_thread(queued.sweep.to_csv)})
         except PlaygroundError as error:
-            last = session.state | {"error": str(error)}  # the sweep before stays
+            feed.add("error", message=str(error))  # the sweep before stays
         finally:
-            session.busy = False
-        yield last, gr.update(interactive=True)
+            grid.busy, kept = False, None
+            if grid.queued and grid.queued.sweep.done:
+                kept = self._keeper.keep_entry(name, partial(sweep_entry, grid.queued.sweep))
+        yield feed.text, gr.update(interactive=True)
+        if kept and (trouble := await asyncio.wrap_future(kept)):
+            tell(gr.Warning, trouble)
 
-    def _open(self, session: Session, event: gr.EventData) -> dict[Any, Any]:
-        cells = session.queued.sweep.cells if session.queued else []
-        if (
-            not session.queued
-            or event.index not in range(len(cells))
-            or not (trace := cells[event.index].trace)
-        ):
+    async def _open_cell(self, values: Values, event: gr.EventData) -> Updates:
+        trace = await asyncio.to_thread(values[self.grid].trace_at, event.index)
+        if trace is None:
             raise gr.Error("That run is no longer on the server. Run the sweep again.", print_exception=False)
-        shown = self._players[session.queued.sweep.plan.kind]
-        hidden = {component: gr.update(visible=False, value="") for component in self._players.values()}
-        return hidden | {shown: gr.update(visible=True, value=replay_feed(trace))}
+        shown = self._players[trace.kind]
+        feed = await shown.open(values[shown.stage], Shown(trace), "run")
+        hidden = {player.view: gr.update(visible="hidden") for player in self._players.values()}
+        return hidden | {shown.view: gr.update(visible=True, value=feed)}
 
 
-async def _stop_sweep(session: Session) -> None:
-    session.stopped = True
-    if session.queued:
-        session.queued.cancel()
+async def _changes(queued: QueuedSweep, feed: Feed) -> AsyncGenerator[None, None]:
+    """Adds the empty grid to the feed, and from then on only what has changed."""
+    sweep, sent_at = queued.sweep, 0.0
+    told, cells_told = sweep.summary(), len(sweep.changed)
+    feed.add("grid", state=sweep.to_dict())
+
+    def add_changes() -> None:
+        nonlocal told, cells_told
+        summary, changed = sweep.summary(), sweep.changed[cells_told:]
+        new = {name: value for name, value in summary.items() if value != told[name]}
+        if new or changed:
+            feed.add("changes", summary=new, cells={index: sweep.cells[index].to_dict() for index in changed})
+        told, cells_told = summary, cells_told + len(changed)
+
+    async with aclosing(queued.updates()) as updates:
+        async for _ in updates:
+            if monotonic() - sent_at >= BATCH_SECONDS:
+                if sweep.status != told["status"]:
+                    add_changes()
+                sent_at = monotonic()
+                yield  # unchanged too: Gradio notices a client that has left only between yields
+    add_changes()
+
+
+def _trace_at(sweep: Sweep, index: int) -> Trace | None:
+    return sweep.cells[index].trace if index in range(len(sweep.cells)) else None
+
+
+async def _stop_sweep(grid: _Grid) -> None:
+    grid.stopped = True
+    if grid.queued:
+        grid.queued.cancel()
 
 
 async def _show_file_note(file: str | None) -> tuple[Any, ...]:

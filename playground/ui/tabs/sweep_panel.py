@@ -7,22 +7,23 @@ import gradio as gr
 
 from playground.engines.base import SETTINGS, Kind
 from playground.errors import PlaygroundError
+from playground.lab.grading import SCORERS
 from playground.lab.sweep.axes import sweepable
+from playground.sampling import registry
 from playground.serving.service import Service
 from playground.settings.assignments import read_assignments
 from playground.settings.description import controls
 from playground.settings.loading import LoadOptions
-from playground.ui.controls import PRIVATE, Values
-from playground.ui.model_picker import AUTOMATIC, model_dropdown, picked
+from playground.ui.controls import PRIVATE, Updates, Values
+from playground.ui.model_picker import AUTOMATIC, model_dropdown, model_names, picked
 
+EXAMPLES: dict[Kind, str] = {"text": "Scientists have discovered that", "image": "A lighthouse at dusk"}
 _NOTHING = "nothing"
 _KINDS: dict[str, Kind] = {"Texts": "text", "Pictures": "image"}
 _RANGES = "A list, or a range: 1..4, 0..1+0.25, 2..32x2."
 # Values to start from. A setting with choices starts from all of them.
+_DOUBLED = {"steps": (4, 32), "block_length": (4, 32), "length": (16, 64)}
 _SUGGESTED = {
-    "steps": "4..32x2",
-    "block_length": "4..32x2",
-    "length": "16..64x2",
     "temperature": "0..1+0.5",
     "seed": "1..4",
     "threshold": "0.5, 0.7, 0.9, off",
@@ -36,11 +37,13 @@ _SUGGESTED = {
 
 
 class SweepPanel:
-    def __init__(self, service: Service, tab: gr.Tab) -> None:
-        self._service = service
+    def __init__(self, service: Service, tab: gr.Tab, prompt: gr.Textbox) -> None:
+        self._service, self._prompt = service, prompt
         with gr.Group():
             self._kind = gr.Radio(list(_KINDS), value="Texts", label="Results", elem_classes="segmented")
-            self._model = model_dropdown(self._models("text"), service.default, service.access.any_allowed)
+            self._model = model_dropdown(
+                model_names(service, "text"), service.default, service.access.any_allowed
+            )
             self._axes = [
                 self._axis("Vary", "Values", "steps"),
                 self._axis("And vary", "Its values", _NOTHING),
@@ -55,8 +58,31 @@ class SweepPanel:
             self.expected = gr.Textbox(
                 label="Expected answer", info="Else the exact run is the measure.", max_lines=1
             )
-            self._fill = gr.Checkbox(label="The prompts have [MASK] holes to fill")
+            self._fill = gr.Checkbox(
+                label="The prompts have [MASK] holes to fill",
+                info="Unticked, holes are filled if most prompts have them.",
+            )
         self.file = gr.File(label="Prompt file", height=130, elem_classes="sweep-prompts")
+        with gr.Accordion("Reading and scoring a file", open=False):
+            self._reading = {
+                "limit": gr.Number(
+                    None, label="Limit", info="Only this many prompts, from the first on.", precision=0
+                ),
+                "columns": gr.Textbox(
+                    label="Columns",
+                    info="Where they have other names.",
+                    placeholder="prompt=Puzzle, expected=Solution",
+                ),
+                "template": gr.Textbox(
+                    label="Template", info="A text around each prompt.", placeholder="Q: {prompt}", lines=2
+                ),
+                "shots": gr.Number(
+                    None, label="Worked examples", info="This many rows go before each prompt.", precision=0
+                ),
+                "scorer": gr.Dropdown(
+                    list(SCORERS), value="auto", label="Scorer", info="How an answer is checked."
+                ),
+            }
         self._picture = gr.File(label="Picture to start from", height=130, visible=False)
         self.inputs = [
             self._kind,
@@ -67,14 +93,18 @@ class SweepPanel:
             self.file,
             self._picture,
         ]
-        self.inputs += [part for axis in self._axes for part in axis]
+        self.inputs += [*self._reading.values(), *(part for axis in self._axes for part in axis)]
+        self.drafted = [part for part in self.inputs if not isinstance(part, gr.File)]
 
-        self._kind.input(self._adapt, self._kind, [self._text_only, *self.inputs], **PRIVATE)
-        tab.select(self._list_models, self._kind, self._model, **PRIVATE)
+        self._kind.input(
+            self._adapt, [self._kind, prompt], [prompt, self._text_only, *self.inputs], **PRIVATE
+        )
+        tab.select(self._fitted, self._kind, [self._text_only, *self.inputs], **PRIVATE)
         names = [name for name, _ in self._axes]
         for name, values in self._axes:
             name.input(self._suggest, [self._kind, name], values, **PRIVATE)
             name.change(_show_model, names, self._model, **PRIVATE)
+            gr.on([name.change, tab.select], _show_values, name, values, **PRIVATE)
 
     def arguments(self, values: Values) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         """What to vary, the fixed settings, and the other arguments of a sweep."""
@@ -88,6 +118,7 @@ class SweepPanel:
         settings: dict[str, Any] = {} if "model" in vary else {"model": picked(values[self._model])}
         settings |= read_assignments((values[self._fixed] or "").splitlines())
         more = {"kind": kind, "prompts": file and Path(file)}
+        more |= {name: values[part] for name, part in self._reading.items() if values[part]}
         if kind == "text":
             more |= {"fill": values[self._fill] or None, "expected": None if file else values[self.expected]}
         elif values[self._picture]:
@@ -96,7 +127,7 @@ class SweepPanel:
 
     def _axis(self, label: str, values_label: str, name: str) -> tuple[gr.Dropdown, gr.Textbox]:
         info = "The setting that runs down." if name == _NOTHING else "The setting that runs across."
-        choices = [_NOTHING] * (name == _NOTHING) + self._names("text")
+        choices = [_NOTHING, *self._names("text")]
         return (
             gr.Dropdown(choices, value=name, label=label, info=info, interactive=True),
             gr.Textbox(label=values_label, interactive=True, **self._suggestion("text", name)),
@@ -105,38 +136,46 @@ class SweepPanel:
     def _names(self, kind: Kind) -> list[str]:
         return [name for name in sweepable(kind) if name != "quantization" or not self._service.access.fixed]
 
-    def _models(self, kind: Kind) -> list[str]:
-        return [model["name"] for model in self._service.models(kind)]
-
     def _suggestion(self, kind: Kind, name: str) -> dict[str, Any]:
         """The value and help of the box for a setting's values."""
         control = (controls(LoadOptions) | controls(SETTINGS[kind])).get(name)
         if control is None:
-            models = ", ".join(self._models(kind)[:1])
+            models = ", ".join(model_names(self._service, kind)[:1])
             return {"value": models, "info": "Hub ids or folders, with commas.", "visible": name != _NOTHING}
         how = _RANGES if control.kind in ("integer", "number") else "A list, with commas."
-        value = _SUGGESTED.get(name, ", ".join(control.choices))
+        choices = ["off", *registry.registered()] if name == "rule" else control.choices
+        value = self._doublings(name) if name in _DOUBLED else _SUGGESTED.get(name, ", ".join(choices))
         return {"value": value, "info": f"{control.help} {how}", "visible": True}
+
+    def _doublings(self, name: str) -> str:
+        first, last = _DOUBLED[name]
+        top = self._service.caps.top(name, last)
+        return f"{max(first * top // last, 1)}..{top}x2"
 
     def _suggest(self, results: str, name: str) -> Any:
         return gr.update(**self._suggestion(_KINDS[results], name))
 
-    def _list_models(self, results: str) -> Any:
-        return gr.update(choices=self._models(_KINDS[results]))
-
-    def _adapt(self, results: str) -> dict[Any, Any]:
+    def _fitted(self, results: str) -> Updates:
         kind = _KINDS[results]
-        default, names = self._service.default_for(kind).chosen, self._names(kind)
-        (first, first_values), (second, second_values) = self._axes
+        choices = [_NOTHING, *self._names(kind)]
         return {
-            self._model: gr.update(choices=self._models(kind), value=default.name if default else AUTOMATIC),
-            first: gr.update(choices=names, value="steps"),
-            first_values: self._suggest(results, "steps"),
-            second: gr.update(choices=[_NOTHING, *names], value=_NOTHING),
-            second_values: self._suggest(results, _NOTHING),
+            self._model: gr.update(choices=model_names(self._service, kind)),
+            **{name: gr.update(choices=choices) for name, _ in self._axes},
             self._text_only: gr.update(visible=kind == "text"),
             self._picture: gr.update(visible=kind == "image"),
         }
+
+    def _adapt(self, results: str, prompt: str) -> Updates:
+        kind, updates = _KINDS[results], self._fitted(results)
+        default = self._service.default_for(kind).chosen
+        updates[self._model]["value"] = default.name if default else AUTOMATIC
+        for (name, values), first in zip(self._axes, ("steps", _NOTHING), strict=True):
+            updates[name]["value"], updates[values] = first, self._suggest(results, first)
+        return updates | ({self._prompt: EXAMPLES[kind]} if prompt in ("", *EXAMPLES.values()) else {})
+
+
+def _show_values(name: str) -> Any:
+    return gr.update(visible=name != _NOTHING)
 
 
 def _show_model(*varied: str) -> Any:

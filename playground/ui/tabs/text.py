@@ -3,84 +3,70 @@
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import gradio as gr
 
 from playground.engines.base import Request
-from playground.frames import Trace
+from playground.engines.description import ModelDescription
+from playground.engines.loading.known_models import SUDOKU
 from playground.serving.jobs import Job
 from playground.serving.service import Service
+from playground.traces.history.keeper import Keeper, Shown
 from playground.traces.recordings import recordings
 from playground.ui import examples
-from playground.ui.controls import PRIVATE, Values
-from playground.ui.conversation import Conversation, Messages, taken_apart, with_instruction
-from playground.ui.model_picker import model_line, not_yet_loaded
-from playground.ui.player import player
+from playground.ui.controls import PRIVATE, Updates, Values
+from playground.ui.conversation import is_chat, next_messages, taken_apart, with_instruction
+from playground.ui.player import Player
 from playground.ui.prompt_row import prompt_box, start_and_stop
-from playground.ui.session import Latest
+from playground.ui.show import Show
 from playground.ui.snippets import snippet_box, snippets
-from playground.ui.stage import Stage, save_shown
+from playground.ui.stage import Origin, Stage
+from playground.ui.tabs.base import ModelTab
 from playground.ui.tabs.text_panel import TextPanel
 
 CHAT, FILL = "Chat", "Fill in the blanks"
 _AFTER_A_TURN = "Send a follow-up, or press Generate to run this turn again."
 # In the browser, since a reply from the server would wipe out what was typed while it travelled.
 _EMPTY_UNLESS_TYPED_ON = "(typed, accepted) => (typed === accepted.prompt ? '' : typed)"
+_HIDE_ADVICE = "() => { document.querySelector('#text-player .advice').hidden = true; }"
 
 
 @dataclass
-class Session:
-    conversation: Conversation = field(default_factory=Conversation)
-    stage: Stage = field(default_factory=Stage)
-    load: Latest = field(default_factory=Latest)
-    accepted: str | None = None  # the chat prompt that has just become a turn
+class _JustBegun:
+    """What the page fetches once its player has a new run."""
+
+    accepted: str | None = None  # the chat prompt that has become a turn
     snippets: dict[str, Any] = field(default_factory=dict)
 
-    def next_messages(self, typed: str) -> Messages:
-        """A double click sends the prompt again before the box has emptied, and means one turn."""
-        just_sent = self.accepted is not None or self.stage.run.busy
-        repeats = just_sent and typed == self.conversation.last_prompt
-        return self.conversation.next_messages("" if repeats else typed)
 
+class TextTab(ModelTab):
+    _panel: TextPanel
 
-class TextTab:
-    def __init__(self, service: Service, page: gr.Blocks) -> None:
+    def __init__(self, service: Service, keeper: Keeper) -> None:
+        super().__init__()
         self._service = service
-        self._session = gr.State(Session())  # Gradio gives each open page a copy
-        self._line = model_line()
+        self._begun = gr.State(_JustBegun())
         with gr.Row(elem_classes="workbench"):
             with gr.Column(scale=1, min_width=320, elem_classes="bench-main"):
                 self._lay_out_prompt()
-                self._player = player("text", ["steer", "files"])
+                self.player = Player(service, keeper, "text", elem_id="text-player")
                 self._snippets = snippet_box()
             with gr.Column(scale=0, min_width=320, elem_classes="bench-side"):
                 self._panel = TextPanel(service)
-        self.restore_inputs = {self._session, self._mode, self._prompt, *self._panel.inputs}
-        self.restore_outputs = [
-            self._line,
-            self._player,
-            self._snippets,
-            self._mode,
-            self._prompt,
-            *self._panel.inputs,
-        ]
-        self._wire_settings(page)
-        self._wire_runs(page)
+        self.drafted = [self._mode, self._prompt, *self._panel.inputs]
+        self.inputs = {self._loading, self._begun, self.player.stage, *self.drafted}
+        self._adapted = [*self.drafted, self._new_chat, self._snippets, *self._examples, *self._recordings]
+        self._wire_model()
+        self._wire_settings()
+        self._wire_runs()
 
-    async def restore(self, values: Values, trace: Trace) -> dict[Any, Any]:
-        """Play a saved run, and set the page up to repeat it."""
-        session: Session = values[self._session]
-        (instruction, earlier, prompt), canvas = taken_apart(trace), trace.settings.get("canvas")
-        feed = await session.stage.replay(trace, to_repeat=True)
-        session.conversation = Conversation([] if canvas else earlier)
-        return self._panel.restore(values, trace, prompt if canvas else instruction) | {
-            self._line: not_yet_loaded(trace.model),
-            self._player: feed,
-            self._snippets: {},
-            self._mode: FILL if canvas else CHAT,
-            self._prompt: canvas or prompt,
-        }
+    def greet_after(self, listen: Any) -> None:
+        """Load the model, and play a recording meanwhile."""
+        self.load_after(listen)
+        shown = [self.player.view, *self._recordings]
+        listen(self._play_recording_while_loading, self.player.stage, shown, **PRIVATE)
 
     def _lay_out_prompt(self) -> None:
         with gr.Row(elem_classes="mode-row"):
@@ -98,150 +84,137 @@ class TextTab:
                 gr.Button(f"Recording: {title}", elem_classes="recorded", **chip) for title in recordings()
             ]
 
-    def _wire_settings(self, page: gr.Blocks) -> None:
-        panel, inputs = self._panel, self.restore_inputs
-        adapted = [
-            self._mode,
-            self._prompt,
-            self._new_chat,
-            *self._examples,
-            *self._recordings,
-            *panel.inputs,
-        ]
-        chosen = [page.load, panel.model.input, panel.quantization.input]
-        gr.on(chosen, self._load, inputs, self._line, **PRIVATE).then(self._adapt, inputs, adapted, **PRIVATE)
-        gr.on([self._mode.input, panel.preset.input], self._adapt, inputs, adapted, **PRIVATE)
-        self._player.begun(self._meet_restored_model, inputs, [self._line, *adapted], **PRIVATE)
-        panel.reset.click(panel.restore_defaults, set(panel.inputs), panel.inputs, **PRIVATE)
+    def _wire_settings(self) -> None:
+        self._adapt_after(partial(gr.on, [self._mode.input, *self._panel.shifts]))
+        # Advice is about the run on show, and would be applied to another mode's or model's settings.
+        gr.on([self._mode.change, self._panel.model.input], None, js=_HIDE_ADVICE, **PRIVATE)
 
-    def _wire_runs(self, page: gr.Blocks) -> None:
-        session, inputs, shown = self._session, self.restore_inputs, self._player
-        gr.on([self._generate.click, self._prompt.submit], self._run, inputs, shown, **PRIVATE)
+    def _wire_runs(self) -> None:
+        inputs, stage, view = self.inputs, self.player.stage, self.player.view
+        gr.on([self._generate.click, self._prompt.submit], self._run, inputs, view, **PRIVATE)
         for example in self._examples:
-            example.click(_take_example, [session, example], self._prompt, **PRIVATE).then(
-                self._run, inputs, shown, **PRIVATE
+            example.click(examples.prompt_of, example, self._prompt, **PRIVATE).then(
+                self._run_afresh, inputs, view, **PRIVATE
             )
-        page.load(self._play_recording_while_loading, session, [shown, *self._recordings], **PRIVATE)
         for button, title in zip(self._recordings, recordings(), strict=True):
-            button.click(_play_recording, [session, gr.State(title)], shown, **PRIVATE)
+            button.click(self._play_recording, [stage, gr.State(title)], view, **PRIVATE)
         accepted = gr.JSON(visible=False)
-        shown.begun(_after_start, session, [accepted, self._snippets], **PRIVATE).then(
+        view.begun(_after_start, [self._begun, stage], [accepted, self._snippets], **PRIVATE).then(
             None, [self._prompt, accepted], self._prompt, js=_EMPTY_UNLESS_TYPED_ON, **PRIVATE
         )
-        shown.inspect(self._inspect, session, shown, **PRIVATE)
-        shown.fork(self._fork, session, shown, **PRIVATE)
-        shown.save(save_shown, session, shown, **PRIVATE)
-        shown.advised(self._take_advice, inputs, self._panel.inputs, **PRIVATE).then(
-            self._run_again, inputs, shown, **PRIVATE
+        view.advised(self._take_advice, inputs, self._panel.inputs, **PRIVATE).then(
+            self._run_again, inputs, view, **PRIVATE
         )
-        self._stop.click(_stop, session, **PRIVATE)
-        self._new_chat.click(_new_chat, session, [shown, self._snippets], **PRIVATE)
+        self._stop.click(Stage.stop, stage, **PRIVATE)
+        self._new_chat.click(self._start_over, stage, [view, self._snippets], **PRIVATE)
 
-    async def _load(self, values: Values) -> AsyncIterator[dict[str, Any]]:
-        async for line in self._panel.load(values, values[self._session].load):
-            yield line
+    def _take_up(self, values: Values, run: Shown, origin: Origin) -> Updates:
+        (instruction, _, prompt), canvas = taken_apart(run.trace), run.trace.settings.get("canvas")
+        updates = self._panel.restore(values, run.trace, prompt if canvas else instruction)
+        if (
+            not is_chat(run.trace) or origin == "file"
+        ):  # a chat from the history goes on, with whatever has been typed
+            updates[self._prompt] = canvas or prompt
+        modes = _modes(bool(run.trace.made_with.get("chats")), can_fill=True)
+        return updates | {
+            self._snippets: {},
+            self._mode: gr.update(choices=modes, value=FILL if canvas else CHAT),
+        }
 
-    def _adapt(self, values: Values) -> dict[Any, Any]:
-        """Fit the page to the loaded model and the mode."""
+    def _adapt(self, values: Values) -> Updates:
         model = self._panel.description(values)
-        can_fill = model is None or "canvas" in model.controls
-        filling = can_fill and values[self._mode] == FILL
-        updates = self._panel.adapt(values, filling, loading=values[self._session].load.busy)
+        filling = values[self._mode] == FILL and (model is None or "canvas" in model.controls)
+        updates = self._panel.adapt(values, filling, loading=values[self._loading].busy)
         updates[self._new_chat] = gr.update(visible=not filling)
-        if model:
-            chats = model.info.chats
-            hint = "Ask something" if chats else "Start a text, and the model continues it"
-            hint = "Write a text with holes: [MASK] for one token, [MASK*8] for eight" if filling else hint
-            updates[self._prompt] = gr.update(placeholder=hint)
-            updates[self._mode] = (
-                gr.update(choices=[CHAT, FILL]) if can_fill else gr.update(choices=[CHAT], value=CHAT)
-            )
-            updates |= {button: gr.update(visible=False) for button in self._recordings}
-            for button, text in zip(self._examples, examples.EXAMPLES[chats, filling], strict=True):
-                updates[button] = gr.update(value=text, visible=True)
-        return updates
+        return updates | self._prompting(model, filling) if model else updates
 
-    async def _meet_restored_model(self, values: Values) -> dict[Any, Any]:
-        """A dropped trace only names its model, which the first run then loads."""
-        if not self._panel.awaits_model(values):
-            return {self._line: gr.skip()}
-        return {self._line: [line async for line in self._load(values)][-1]} | self._adapt(values)
+    def _prompting(self, model: ModelDescription, filling: bool) -> Updates:
+        chats, can_fill, solves = (
+            model.info.chats,
+            "canvas" in model.controls,
+            model.info.family == SUDOKU.family,
+        )
+        shown = zip(self._examples, examples.titles(model, filling), strict=True)
+        mode = gr.update(choices=[("Solve", CHAT)] if solves else _modes(chats, can_fill))
+        return {
+            self._prompt: gr.update(placeholder=examples.hint(model, filling)),
+            self._mode: mode if can_fill else mode | {"value": CHAT},
+            self._new_chat: gr.update(
+                value="New chat" if chats else "New text", visible=not (filling or solves)
+            ),
+            **{button: gr.update(visible=False) for button in self._recordings},
+            **{button: gr.update(value=text, visible=True) for button, text in shown},
+        }
 
-    async def _play_recording_while_loading(self, session: Session) -> dict[Any, Any]:
-        if self._service.health()["ok"] or session.stage.traces or session.stage.run.busy:
-            return {self._player: gr.skip()}
-        feed = await _play_recording(session, next(iter(recordings())))
-        return {self._player: feed} | {button: gr.update(visible=True) for button in self._recordings}
+    async def _play_recording_while_loading(self, stage: Stage) -> Updates:
+        if self._service.health()["ok"] or stage.traces or stage.running.busy:
+            return {self.player.view: gr.skip()}
+        feed = await self._play_recording(stage, next(iter(recordings())))
+        return {self.player.view: feed} | {button: gr.update(visible=True) for button in self._recordings}
 
-    async def _run(self, values: Values) -> AsyncGenerator[str, None]:
-        session: Session = values[self._session]
-        panel, typed, filling = self._panel, values[self._prompt] or "", values[self._mode] == FILL
-        instruction, asked = values[panel.instruction] or "", session.next_messages(typed)
+    async def _play_recording(self, stage: Stage, title: str) -> str:
+        return await self.player.open(stage, Shown(recordings()[title]), "demonstration")
 
-        def start() -> Job:
-            settings = panel.settings(values, canvas=typed if filling else None)
-            request = Request(instruction if filling else with_instruction(instruction, asked), settings)
-            return panel.submit(values, request)
+    async def _run(self, values: Values) -> AsyncIterator[str]:
+        async with aclosing(self._play(values, values[self.player.stage])) as feeds:
+            async for feed in feeds:
+                yield feed
+
+    async def _run_afresh(self, values: Values) -> AsyncIterator[str]:
+        async with aclosing(self._play(values, Stage())) as feeds:
+            async for feed in feeds:
+                yield feed
+
+    async def _run_again(self, values: Values) -> AsyncIterator[str]:
+        """The run on show with its own seed, whatever has been typed since, so that only the fix differs."""
+        stage: Stage = values[self.player.stage]
+        if stage.last:
+            typed = stage.last.settings.get("canvas") or taken_apart(stage.last)[2]
+            again = {**values, self._prompt: "" if is_chat(stage.last) else typed}
+            async with aclosing(self._play(again, stage, seed=stage.last.settings.seed)) as feeds:
+                async for feed in feeds:
+                    yield feed
+
+    async def _play(self, values: Values, before: Stage, **fixed: Any) -> AsyncGenerator[str, None]:
+        """`before` shows the turns that the prompt follows."""
+        panel, begun = self._panel, values[self._begun]
+        typed, filling = values[self._prompt] or "", values[self._mode] == FILL
+        instruction = values[panel.instruction] or ""
+        asked = next_messages(before, typed, may_be_an_echo=begun.accepted is not None or before.running.busy)
 
         def on_start(job: Job) -> None:
             assert job.model and job.trace
-            if not filling:
-                session.conversation, session.accepted = Conversation(asked, job.trace), typed
-            session.snippets = snippets(self._service, job.model, job.trace, values[panel.quantization])
+            begun.accepted = typed if is_chat(job.trace) else None
+            begun.snippets = snippets(self._service, job.model, job.trace, values[panel.quantization])
 
-        async with aclosing(session.stage.play(start, on_start, "" if filling else _AFTER_A_TURN)) as texts:
-            async for text in texts:
-                yield text
+        async def script(show: Show) -> str:
+            settled = await panel.settled(show, values, self._adapt)
+            settings = panel.settings(settled, canvas=typed if filling else None) | fixed
+            model = panel.description(settled)
+            takes_turns = not filling and not (model and model.info.family == SUDOKU.family)
+            prompt = (
+                with_instruction(instruction, asked) if takes_turns else instruction if filling else typed
+            )
+            verdict = await show.generate(panel.submit(settled, Request(prompt, settings)), on_start)
+            return f"Finished. {verdict or (_AFTER_A_TURN if takes_turns else '')}".strip()
 
-    def _take_advice(self, values: Values) -> dict[Any, Any]:
-        advice = values[self._session].stage.advice
+        async with self.player.play(values[self.player.stage], script) as feeds:
+            async for feed in feeds:
+                yield feed
+
+    def _take_advice(self, values: Values) -> Updates:
+        advice = values[self.player.stage].advice
         return self._panel.apply(values, advice.fix) if advice else {self._panel.model: gr.skip()}
 
-    async def _run_again(self, values: Values) -> AsyncIterator[str]:
-        """The last turn, whatever has been typed since."""
-        repeat = values if values[self._mode] == FILL else {**values, self._prompt: ""}
-        async with aclosing(self._run(repeat)) as texts:
-            async for text in texts:
-                yield text
-
-    async def _inspect(self, session: Session, event: gr.EventData) -> AsyncIterator[dict[str, Any]]:
-        async with aclosing(session.stage.inspect(self._service, event)) as answers:
-            async for answer in answers:
-                yield gr.update(inspection=answer)
-
-    async def _fork(self, session: Session, event: gr.EventData) -> AsyncIterator[str]:
-        shown = list(session.stage.traces)
-
-        def on_start(job: Job) -> None:
-            session.snippets = {}  # they would repeat the parent
-            if session.conversation.answer in shown:  # the chat goes on from the fork
-                session.conversation.answer = job.trace
-
-        async with aclosing(session.stage.fork(self._service, event, on_start)) as texts:
-            async for text in texts:
-                yield text
+    async def _start_over(self, stage: Stage) -> tuple[str, dict[str, Any]]:
+        return await self.player.clear(stage), {}
 
 
-async def _take_example(session: Session, text: str) -> str:
-    session.conversation = Conversation()
-    return text
+def _modes(chats: bool, can_fill: bool) -> list[tuple[str, str]]:
+    return [("Chat" if chats else "Continue", CHAT), *[(FILL, FILL)] * can_fill]
 
 
-async def _play_recording(session: Session, title: str) -> str:
-    return await session.stage.replay(recordings()[title])
-
-
-async def _after_start(session: Session) -> tuple[dict[str, str | None], dict[str, Any]]:
-    accepted, session.accepted = session.accepted, None
-    return {"prompt": accepted}, session.snippets
-
-
-async def _stop(session: Session) -> None:
-    session.stage.run.cancel()
-    session.stage.inspecting.cancel()
-
-
-async def _new_chat(session: Session) -> tuple[str, dict[str, Any]]:
-    feed = await session.stage.clear()
-    session.conversation, session.snippets = Conversation(), {}
-    return feed, session.snippets
+async def _after_start(begun: _JustBegun, stage: Stage) -> tuple[dict[str, str | None], dict[str, Any]]:
+    accepted, begun.accepted = begun.accepted, None
+    is_fork = len(stage.traces) > 1  # the snippets would repeat its parent
+    return {"prompt": accepted}, {} if is_fork else begun.snippets

@@ -1,34 +1,39 @@
 """The controls beside the text canvas."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import gradio as gr
 
+from playground.bundled import asset
+from playground.engines.description import ModelDescription
 from playground.engines.text.resolver import TextResolver
+from playground.errors import PlaygroundError
 from playground.frames import Trace
 from playground.serving.service import Service
 from playground.settings.description import controls, validate
+from playground.settings.loading import Variant
 from playground.settings.text import TextSettings
-from playground.ui.controls import Values, from_widget, to_widget, widget
-from playground.ui.model_picker import (
-    model_dropdown,
-    name_quantization,
-    quantization_dropdown,
-)
-from playground.ui.panel import Panel, PanelState, Updates
+from playground.ui.controls import PRIVATE, Updates, Values, from_widget, tell, to_widget, widget
+from playground.ui.model_picker import model_dropdown, model_names, quantization_dropdown
+from playground.ui.panel import Panel, PanelState
 
 _CONTROLS = {
     name: control for name, control in controls(TextSettings).items() if name not in ("canvas", "preset")
 }
 _IN_SIGHT = ("steps", "block_length", "length", "temperature")
-_SLIDER_TOPS = {"steps": 1024, "block_length": 256, "length": 1024, "top_k": 200, "cfg_scale": 5}
+# The browser gives Steps and Block length their ranges, as those follow Length.
+_SLIDER_TOPS = {"length": 1024, "top_k": 200, "cfg_scale": 5}
+_SHIFTING = ("rule", "speculate")  # as the preset does, these change the defaults of others
 # A canvas's length is not known until it is sent. The steps shown give one a token up to this length.
 _LONG_CANVAS = 256
 
 
 class TextPanel(Panel):
     kind = "text"
+    _watched = ("steps", "block_length")
 
     def __init__(self, service: Service) -> None:
         super().__init__(service, _CONTROLS)
@@ -37,12 +42,14 @@ class TextPanel(Panel):
         defaults = _widget_values({name: caps.top(name, value) for name, value in TextSettings()})
 
         def add(name: str) -> None:
-            self._widgets[name] = widget(
-                _CONTROLS[name], from_widget(_CONTROLS[name], defaults[name]), self._tops.get(name)
-            )
+            control = _CONTROLS[name]
+            top = self._tops.get(name) or caps.top(name, control.high)
+            self._widgets[name] = widget(control, from_widget(control, defaults[name]), top)
 
         with gr.Group():
-            self.model = model_dropdown(self._models(), service.default, service.access.any_allowed)
+            self.model = model_dropdown(
+                model_names(service, "text"), service.default, service.access.any_allowed
+            )
             self.preset = widget(controls(TextSettings)["preset"], TextSettings().preset)
             for name in _IN_SIGHT:
                 add(name)
@@ -54,7 +61,14 @@ class TextPanel(Panel):
             for name in _CONTROLS:
                 if name not in _IN_SIGHT:
                     add(name)
+            self._add_adapters()
         self._finish_layout(defaults, self.preset, self.instruction)
+        self._tie_steps_to_length()
+
+    @property
+    def shifts(self) -> list[Callable[..., Any]]:
+        """The events after which the defaults are others."""
+        return [self.preset.input, *(self._widgets[name].input for name in _SHIFTING)]
 
     def settings(self, values: Values, canvas: str | None) -> dict[str, Any]:
         preset = None if values[self.preset] == "exact" else values[self.preset]
@@ -67,46 +81,95 @@ class TextPanel(Panel):
         if model is None:
             return self._without_model(values, loading)
         assert isinstance(model.resolver, TextResolver)
-        caps, opening_preset = self._service.caps, model.resolver.opening_preset
+        opening_preset = model.resolver.opening_preset
         preset_picked = state.preset not in (None, preset)
         # Until the user picks a preset, it follows the model like any other control.
         follows = state.model != model.info.name and preset == state.opening_preset
         if follows or "preset" not in model.controls:
             preset = opening_preset
-        mode = {"canvas": "", "length": caps.top("length", _LONG_CANVAS)} if filling else {}
-        defaults = _widget_values(model.resolve({"preset": preset, **mode}, caps))
+        touched = {name: value for name, value in self._touched(values).items() if name in model.controls}
+        mode = {"preset": preset}
+        if filling:
+            mode |= {"canvas": "", "length": self._service.caps.top("length", _LONG_CANVAS)}
+        defaults = self._defaults(model, mode, {name: touched.get(name) for name in _SHIFTING})
         if filling:
             defaults["length"] = state.defaults["length"]
-        current = self._following(values, defaults)
         if preset_picked:
-            current |= {name: value for name, value in defaults.items() if value != state.defaults[name]}
+            touched = {n: v for n, v in touched.items() if defaults[n] == state.defaults[n]}
+        shape = {name: touched.get(name) for name in ("length", "block_length")}
+        following = self._defaults(model, mode, shape)
 
-        updates = self._set(
-            values, {n: v if n in model.controls else defaults[n] for n, v in current.items()}
-        )
+        updates = self._set(values, defaults | {name: following[name] for name in self._watched} | touched)
         for name, component in self._widgets.items():
             updates[component]["visible"] = name in model.controls and not (filling and name == "length")
+        updates[self._widgets["rule"]]["choices"] = ["off", *model.rules]
         updates[self.preset] = gr.update(value=preset, visible="preset" in model.controls)
-        return updates | self._showing(
-            model, PanelState(defaults, preset=preset, opening_preset=opening_preset)
-        )
+        if values[self._moved].keys() - touched.keys():
+            updates[self._moved] = {name: touched[name] for name in self._watched if name in touched}
+        rule = self._steps_rule(model.resolver, mode)
+        shown = PanelState(defaults, preset=preset, opening_preset=opening_preset, steps_rule=rule)
+        return updates | self._showing(values, model, shown)
+
+    def finish_adapting(self, then: Callable[..., Any]) -> None:
+        self._fit_steps(then, follow=self._watched)
 
     def apply(self, values: Values, settings: Mapping[str, Any]) -> Updates:
-        return self._set(
-            values, {name: to_widget(_CONTROLS[name], value) for name, value in settings.items()}
-        )
+        """Steps that follow Length go on following it."""
+        allowed, _ = self._within_caps(settings)
+        moves = [name for name in self._watched if name in allowed and name != "steps"]
+        moved = values[self._moved] | {name: allowed[name] for name in moves}
+        return self._set(values, _as_widgets(allowed)) | {self._moved: moved}
 
     def restore(self, values: Values, trace: Trace, instruction: str) -> Updates:
-        """Take up a trace's model and settings. The model is named, and not loaded."""
-        settings = validate(TextSettings, trace.settings).model_dump()
-        updates = self.apply(values, {name: settings[name] for name in _CONTROLS})
-        return updates | {
-            self.model: trace.model,
-            self.preset: settings["preset"],
-            self.quantization: name_quantization(str(trace.made_with.get("quantization") or "none")),
+        """Take up a trace's model and settings."""
+        settings, cut = self._within_caps(validate(TextSettings, trace.settings).model_dump())
+        if cut:
+            tell(gr.Warning, cut)
+        variant, preset = Variant.of(trace.made_with), settings["preset"]
+        return {
+            **self._set(values, _as_widgets({name: settings[name] for name in _CONTROLS})),
+            **self._naming(trace.model, trace.made_with.get("quantization"), variant),
+            **self._restored(values, settings, model=trace.model, preset=preset, revision=variant.revision),
+            self.preset: preset,
             self.instruction: instruction,
-            **self._restored(values, model=trace.model, preset=settings["preset"]),
         }
+
+    def _defaults(
+        self, model: ModelDescription, mode: Mapping[str, Any], chosen: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The widgets' values that go with the chosen ones, which are shown as they are by default."""
+        own = _widget_values(model.resolve(mode, self._service.caps))
+        with suppress(PlaygroundError):  # Generate will say what is wrong with them
+            others = _widget_values(model.resolve({**chosen, **mode}, self._service.caps))
+            return others | {name: own[name] for name in chosen if name in _SHIFTING}
+        return own
+
+    def _steps_rule(self, resolver: TextResolver, mode: Mapping[str, Any]) -> dict[str, Any]:
+        fixed = resolver.implied_by(mode)
+        return {
+            "filling": "canvas" in mode,
+            "follow": [name for name in self._watched if name not in fixed],
+            "perBlock": resolver.steps_per_block,
+            "wholeBlocks": resolver.steps_for_whole_blocks,
+            "mostSteps": self._service.caps.top("steps", _CONTROLS["steps"].high),
+            "help": _CONTROLS["steps"].help,
+        }
+
+    def _tie_steps_to_length(self) -> None:
+        """In the browser, so that it is done before the next key or click."""
+        steps, block, length = (self._widgets[name] for name in ("steps", "block_length", "length"))
+        self._fit_steps(steps.input, moves="steps")
+        self._fit_steps(block.input, moves="block_length")
+        # A slider tells of its change before it tells that the user made it, so it must not follow then.
+        self._fit_steps(steps.change)
+        self._fit_steps(block.change, follow=["steps"])
+        self._fit_steps(length.change, follow=self._watched)
+
+    def _fit_steps(self, listen: Callable[..., Any], **how: Any) -> None:
+        steps, block, length = (self._widgets[name] for name in ("steps", "block_length", "length"))
+        parts = [steps, block, self._moved, length, self._stored]
+        script = f"(...values) => {{ {asset('steps.js')} return fitSteps({json.dumps(how)}, ...values); }}"
+        listen(None, parts, parts[:3], js=script, **PRIVATE)
 
     def _set(self, values: Values, wanted: Mapping[str, Any]) -> Updates:
         updates = super()._set(values, wanted)
@@ -116,8 +179,9 @@ class TextPanel(Panel):
         return updates
 
 
+def _as_widgets(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: to_widget(_CONTROLS[name], value) for name, value in settings.items()}
+
+
 def _widget_values(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: to_widget(control, None if name == "seed" else settings[name])
-        for name, control in _CONTROLS.items()
-    }
+    return _as_widgets({name: None if name == "seed" else settings[name] for name in _CONTROLS})

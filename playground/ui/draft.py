@@ -1,0 +1,77 @@
+"""What a reload keeps: the controls' values, and the runs on show. Each browser tab stores its own."""
+
+import json
+from asyncio import wrap_future
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import fields
+from hashlib import sha256
+from typing import Any
+
+import gradio as gr
+
+from playground.bundled import asset
+from playground.errors import PlaygroundError
+from playground.serving.service import Service
+from playground.traces.history.keeper import Keeper
+from playground.ui.controls import PRIVATE, Updates, Values
+from playground.ui.panel import PanelState
+from playground.ui.player import Player
+from playground.ui.visitors import visitor
+
+
+class Draft:
+    def __init__(
+        self, service: Service, keeper: Keeper, components: Sequence[Any], players: Sequence[Player]
+    ) -> None:
+        self._service, self._keeper = service, keeper
+        self._components, self._players = list(components), players
+        self._saved = gr.JSON(visible=False)
+
+    def wire(self, page: gr.Blocks, visit: gr.HTML) -> Callable[..., Any]:
+        """Gives the listener for what should follow the return of a draft."""
+        views = [player.view for player in self._players]
+        stages = {player.stage for player in self._players}
+        visit.leaving(None, self._components, js=self._script("saveDraft"), **PRIVATE)
+        reading = page.load(None, None, self._saved, js=self._script("readDraft"), **PRIVATE)
+        returned = reading.then(self._return, {self._saved, *stages}, [*self._components, *views], **PRIVATE)
+        returned.then(None, js=self._script("allowSaving"), **PRIVATE)
+        listen: Callable[..., Any] = returned.then
+        return listen
+
+    def _script(self, function: str) -> str:
+        """A draft is dropped once the page has other controls, or the server other models."""
+        options = self._service.options
+        shape = [
+            [component.label for component in self._components],
+            [part.name for part in fields(PanelState)],
+        ]
+        served = [options.model, options.image_model, options.quantization, repr(self._service.caps)]
+        key = "playground-" + sha256(json.dumps([shape, served]).encode()).hexdigest()[:16]
+        players = json.dumps([player.view.elem_id for player in self._players])
+        return f"(...values) => {{ {asset('draft.js')} return {function}('{key}', {players}, values); }}"
+
+    async def _return(self, values: Values) -> Updates:
+        saved = values[self._saved] or {}
+        pairs = zip(self._components, saved.get("values", ()), strict=False)
+        updates = {component: _taking(component, value) for component, value in pairs}
+        for player, run_id in zip(self._players, saved.get("runs", ()), strict=False):
+            with suppress(PlaygroundError):  # it has left the history
+                if run_id:
+                    run = await wrap_future(self._keeper.reopen(visitor(self._service), str(run_id)))
+                    updates[player.view] = await player.open(values[player.stage], run, "run", "")
+        return updates or {self._components[0]: gr.skip()}
+
+
+def _taking(component: Any, value: Any) -> Any:
+    """Its limits came with a model, and are lifted until that has loaded again."""
+    if isinstance(component, gr.Slider):
+        if not isinstance(value, int | float):
+            return gr.skip()
+        return gr.update(
+            value=value, minimum=min(value, component.minimum), maximum=max(value, component.maximum)
+        )
+    is_closed = isinstance(component, gr.Dropdown) and not component.allow_custom_value
+    if is_closed and value not in [choice for _, choice in component.choices]:
+        return gr.update(value=value, choices=[*component.choices, (value, value)])
+    return gr.update(value=value)

@@ -1,0 +1,77 @@
+"""Opens saved runs in the tab that they belong to: dropped files, and entries of the history."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import gradio as gr
+
+from playground.errors import PlaygroundError
+from playground.traces.files import open_trace
+from playground.traces.history.keeper import Shown
+from playground.ui.controls import PRIVATE, Updates, Values, tell
+from playground.ui.stage import Origin
+from playground.ui.tabs.base import ModelTab
+from playground.ui.tabs.compare import CompareTab
+from playground.ui.tabs.history import HistoryTab
+from playground.ui.tabs.sweep import SweepTab
+from playground.ui.uploads import uploaded
+
+
+class Opener:
+    def __init__(self, tabs: gr.Tabs, by_kind: Mapping[str, ModelTab]) -> None:
+        """A kind is also the id of its tab."""
+        self._tabs, self._by_kind = tabs, by_kind
+
+    def take_files(self, target: gr.HTML) -> None:
+        async def read(event: gr.EventData) -> Shown:
+            if not isinstance(event.file, dict):
+                raise PlaygroundError("A trace must be uploaded as a file.")
+            return Shown(await asyncio.to_thread(open_trace, uploaded(event.file, "trace")))
+
+        self._open_runs(target.trace, read, "file")
+
+    def take_entries(self, history: HistoryTab, compare: CompareTab, sweep: SweepTab) -> None:
+        async def open_pair(values: Values, event: gr.EventData) -> tuple[str, Updates]:
+            first, second = event.ids
+            return "compare", await compare.open(
+                values, [(await history.run(one)).trace for one in (first, second)]
+            )
+
+        async def open_sweep(values: Values, event: gr.EventData) -> tuple[str, Updates]:
+            return "sweep", {sweep.view: await sweep.open(values[sweep.grid], await history.entry(event.id))}
+
+        self._open_runs(history.view.opened, lambda event: history.run(event.id), "history")
+        self._listen(history.view.compared, open_pair, {*compare.stages, *compare.drafted}, compare.outputs)
+        self._listen(history.view.swept, open_sweep, {sweep.grid}, [sweep.view])
+
+    def _open_runs(
+        self, listen: Callable[..., Any], read: Callable[[gr.EventData], Awaitable[Shown]], origin: Origin
+    ) -> None:
+        async def open_run(values: Values, event: gr.EventData) -> tuple[str, Updates]:
+            run = await read(event)
+            return run.trace.kind, await self._by_kind[run.trace.kind].open(values, run, origin)
+
+        inputs = {component for tab in self._by_kind.values() for component in tab.inputs}
+        self._listen(
+            listen, open_run, inputs, [part for tab in self._by_kind.values() for part in tab.outputs]
+        )
+
+    def _listen(
+        self,
+        listen: Callable[..., Any],
+        open_: Callable[[Values, gr.EventData], Awaitable[tuple[str, Updates]]],
+        inputs: set[Any],
+        outputs: list[Any],
+    ) -> None:
+        """`open_` also gives the tab to turn to."""
+
+        async def receive(values: Values, event: gr.EventData) -> Updates:
+            try:
+                tab, updates = await open_(values, event)
+            except PlaygroundError as error:
+                tell(gr.Warning, str(error))
+                return {self._tabs: gr.skip()}
+            return updates | {self._tabs: gr.update(selected=tab)}
+
+        listen(receive, inputs, [self._tabs, *outputs], **PRIVATE)

@@ -1,0 +1,77 @@
+"""What the Text and Image tabs share: a model that loads when it is chosen, and runs that can be opened."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import gradio as gr
+
+from playground.traces.history.keeper import Shown
+from playground.ui.controls import PRIVATE, Updates, Values
+from playground.ui.latest import Latest
+from playground.ui.model_line import model_line, not_yet_loaded
+from playground.ui.panel import Panel
+from playground.ui.player import Player
+from playground.ui.stage import Origin
+
+_REOPENED = "From the history."
+
+
+class ModelTab(ABC):
+    player: Player
+    drafted: list[Any]  # what a reload keeps
+    inputs: set[Any]
+    _panel: Panel
+    _adapted: list[Any]  # what follows the model
+
+    def __init__(self) -> None:
+        self._loading = gr.State(Latest())
+        self._line = model_line()
+
+    @property
+    def outputs(self) -> list[Any]:
+        """Of `open`."""
+        return [self._line, self.player.view, *self._adapted]
+
+    async def open(self, values: Values, run: Shown, origin: Origin) -> Updates:
+        """Show a saved run, and set the tab up to go on from it. Its model is named, and not loaded."""
+        updates = self._take_up(values, run, origin)
+        message = _REOPENED if origin == "history" else None
+        feed = await self.player.open(values[self.player.stage], run, origin, message)
+        return updates | {self.player.view: feed, self._line: not_yet_loaded(run.trace.model)}
+
+    def load_after(self, listen: Callable[..., Any]) -> None:
+        loading = listen(self._load, {self._loading, *self._panel.inputs}, self._line, **PRIVATE)
+        self._adapt_after(loading.then)
+
+    def _adapt_after(self, listen: Callable[..., Any]) -> None:
+        self._panel.finish_adapting(listen(self._adapt, self.inputs, self._adapted, **PRIVATE).then)
+
+    @abstractmethod
+    def _adapt(self, values: Values) -> Updates:
+        """Fit the tab to the loaded model."""
+
+    @abstractmethod
+    def _take_up(self, values: Values, run: Shown, origin: Origin) -> Updates:
+        """A saved run's prompt and settings."""
+
+    def _wire_model(self) -> None:
+        for chosen in self._panel.choices:
+            self.load_after(chosen)
+        self._line.cancelled(self._panel.cancel_download, self._loading, **PRIVATE)
+        begun = self.player.view.begun
+        met = begun(self._meet_restored_model, self.inputs, [self._line, *self._adapted], **PRIVATE)
+        self._panel.finish_adapting(met.then)
+        self._panel.free_seed_after(begun)
+
+    async def _load(self, values: Values) -> AsyncIterator[dict[str, Any]]:
+        async for line in self._panel.load(values, values[self._loading]):
+            yield line
+
+    async def _meet_restored_model(self, values: Values) -> Updates:
+        """An opened run only names its model, which the first new run then loads."""
+        if not self._panel.awaits_model(values):
+            return {self._line: gr.skip()}
+        lines = [line async for line in self._load(values)]
+        return {self._line: lines[-1] if lines else gr.skip()} | await asyncio.to_thread(self._adapt, values)
