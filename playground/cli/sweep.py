@@ -108,11 +108,12 @@ def sweep(
             result.save(path)
     finally:
         _show(result, as_json)
+    holds_runs = not result.store.is_empty()
     result.store.close()
-    resumable = result.stopped and result.done > 0
+    failures = dict.fromkeys(f"Error: {cell.error}" for cell in result.cells if cell.error)
+    resumable = (result.stopped or failures) and holds_runs
     if not (store or resumable):
         kept.unlink(missing_ok=True)
-    failures = dict.fromkeys(f"Error: {cell.error}" for cell in result.cells if cell.error)
     seed = "" if result.seed is None else f", seed {result.seed}"
     closing = f"{result.status}{seed}." + (f" Saved {', '.join(map(str, saved))}" if saved else "")
     resumed = f"Resumed: {result.resumed:,} runs came from {kept}." if result.resumed else ""

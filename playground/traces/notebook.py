@@ -5,7 +5,7 @@ from html import escape
 from playground.frames import Trace
 from playground.traces.export import to_html
 
-_PLAYER_HEIGHT = 560
+_PLAYER_HEIGHT = 640
 
 
 def framed(page: str, title: str, height: int) -> str:

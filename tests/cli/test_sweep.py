@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.support.cli import run_cli
 from tests.support.oracle import ORACLE
 from tests.support.servers import ROOT
 
@@ -50,3 +51,11 @@ def test_the_same_command_resumes_a_sweep_that_was_killed(tmp_path):
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         assert [row["prompt"] for row in csv.DictReader(file)] == [f"Q: {n}+1\nA:" for n in range(200)]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["ask.txt", "out.csv", "sums.csv"]
+
+
+def test_finished_runs_are_kept_while_others_fail(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    for _ in range(2):
+        result = run_cli("sweep", "A boat", "--expected", "x", "--vary", "length=2,8192", "--model", LLADA)
+    assert "Resumed: 1 runs came from sweep-" in result.stderr

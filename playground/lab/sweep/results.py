@@ -184,10 +184,11 @@ class Sweep:
         return sweep_files.html_text(self.to_dict() | {"csv": self.to_csv()})
 
     def _repr_html_(self) -> str:
-        """A large grid would make the notebook's file huge."""
-        if len(self.cells) > _CELLS_IN_A_NOTEBOOK:
-            return f'<div style="max-width: 560px">{self.to_svg()}<p>{escape(self.verdict)}</p></div>'
-        return framed(self._to_html(), "Sweep", height=640)
+        plot = f'<div style="max-width: 560px; color: black">{self.to_svg()}</div>'
+        plot += f"<p>{escape(self.status)}. {escape(self.verdict)}</p>"
+        if len(self.cells) > _CELLS_IN_A_NOTEBOOK:  # a large grid would make the notebook's file huge
+            return plot
+        return f"{plot}<details><summary>Cells</summary>{framed(self._to_html(), 'Sweep', 640)}</details>"
 
     def record(self, trial: Trial, trace: Trace, seconds: float) -> None:
         try:

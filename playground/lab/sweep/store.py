@@ -46,6 +46,10 @@ class RunStore:
             self._database.execute("INSERT OR IGNORE INTO drawn (rowid, seed) VALUES (1, ?)", [draw_seed()])
             return int(self._database.execute("SELECT seed FROM drawn").fetchone()[0])
 
+    def is_empty(self) -> bool:
+        with self._reporting():
+            return self._database.execute("SELECT 1 FROM runs LIMIT 1").fetchone() is None
+
     def put(self, key: str, trace: Trace, seconds: float) -> None:
         packed = zlib.compress(to_json(trace).encode(errors="backslashreplace"), level=1)
         with self._reporting():
