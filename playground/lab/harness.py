@@ -111,7 +111,9 @@ class PlaygroundLM(LM):  # type: ignore[misc]
         del asked["do_sample"]  # it has gone into the temperature
         usual = {"stop": list(filter(None, asked.pop("until"))), "length": asked.pop("max_gen_toks")}
         usual |= {"temperature": 0.0}
-        return self.engine.begin(Request(self._prompt(context), usual | asked | self._settings, raw=True))
+        return self.engine.begin(
+            Request(self._prompt(context), {**usual, **asked, **self._settings}, raw=True)
+        )
 
     def _score(self, prompt: Prompt, tokens: list[int]) -> float:
         seed = self._settings.get("seed", 0)

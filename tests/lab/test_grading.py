@@ -34,6 +34,11 @@ from playground.lab.grading.mathematics import TOO_SLOW, Checker
             ["She has $5 and gets $13, so $18.", "#### 18\n\nQ: And 7 more?", "\\boxed{18} in 2 days"],
             ["$5"],
         ),
+        (
+            18,
+            ["The answer is 18 dollars for 7 days.", "The answer is 9 times 2 = 18"],
+            ["The answer is 7 days at 18"],
+        ),
         ("-3", ["It falls to \u22123 degrees."], ["3"]),
         ("0.5", ["1/2", "\\frac{1}{2}", "It is .5"], ["0.55"]),
         (

@@ -56,7 +56,7 @@ class SudokuEngine(MaskedEngine):
 
 
 class SudokuLoader(MaskedLoader):
-    _engine_class = SudokuEngine
+    _engine_class: type[MaskedEngine] = SudokuEngine
 
     def __init__(self, repository: Repository, options: LoadOptions) -> None:
         super().__init__(repository, options.model_copy(update={"family": "masked-lm"}))

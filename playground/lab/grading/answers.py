@@ -8,6 +8,8 @@ _LAST_LINE = re.compile(r"(?:#### *(?=[-$\\(.\d])|^A: *)(.+)\s*\Z", re.MULTILINE
 _HASHES = re.compile(r"#### *([-$]*\d[\d,./]*) *$", re.MULTILINE)
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)+?)</answer>", re.DOTALL)
 _STATED = re.compile(r"\banswer(?: is|[*_ ]*:)[:*_\s]*(.+?)(?=\.\s|\n|\Z)", re.IGNORECASE)
+# In "the answer is 18 dollars for 7 days", the later number only explains.
+_COUNTED = re.compile(r"answer is[:*_\s]*(-?\$?\d[\d,.]*)[*_]* [a-z]{3}[^=]*\Z", re.IGNORECASE)
 _WORDS = re.compile(r"\\(?:text|textbf|mathrm) *\{([^{}]*)\}")
 
 _LETTER = r"(?<![\w'\u2019.-])([A-J])(?![\w'\u2019-]|\.\w)"
@@ -29,8 +31,10 @@ def marked(text: str) -> str | None:
 
 def stated(text: str) -> str | None:
     """What follows the last "the answer is", to the end of its sentence."""
-    found = _STATED.findall(text)
-    return found[-1].strip(" .*_") or None if found else None
+    found = list(_STATED.finditer(text))
+    if not found:
+        return None
+    return (_COUNTED.match(found[-1][0]) or found[-1])[1].strip(" .*_") or None
 
 
 def final(expected: str) -> str:

@@ -137,7 +137,13 @@ class Sweep:
         unscored = sum(not case.expected for case in self.plan.cases)
         if self.plan.is_graded and unscored and not callable(self.plan.scorer):
             notes.append(f"Prompts without an expected answer are left out of the quality: {unscored}.")
+        if self._is_its_own_measure:
+            notes.append("These are the exact runs, so they agree with themselves. Give expected answers.")
         return list(dict.fromkeys([*notes, *self._warnings]))
+
+    @property
+    def _is_its_own_measure(self) -> bool:
+        return all(slot.trial is slot.exact for slot in self.plan.slots)
 
     def summary(self) -> dict[str, Any]:
         """The sweep as a whole, as plain data. It does not grow with the prompts."""
@@ -241,7 +247,7 @@ class Sweep:
         return Grade(evaluation.agreement(own, exact)) if own and exact else None
 
     def _verdict(self, points: list[Record]) -> str:
-        if not (best := _best(points)):
+        if not (best := _best(points)) or self._is_its_own_measure:
             return ""
         name = ", ".join(f"{name} {label(value)}" for name, value in best.settings.items())
         spread = " (95% interval {:.1%} to {:.1%})".format(*best.interval) if best.prompts > 1 else ""

@@ -196,7 +196,8 @@ def test_prompts_with_holes_are_canvases_or_get_a_warning():
     holes = {"prompts": ["A [MASK*2] boat", "A train"], "model": LLADA, "device": "cpu"}
     result = sweep(**holes)
     assert [cell.trace.settings.canvas for cell in result.cells] == ["A [MASK*2] boat", None]
-    assert result.warnings == []
+    [warning] = result.warnings
+    assert ("agree with themselves" in warning, result.verdict) == (True, "")
     for otherwise in ({"fill": False}, {"length": 2}):
         plain = sweep(**holes | otherwise, steps=1, scorer=lambda text, expected: 1)
         assert plain.cells[0].trace.prompt == "A [MASK*2] boat"
