@@ -21,6 +21,7 @@ from playground.sampling.processors import TextSoFar, processors_for
 from playground.sampling.propose import Proposals, likeliest, propose
 from playground.sampling.traits import SamplerTraits
 from playground.sampling.upload import Upload
+from playground.settings.text import CONSTRAINTS
 from playground.traces.inspection import Candidate, Inspection, Look
 
 _CONTROLS = ("length", "temperature", "top_p", "top_k", "seed", "frequency_penalty", "early_stop", "stop")
@@ -31,6 +32,7 @@ class AutoregressiveRun(TextRun[Transcript]):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup.trace, setup.settings, setup.transcribe(setup.cells))
         self.prompt = [*setup.prompt.opening, *setup.prompt.tokens]
+        self.guide = setup.guide
         self.written: list[int] = []
         self.ahead: dict[int, int] = {}  # what a fork has left standing further on
         self.cache: Any = None
@@ -43,6 +45,14 @@ class AutoregressiveRun(TextRun[Transcript]):
         self.written += [] if token is None else [token]
         while len(self.written) in self.ahead:
             self.written.append(self.ahead[len(self.written)])
+
+    def restrict(self, logits: Tensor) -> None:
+        """Bar the tokens after which no answer could fit the constraint."""
+        if self.guide:
+            position = len(self.written)
+            canvas = [*self.written, *map(self.ahead.get, range(position, self.settings.length))]
+            _, allowed = next(self.guide.options(canvas, [position]))
+            self.guide.automaton.restrict(logits, torch.from_numpy(allowed[None]).to(logits.device))
 
     def delta_at(self, position: int) -> Delta:
         """Each position is a block of its own."""
@@ -66,7 +76,7 @@ class AutoregressiveEngine(StockEngine[AutoregressiveRun]):
         self, info: ModelInfo, model: Any, vocabulary: Vocabulary, stop_ids: tuple[int, ...]
     ) -> None:
         super().__init__(info, model, vocabulary, stop_ids)
-        controls = frozenset([*_CONTROLS, *["eos_penalty"] * bool(stop_ids)])
+        controls = frozenset([*_CONTROLS, *CONSTRAINTS, *["eos_penalty"] * bool(stop_ids)])
         self.resolver = TextResolver(controls, {"block_length": 1, "order": "left_to_right"})
         parameters = signature(model.forward).parameters
         self._cache_name = next((name for name in ("cache", "state") if name in parameters), None)
@@ -119,6 +129,7 @@ class AutoregressiveEngine(StockEngine[AutoregressiveRun]):
         draw, none_barred = upload.floats(draws), logits.new_empty(0, dtype=torch.long)
         for process in processors_for(TextSoFar(settings, Counter(run.written), self._stop_ids), upload):
             process(logits)
+        run.restrict(logits)
         if run.inspection:
             top = likeliest(logits[0], none_barred, run.inspection.top)
             candidates = [Candidate(token, self._vocabulary.spell(token), share) for token, share in top]

@@ -40,6 +40,13 @@ class Canvas:
     def masks_in(self, span: range) -> list[int]:
         return [position for position in range(max(span.start, 0), span.stop) if self.noise[position]]
 
+    def written(self) -> list[int | None]:
+        """The tokens up to `length`, with None for each mask."""
+        return [
+            None if noise else token
+            for token, noise in zip(self.tokens[: self.length], self.noise, strict=False)
+        ]
+
     def is_filled(self, span: range) -> bool:
         """Masks past the end do not count, since they cannot change the answer any more."""
         return not any(self.noise[max(span.start, 0) : min(span.stop, self.length)])

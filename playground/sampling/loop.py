@@ -12,6 +12,8 @@ from playground.errors import PlaygroundError
 from playground.sampling import registry
 from playground.sampling.blocks import Block, Grid
 from playground.sampling.canvas import Canvas, Layout, Writes
+from playground.sampling.constraints.guide import Guide
+from playground.sampling.constraints.step import GuidedStep
 from playground.sampling.denoiser import Denoiser, Query
 from playground.sampling.processors import TextSoFar, processors_for
 from playground.sampling.propose import Floats, Proposals, likeliest, propose
@@ -36,6 +38,7 @@ class Outcome:
     drafted: bool  # what it committed may still change
     block_finished: bool
     candidates: list[tuple[int, float]]  # the likeliest tokens at the watched position
+    forced: Mapping[int, int]  # what a constraint wrote, whatever was proposed
 
 
 class Sampler:
@@ -44,7 +47,12 @@ class Sampler:
     block: Block
 
     def __init__(
-        self, layout: Layout, settings: TextSettings, traits: SamplerTraits, ids: SpecialIds
+        self,
+        layout: Layout,
+        settings: TextSettings,
+        traits: SamplerTraits,
+        ids: SpecialIds,
+        guide: Guide | None = None,
     ) -> None:
         self.layout, self.settings, self.traits, self.ids = layout, settings, traits, ids
         self.rule = registry.find(settings.rule)
@@ -60,10 +68,17 @@ class Sampler:
         self.scripted: Writes | None = None  # what the next step must write on the canvas
         self.watched: tuple[int, int] | None = None  # a position, and how many candidates to list for it
         self._candidates: list[tuple[int, float]] = []
+        self._guide = guide
+        self._guided_step: GuidedStep | None = None
         self._enter_block(0)
 
     @property
     def positions(self) -> list[int]:
+        """Where the next step asks the model."""
+        return self._guided.positions if self._guided else self.writable
+
+    @property
+    def writable(self) -> list[int]:
         """What the next step may write."""
         block, canvas = self.block, self.canvas
         if block.stage == "open":
@@ -73,8 +88,15 @@ class Sampler:
         masks = self._grid.open_masks(canvas, block)
         return sorted(masks + canvas.drafts_in(block.span)) if self._revises else masks
 
+    @property
+    def _guided(self) -> GuidedStep | None:
+        if self._guide and not self._guided_step:
+            self._guided_step = GuidedStep(self._guide, self.canvas, self.block, self.writable)
+        return self._guided_step
+
     def queries(self, upload: Upload) -> list[Query]:
-        return self.sight.queries(self.block, self.positions, upload)
+        forced = self._guided.forced if self._guided else {}
+        return self.sight.queries(self.block, self.positions, upload, forced)
 
     def proposer(self, upload: Upload) -> Callable[[list[Tensor]], Tensor]:
         """From the logits of this step's queries to its proposals. What that needs joins the upload."""
@@ -88,6 +110,13 @@ class Sampler:
         start_rows = [row for row, p in enumerate(positions) if starts and p in starts.positions]
         rows = upload.integers(start_rows)
         second_draws = upload.floats(self._draws(positions, stream=2)[start_rows] if start_rows else [])
+
+        def propose_row(row: int, logits: Tensor) -> Tensor:
+            draw = torch.from_numpy(self._draws([positions[row]], stream=2)).to(logits.device)
+            return propose(logits, barred(logits.device), draw, settings, self.traits)
+
+        if self._guided:
+            processors.append(self._guided.restriction(upload, propose_row))
 
         def from_logits(predictions: list[Tensor]) -> Tensor:
             logits, device = predictions[0], predictions[0].device
@@ -113,12 +142,14 @@ class Sampler:
     def commit(self, proposals: Proposals) -> Outcome:
         block, positions, canvas = self.block, self.positions, self.canvas
         drafted = self.drafts and block.stage == "denoise" and not block.writes_first_token
-        tokens = dict(zip(positions, proposals.token.astype(int).tolist(), strict=True))
-        decision = self._decide(tokens, proposals)
+        decision, guided = self._decide(_by_position(positions, proposals), proposals), self._guided
+        if guided:
+            guided.reconcile(decision, proposals)
+        tokens, forced = _by_position(positions, proposals), guided.forced if guided else {}
         writes: dict[int, int | None] = {
             p: tokens[p] for p in decision.chosen if tokens[p] != canvas.tokens[p]
         }
-        writes |= dict.fromkeys(decision.remasked)
+        writes |= {**dict.fromkeys(decision.remasked), **forced}
         if self.scripted is not None:
             writes = {p: token for p, token in writes.items() if p >= canvas.length} | dict(self.scripted)
             self.scripted = None
@@ -126,7 +157,15 @@ class Sampler:
         self.advance(writes)
         finished = self.complete or self.block is not block
         return Outcome(
-            block.index, block.span, positions, proposals, decision, drafted, finished, self._candidates
+            block.index,
+            block.span,
+            positions,
+            proposals,
+            decision,
+            drafted,
+            finished,
+            self._candidates,
+            forced,
         )
 
     def advance(self, writes: Writes) -> None:
@@ -134,6 +173,7 @@ class Sampler:
         block, canvas = self.block, self.canvas
         began_full = not canvas.masks_in(block.span)
         canvas.write(writes)
+        self._guided_step = None
         if block.writes_first_token:
             canvas.settle(writes)
         self.steps_taken += 1
@@ -155,6 +195,7 @@ class Sampler:
     def steer(self, pins: Mapping[int, int], remask: Iterable[int]) -> None:
         """Take a step by hand, and go on from the first block that has masks. What stands is now final."""
         self.canvas.steer({**dict.fromkeys(remask), **pins})
+        self._guided_step = None
         self.steps_taken += 1
         self.sight.forget()
         self._enter_block(0)
@@ -162,6 +203,7 @@ class Sampler:
     def release(self) -> None:
         self.sight.forget()
         self.block.history.clear()
+        self._guided_step = None
 
     def _enter_block(self, index: int) -> None:
         block = self._grid.next_block(self.canvas, index)
@@ -226,6 +268,10 @@ class Sampler:
         generator = np.random.default_rng([self.steps_taken, stream, self.settings.seed])
         draws = generator.random(len(self.block.span) + 1, dtype=np.float32)  # verifying reaches one further
         return draws[[position - self.block.span.start for position in positions]]
+
+
+def _by_position(positions: list[int], proposals: Proposals) -> dict[int, int]:
+    return dict(zip(positions, proposals.token.astype(int).tolist(), strict=True))
 
 
 @torch.inference_mode()

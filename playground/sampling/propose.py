@@ -54,7 +54,8 @@ def propose(
 def likeliest(logits: Tensor, barred: Tensor, count: int) -> list[tuple[int, float]]:
     """The top candidates of one position, with their probabilities."""
     probabilities, tokens = logits.softmax(-1).index_fill_(0, barred, -1).topk(count)
-    return list(zip(tokens.tolist(), probabilities.tolist(), strict=True))
+    possible = logits[tokens] > -torch.inf  # a constraint may leave fewer
+    return list(zip(tokens[possible].tolist(), probabilities[possible].tolist(), strict=True))
 
 
 def _best_allowed(logits: Tensor, barred: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """What the model sees in each pass of a run, and what it need not compute again."""
 
+from collections.abc import Mapping
+
 from playground.sampling.blocks import Block
 from playground.sampling.canvas import Canvas, Layout, Writes
 from playground.sampling.denoiser import Cache, Query
@@ -21,12 +23,15 @@ class Sight:
         lookahead = self._settings.lookahead
         return len(self._canvas.tokens) - self._canvas.length + (0 if lookahead == "off" else lookahead)
 
-    def queries(self, block: Block, positions: list[int], upload: Upload) -> list[Query]:
+    def queries(
+        self, block: Block, positions: list[int], upload: Upload, forced: Mapping[int, int]
+    ) -> list[Query]:
         """The sequence as it stands and, under guidance, again with all that was given masked."""
         layout, canvas, traits, offset = self._layout, self._canvas, self._traits, self._layout.offset
-        views = [(layout.prompt, canvas.tokens)]
+        shown = [forced.get(p, token) for p, token in enumerate(canvas.tokens)] if forced else canvas.tokens
+        views = [(layout.prompt, shown)]
         if self._settings.cfg_scale > 0:
-            pairs = zip(canvas.tokens, canvas.given, strict=True)
+            pairs = zip(shown, canvas.given, strict=True)
             unguided = [token if given is None else canvas.mask for token, given in pairs]
             views.append(([canvas.mask] * len(layout.prompt), unguided))
         sequences = [[*layout.opening, *prompt, *self._visible(c, block, positions)] for prompt, c in views]

@@ -30,7 +30,7 @@ def read_assignments(lines: Iterable[str], one_a_line: bool = False) -> dict[str
     return found
 
 
-def read_object(value: Any) -> Any:
+def read_object(value: Any, longest: int = _LONGEST_OBJECT) -> Any:
     """A mapping of plain data, which may be typed as JSON or as name=value. Else it raises ValueError."""
     try:
         if isinstance(value, str) and value.lstrip().startswith("{"):
@@ -40,7 +40,7 @@ def read_object(value: Any) -> Any:
         as_json = json.dumps(dict(value) if isinstance(value, Mapping) else value, allow_nan=False)
     except (TypeError, RecursionError, PlaygroundError) as error:
         raise ValueError("not plain data") from error
-    if len(as_json) > _LONGEST_OBJECT:
+    if len(as_json) > longest:
         raise ValueError("too long")
     return json.loads(as_json)
 

@@ -65,7 +65,8 @@ def _control(name: str, schema: dict[str, Any]) -> Control:
         high=main.get("maximum"),
         choices=choices,
         can_be_off=can_be_off,
-        accepted=_accepted(main, choices) + (', or "off"' if can_be_off else ""),
+        accepted=(schema.get("x-accepted") or _accepted(main, choices))
+        + (', or "off"' if can_be_off else ""),
     )
 
 
@@ -75,6 +76,8 @@ def _accepted(schema: dict[str, Any], choices: tuple[str, ...]) -> str:
     kind = schema.get("type", "string")
     if "maxItems" in schema:
         return f"at most {schema['maxItems']} strings of 1 to {schema['items']['maxLength']} characters"
+    if "maxLength" in schema:
+        return f"text of at most {schema['maxLength']:,} characters"
     if kind == "object":
         return "names with plain values, as a short JSON object or as name=value"
     if "pattern" in schema:

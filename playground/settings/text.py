@@ -1,14 +1,19 @@
 """Every control of a text run, described once."""
 
+import json
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BaseModel, Field, field_validator
 
+from playground.errors import PlaygroundError
 from playground.settings.assignments import read_object
 from playground.settings.description import MAX_SEED, Settings, describe
 
 MAX_LENGTH = 8192
 RULE_NAME = r"\w[\w.-]{0,63}"
+CONSTRAINTS = ("json_schema", "regex", "choices")
+_LONGEST_SCHEMA = 200_000  # characters, as JSON
 
 Off = Literal["off"]
 Order = Literal["confidence", "margin", "entropy", "random", "left_to_right"]
@@ -81,6 +86,27 @@ class TextSettings(Settings):
         "off", "Rule", "A named rule that chooses what to commit and to mask again.", pattern=f"^{RULE_NAME}$"
     )
     rule_options: dict[str, Any] = describe({}, "Rule options", "The rule's options, such as factor=1.5.")
+    json_schema: dict[str, Any] | None = describe(
+        None,
+        "JSON schema",
+        "The answer is JSON that fits this.",
+        json_schema_extra={"x-accepted": f"a JSON object of at most {_LONGEST_SCHEMA:,} characters"},
+    )
+    regex: str | None = describe(None, "Regex", "The whole answer matches this.", max_length=10_000)
+    choices: list[Annotated[str, Field(min_length=1, max_length=1024)]] = describe(
+        [], "Choices", "The answer is one of these.", max_length=1000
+    )
+
+    @field_validator("json_schema", mode="before")
+    @classmethod
+    def _accept_a_typed_schema_or_a_model(cls, value: Any) -> Any:
+        if isinstance(value, type) and issubclass(value, BaseModel):
+            value = value.model_json_schema()
+        if isinstance(value, str) and not value.lstrip().startswith("{"):
+            return value.strip() or None
+        schema = read_object(value, _LONGEST_SCHEMA)
+        json.dumps(schema, ensure_ascii=False).encode()  # half a surrogate pair could not be saved
+        return schema
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -91,3 +117,14 @@ class TextSettings(Settings):
     @classmethod
     def _accept_typed_options(cls, value: Any) -> Any:
         return read_object(value)
+
+
+def constraint_in(settings: Mapping[str, Any]) -> str | None:
+    """The setting that the answer must fit, if there is one. An empty schema asks for any JSON."""
+    named = [name for name in CONSTRAINTS if settings.get(name) not in (None, "", [])]
+    if not named:
+        return None
+    for other in (*named[1:], "canvas", "stop", "speculate"):
+        if settings.get(other) not in (None, [], False):
+            raise PlaygroundError(f"{other} cannot be used with {named[0]}. Leave one of them out.", other)
+    return named[0]

@@ -14,6 +14,7 @@ from playground.engines.masked.families import Family
 from playground.engines.masked.likelihood import maskings, recovered
 from playground.engines.masked.replay import ForkedRun, InspectionRun
 from playground.engines.masked.run import MaskedRun
+from playground.engines.text.constraints import Guides
 from playground.engines.text.engine import TextEngine
 from playground.engines.text.resolver import TextResolver
 from playground.engines.text.run import Setup
@@ -46,6 +47,7 @@ class MaskedEngine(TextEngine[MaskedRun]):
     ) -> None:
         super().__init__(info, vocabulary, vocabulary_size, ids.stops)
         self._family, self._denoiser, self._ids = family, denoiser, ids
+        self._guides = Guides(vocabulary, vocabulary_size, ids.stops, ids.barred)
         self._joining = cache(partial(_joining_tokens, vocabulary, vocabulary_size))
         self._noise, self._stop_strings = Cell(ids.mask, "noise"), family.stop_strings
         traits = family.traits
@@ -139,7 +141,7 @@ class MaskedEngine(TextEngine[MaskedRun]):
         has_starts = setup.word_starts and self._vocabulary.has_words
         starts = WordStarts(setup.word_starts, self._joining) if has_starts else None
         layout = Layout(prompt.tokens, holes, prompt.opening, prompt.closing, starts)
-        sampler = Sampler(layout, setup.settings, traits or self._family.traits, self._ids)
+        sampler = Sampler(layout, setup.settings, traits or self._family.traits, self._ids, setup.guide)
         self._check_context(setup, sampler.sight.positions_beyond)
         return sampler
 

@@ -63,7 +63,7 @@ class _Replay(MaskedRun):
         written = {
             p: token for p, token in cells.items() if token != (None if canvas.noise[p] else canvas.tokens[p])
         }
-        if sampler.complete or not written.keys() <= set(sampler.positions):
+        if sampler.complete or not written.keys() <= set(sampler.writable):
             raise foreign_trace(self.trace.model)
         return written
 

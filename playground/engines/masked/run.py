@@ -21,10 +21,14 @@ class MaskedRun(TextRun[Transcript]):
         for index, position in enumerate(outcome.positions):
             if position >= canvas.length:
                 break
+            if position in outcome.forced:
+                continue
             if rule := decision.chosen.get(position):
                 transcript.commit(position, int(tokens[index]), confidences[index], rule, outcome.drafted)
             elif canvas.noise[position]:
                 transcript.guess(position, int(guesses[index]), guess_confidences[index])
+        for position, token in outcome.forced.items():
+            transcript.commit(position, token, None, "forced", outcome.drafted)
         if outcome.block_finished:
             transcript.settle(self.on_canvas(outcome.span))
         return self.trace.append(self._delta_of(outcome.block, outcome.span))

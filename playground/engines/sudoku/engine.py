@@ -18,6 +18,7 @@ from playground.engines.text.prompts import EncodedPrompt
 from playground.errors import PlaygroundError
 from playground.frames import Cell
 from playground.settings.loading import LoadOptions
+from playground.settings.text import CONSTRAINTS
 
 _FAMILY = Family(
     SUDOKU.family,
@@ -32,7 +33,8 @@ _FAMILY = Family(
 class SudokuEngine(MaskedEngine):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.resolver = replace(self.resolver, controls=self.controls - {"canvas", "length", "lookahead"})
+        fixed = {"canvas", "length", "lookahead", *CONSTRAINTS}
+        self.resolver = replace(self.resolver, controls=self.controls - fixed)
 
     def begin(self, request: Request) -> MaskedRun:
         """The solution goes on the trace, for the player to mark wrong cells. The model never sees it."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from playground.engines.base import Continuation, Engine, ForkRequest, ModelInfo, Prompt, Request, RunT
 from playground.engines.text.answer import Answer
+from playground.engines.text.constraints import Guides, MatchTranscript, check_room
 from playground.engines.text.edits import EditReader
 from playground.engines.text.prompts import (
     EncodedPrompt,
@@ -24,6 +25,7 @@ from playground.errors import PlaygroundError
 from playground.frames import Cell, Trace
 from playground.settings.caps import Caps
 from playground.settings.description import MAX_SEED, whole_number
+from playground.settings.text import MAX_LENGTH
 
 
 class TextEngine(Engine[RunT]):
@@ -36,6 +38,7 @@ class TextEngine(Engine[RunT]):
     ) -> None:
         self.info, self._stop_ids = info, stop_ids
         self._vocabulary, self._vocabulary_size = vocabulary, vocabulary_size
+        self._guides = Guides(vocabulary, vocabulary_size, stop_ids)
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -104,9 +107,20 @@ class TextEngine(Engine[RunT]):
         if not cells and not prompt.tokens:
             raise nothing_to_generate_from("canvas" in self.controls)
 
+        if guide := self._guides.find(dict(settings)):
+            needed = guide.automaton.shortest
+            if "length" not in request.settings and settings.length < 2 * needed:
+                implied["length"] = request.caps.top("length", min(settings.length + needed, MAX_LENGTH))
+                settings = self.resolver.resolve(
+                    self.info.name, {**implied, **request.settings}, request.caps
+                )
+            check_room(guide, settings.length)
+
         word_starts = holes_after_a_space(settings.canvas or "", cells)
 
         def transcribe(cells: Sequence[Cell]) -> Transcript:
+            if guide:
+                return MatchTranscript(cells, self._vocabulary, self._stop_ids, guide.automaton)
             answer = Answer(settings.stop, self._stop_strings, prompt.text)
             return Transcript(
                 cells, self._vocabulary, self._stop_ids, answer, prompt.drops_leading_space, word_starts
@@ -115,7 +129,7 @@ class TextEngine(Engine[RunT]):
         prompt_tokens = len(prompt.opening) + len(prompt.tokens) + len(prompt.closing)
         trace = Trace(self.info.name, prompt.as_given, settings.model_dump(), prompt_tokens, ())
         return Setup(
-            trace, settings, prompt, cells or [self._noise] * settings.length, transcribe, word_starts
+            trace, settings, prompt, cells or [self._noise] * settings.length, transcribe, word_starts, guide
         )
 
     def _set_up_again(self, trace: Trace, caps: Caps) -> Setup:

@@ -8,7 +8,7 @@ from playground.errors import PlaygroundError
 from playground.sampling import registry
 from playground.settings.caps import Caps, blocks
 from playground.settings.description import draw_seed, validate
-from playground.settings.text import MAX_LENGTH, TextSettings
+from playground.settings.text import CONSTRAINTS, MAX_LENGTH, TextSettings, constraint_in
 
 _USUAL = TextSettings().model_dump()
 
@@ -51,6 +51,8 @@ class TextResolver:
         values = {"length": _USUAL["length"], **self.defaults}
         if given.get("preset") == "fast":
             values |= {name: value for name, value in self.fast.items() if name in self.controls}
+        if constraint_in(given):  # as in a canvas, the text around a value keeps the model on track
+            return values | dict(self.canvas_defaults)
         return values | {**self.canvas_defaults, "lookahead": "off"} if "canvas" in given else values
 
     def _steps(self, values: Mapping[str, Any]) -> int:
@@ -64,7 +66,10 @@ class TextResolver:
         if name == "canvas" and asked:
             message = f"{model} cannot fill in a canvas. Give a prompt, or choose a masked model."
             raise PlaygroundError(message, name)
-        if name == "canvas" or (name == "cache" and self.always_caches):
+        if name in CONSTRAINTS and constraint_in({name: asked}):
+            message = f"{model} cannot be constrained by {name}. Choose a masked or an autoregressive model."
+            raise PlaygroundError(message, name)
+        if name in ("canvas", *CONSTRAINTS) or (name == "cache" and self.always_caches):
             return
         # Such steps follow the length, so those that were reported for the default length pass too.
         if asked != neutral and not (name == "steps" and asked == self._steps({**_USUAL, **self.defaults})):

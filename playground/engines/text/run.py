@@ -8,6 +8,7 @@ from playground.engines.base import Run
 from playground.engines.text.prompts import EncodedPrompt
 from playground.engines.text.transcript import Transcribe
 from playground.frames import Cell, Delta, FinishReason, Trace
+from playground.sampling.constraints.guide import Guide
 from playground.settings.text import TextSettings
 
 NO_TOKEN = -1  # the id of a cell that holds no token, where the masked families have their mask's
@@ -24,6 +25,7 @@ class Setup:
     cells: Sequence[Cell]
     transcribe: Transcribe
     word_starts: frozenset[int] = frozenset()  # the holes that follow a word and a typed space
+    guide: Guide | None = None
 
 
 class Changes(Protocol):

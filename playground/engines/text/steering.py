@@ -47,6 +47,8 @@ class Fork:
             cells[position] = noise
         for position, token in self.edits.pins.items():
             cells[position] = Cell(token, "final", rule="given")
+        if self.setup.guide:
+            self.setup.guide.check([None if cell.state == "noise" else cell.token_id for cell in cells])
         transcript = self.setup.transcribe([c if c.state in ("given", "noise") else noise for c in cells])
         for position, cell in enumerate(cells):
             if cell.state in ("draft", "final"):

@@ -1,0 +1,243 @@
+"""From a JSON Schema to a regex, all of whose matches are valid.
+
+outlines-core's own translation passes over keywords such as `maximum`, so it is not used. The JSON is spaced
+as `json.dumps` spaces it. Each item of an array or an object ends in ITEM_END, which the compiler turns into
+a comma where another follows. Commas in the regex itself would double its size at each level.
+"""
+
+import json
+from itertools import combinations
+from typing import Any
+from urllib.parse import unquote
+
+from playground.sampling.constraints import numbers
+from playground.sampling.constraints.compiler import too_complex
+from playground.sampling.constraints.formats import FORMATS
+from playground.sampling.constraints.keywords import OF_TYPE, enforced, listed, refusal
+from playground.sampling.constraints.patterns import (
+    STRING_CHARACTER,
+    either,
+    found_in_string,
+    literal,
+    repeated,
+)
+
+_ITEM_END = r"\x01"
+_FREE_LEVELS = 3  # of nesting, within a value that may be anything
+_RECURSIONS = 3  # how often a definition may lie within itself
+_MOST_MULTIPLES = 1000
+_MOST_PARTS, _LONGEST_REGEX = 5000, 500_000
+_STRING = f'"{STRING_CHARACTER}*"'
+_JSON_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
+
+Schema = dict[str, Any]
+
+
+def schema_regex(schema: Schema) -> str:
+    try:
+        regex = _Translator(schema).value(schema, "", ())
+    except RecursionError:
+        raise too_complex("json_schema") from None
+    if regex is None:
+        raise refusal("", "no value fits. Check its bounds, and that a recursion can end")
+    return regex
+
+
+class _Translator:
+    """Its methods give None where no value fits. `within` lists the references that have been followed."""
+
+    def __init__(self, root: Schema) -> None:
+        self._root, self._parts = root, 0
+
+    def value(self, given: Any, path: str, within: tuple[str, ...]) -> str | None:
+        schema, within = self._flattened(given, path, within)
+        options = [option for option in self._options(schema, path, within) if option is not None]
+        if sum(map(len, options)) > _LONGEST_REGEX:
+            raise too_complex("json_schema")
+        return either(options) if options else None
+
+    def _options(self, schema: Schema, path: str, within: tuple[str, ...]) -> list[str | None]:
+        if union := next((name for name in ("anyOf", "oneOf") if name in schema), None):
+            rest = {name: value for name, value in schema.items() if name != union}
+            branches = [{"allOf": [rest, branch]} for branch in schema[union]]
+            if union == "oneOf":
+                self._check_exclusive(branches, path)
+            return [self.value(branch, path, within) for branch in branches]
+        if (values := _values(schema)) is not None:
+            if beside := sorted(schema.keys() - {"enum", "const", "type"}):
+                raise refusal(path, f"{beside[0]} cannot be enforced beside enum or const")
+            return [_constant(value) for value in values if _has_type(value, schema)]
+        if not schema:
+            return [_anything(_FREE_LEVELS)]
+        implied = [kind for kind, keywords in OF_TYPE.items() if keywords.keys() & schema.keys()]
+        return [self._of_type(kind, schema, path, within) for kind in listed(schema.get("type", implied))]
+
+    def _of_type(self, kind: str, schema: Schema, path: str, within: tuple[str, ...]) -> str | None:
+        if kind == "object":
+            return self._object(schema, path, within)
+        if kind == "array":
+            return self._array(schema, path, within)
+        if kind == "string":
+            return _string(schema, path)
+        if kind in ("number", "integer"):
+            return _number(schema, kind == "integer", path)
+        return "(?:true|false)" if kind == "boolean" else "null"
+
+    def _object(self, schema: Schema, path: str, within: tuple[str, ...]) -> str | None:
+        required, others = dict.fromkeys(schema.get("required", ())), schema.get("additionalProperties")
+        named = dict(schema.get("properties", {}))
+        named |= {name: True if others is None else others for name in required if name not in named}
+        if not named and (others is not None or "properties" not in schema):
+            value = self.value(True if others is None else others, f"{path}/*", within)
+            return r"\{\}" if value is None else rf"\{{(?:{_STRING}: {value}{_ITEM_END})*\}}"
+        values = {name: self.value(inner, f"{path}/{name}", within) for name, inner in named.items()}
+        if any(values[name] is None for name in required):
+            return None
+        members = (
+            f"(?:{_constant(name)}: {value}{_ITEM_END}){'' if name in required else '?'}"
+            for name, value in values.items()
+            if value is not None
+        )
+        return rf"\{{{''.join(members)}\}}"
+
+    def _array(self, schema: Schema, path: str, within: tuple[str, ...]) -> str | None:
+        least, most = schema.get("minItems", 0), schema.get("maxItems")
+        if most is not None and least > most:
+            return None
+        first = schema.get("prefixItems", [])[:most]
+        item = self.value(schema.get("items", True), f"{path}/*", within)
+        fewest, room = max(least - len(first), 0), None if most is None else most - len(first)
+        body = None if fewest else ""
+        if item is not None and room != 0:
+            body = repeated(item + _ITEM_END, fewest, room)
+        for index in reversed(range(len(first))):
+            item = self.value(first[index], f"{path}/{index}", within)
+            body = None if item is None or body is None else item + _ITEM_END + body
+            if index >= least:
+                body = "" if body is None else f"(?:{body})?"
+        return None if body is None else rf"\[{body}\]"
+
+    def _flattened(self, given: Any, path: str, within: tuple[str, ...]) -> tuple[Schema, tuple[str, ...]]:
+        """With what `$ref` and `allOf` name merged in. That is exact only while their keywords stay apart."""
+        self._parts += 1
+        if self._parts > _MOST_PARTS:
+            raise too_complex("json_schema")
+        schema = enforced(given, path)
+        parts = list(schema.pop("allOf", ()))
+        if (reference := schema.pop("$ref", None)) is not None:
+            parts.append(within.count(reference) < _RECURSIONS and self._look_up(reference, path))
+            within = (*within, reference)
+        for part in parts:
+            inner, within = self._flattened(part, path, within)
+            if inner.get("enum") == []:
+                return inner, within
+            clashes = [name for name in inner.keys() & schema.keys() if inner[name] != schema[name]]
+            for pair in (("properties", "additionalProperties"), ("prefixItems", "items")):
+                if inner.keys() & pair and schema.keys() & pair:  # the second depends on the first beside it
+                    clashes += [name for name in pair if inner.get(name) != schema.get(name)]
+            if clashes:
+                cause = f"allOf, anyOf, oneOf or $ref joins two schemas that differ in {min(clashes)}"
+                raise refusal(path, f"{cause}, which cannot be enforced. Write them as one")
+            schema |= inner
+        return schema, within
+
+    def _look_up(self, reference: str, path: str) -> Any:
+        found: Any = self._root
+        start, *names = unquote(reference).split("/")
+        try:
+            for name in names:
+                found = found[
+                    int(name) if isinstance(found, list) else name.replace("~1", "/").replace("~0", "~")
+                ]
+        except (LookupError, TypeError, ValueError):
+            found = None
+        if start != "#" or found is None:
+            cause = f"$ref must name a part of this schema, such as #/$defs/Name; got {reference!r:.80}"
+            raise refusal(path, cause)
+        return found
+
+    def _check_exclusive(self, branches: list[Schema], path: str) -> None:
+        if not all(self._exclude_each_other(*pair, path) for pair in combinations(branches, 2)):
+            cause = "oneOf can be enforced only where its schemas differ in type, or in a required constant"
+            raise refusal(path, f"{cause}. Use anyOf")
+
+    def _exclude_each_other(self, first: Any, second: Any, path: str, look_inside: bool = True) -> bool:
+        one, other = (self._flattened(schema, path, ())[0] for schema in (first, second))
+        values, other_values = _values(one), _values(other)
+        if values is not None and other_values is not None:
+            return not any(value in other_values for value in values)
+        kinds, other_kinds = (
+            {kind.replace("integer", "number") for kind in listed(schema.get("type", []))}
+            for schema in (one, other)
+        )
+        if kinds and other_kinds and not kinds & other_kinds:
+            return True
+        own, theirs = one.get("properties", {}), other.get("properties", {})
+        tags = own.keys() & theirs.keys() & set(one.get("required", ())) & set(other.get("required", ()))
+        return (look_inside and kinds == other_kinds == {"object"}) and any(
+            self._exclude_each_other(own[tag], theirs[tag], path, look_inside=False) for tag in tags
+        )
+
+
+def _values(schema: Schema) -> list[Any] | None:
+    if "const" not in schema:
+        return schema.get("enum")
+    wanted = json.dumps(schema["const"])
+    return [value for value in schema.get("enum", [schema["const"]]) if json.dumps(value) == wanted]
+
+
+def _has_type(value: Any, schema: Schema) -> bool:
+    kind = _JSON_TYPES.get(type(value), "null")
+    accepted = listed(schema.get("type", kind))
+    return kind in accepted or (kind == "integer" and "number" in accepted)
+
+
+def _constant(value: Any) -> str:
+    if isinstance(value, dict):
+        return rf"\{{{''.join(f'{_constant(k)}: {_constant(v)}{_ITEM_END}' for k, v in value.items())}\}}"
+    if isinstance(value, list):
+        return rf"\[{''.join(_constant(item) + _ITEM_END for item in value)}\]"
+    return literal(json.dumps(value, ensure_ascii=False))
+
+
+def _anything(levels: int) -> str:
+    options = [_STRING, r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?", "true", "false", "null"]
+    if levels:
+        item = _anything(levels - 1) + _ITEM_END
+        options += [rf"\[(?:{item})*\]", rf"\{{(?:{_STRING}: {item})*\}}"]
+    return either(options)
+
+
+def _string(schema: Schema, path: str) -> str | None:
+    least, most = schema.get("minLength", 0), schema.get("maxLength")
+    if "format" in schema and "pattern" in schema:
+        raise refusal(path, "format and pattern cannot be enforced together. Keep one")
+    if "format" in schema and schema["format"] not in FORMATS:
+        cause = f"the format {schema['format']!r:.80} cannot be enforced"
+        raise refusal(path, f"{cause}. Accepted: {', '.join(FORMATS)}")
+    pattern = f"^(?:{FORMATS[schema['format']]})$" if "format" in schema else schema.get("pattern")
+    if pattern is None:
+        return None if most is not None and least > most else f'"{repeated(STRING_CHARACTER, least, most)}"'
+    body, shortest, longest = found_in_string(pattern)
+    if shortest < least or (most is not None and longest > most):
+        names = (
+            "minLength" if shortest < least else "maxLength",
+            "format" if "format" in schema else "pattern",
+        )
+        raise refusal(path, f"{names[0]} cannot be enforced beside {names[1]}. Put the length in a pattern")
+    return f'"{body}"'
+
+
+def _number(schema: Schema, whole: bool, path: str) -> str | None:
+    step = schema.get("multipleOf")
+    if step is not None and step != 1:
+        low, high = numbers.scaled_range(schema)
+        if type(step) is not int or step < 1 or (high - low) // step > _MOST_MULTIPLES:
+            needs = f"a whole number, with bounds that leave at most {_MOST_MULTIPLES:,} values"
+            raise refusal(path, f"multipleOf can be enforced only as {needs}")
+        options = [str(number) for number in range(low + -low % step, high + 1, step)]
+    elif schema.keys() & numbers.BOUNDS:
+        options = numbers.within(schema, whole or step == 1)
+    else:
+        options = [numbers.INTEGER if whole or step == 1 else numbers.NUMBER]
+    return either(options) if options else None

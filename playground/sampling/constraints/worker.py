@@ -1,0 +1,101 @@
+"""The program that turns a regex into an automaton over bytes. It imports none of ours, to start quickly.
+
+It reads the regex from standard input, and writes a row of 256 next states for each state. State 0 is dead,
+and 1 is the start. A state accepts where its column 0 is not 0.
+"""
+
+import sys
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+from outlines_core import Index, Vocabulary
+
+Table = NDArray[np.int32]
+
+_CPU_SECONDS, _MOST_BYTES, _MOST_STATES = 3, 2**30, 30_000
+_MERGING_WORK = 30_000_000  # table entries to read; past that, the automaton stays as large as it is
+_ITEM_END, _CLOSERS = 1, list(b"]}")
+
+
+def _table(regex: str) -> Table:
+    # Without a last byte to wait for, outlines-core drops a match that extends a shorter one.
+    index = Index(f"(?:{regex})\\x00", Vocabulary(256, {bytes([byte]): [byte] for byte in range(256)}))
+    moves, final = index.get_transitions(), index.get_final_states()
+    numbers = {state: n for n, state in enumerate(dict.fromkeys([index.get_initial_state(), *moves]), 1)}
+    table = np.zeros((len(numbers) + 1, 257), np.int32)
+    for state, row in moves.items():
+        table[numbers[state], list(row)] = [numbers.get(target, 0) for target in row.values()]
+        table[numbers[state], 0] = row.get(0) in final
+    return table[:, :256]
+
+
+def _with_commas(table: Table) -> Table:
+    """Where an item ends, either a bracket closes, or a comma and a space lead to the next item."""
+    ending = np.flatnonzero(table[:, _ITEM_END])
+    after, which = np.unique(table[ending, _ITEM_END], return_inverse=True)
+    next_items, spaces = table[after], np.zeros_like(table[after])
+    table[np.ix_(ending, _CLOSERS)] = next_items[which][:, _CLOSERS]
+    table[ending, ord(",")], table[:, _ITEM_END] = len(table) + which, 0
+    spaces[:, ord(" ")] = len(table) + len(after) + np.arange(len(after))
+    next_items[:, _CLOSERS] = 0
+    return np.concatenate([table, spaces, next_items])
+
+
+def _without_dead_ends(table: Table) -> Table:
+    sources: list[list[int]] = [[] for _ in table]
+    for state, row in enumerate(table[:, 1:].tolist()):
+        for target in set(row):
+            sources[target].append(state)
+    alive = table[:, 0] > 0
+    waiting = np.flatnonzero(alive).tolist()
+    while waiting:
+        for source in sources[waiting.pop()]:
+            if not alive[source]:
+                alive[source] = True
+                waiting.append(source)
+    return np.where(alive[table], table, 0)
+
+
+def _merged(table: Table) -> Table:
+    """Moore's algorithm: split the states until those of a group move alike."""
+    columns = np.array(list({column.tobytes(): column for column in table.T[1:]}.values())).T
+    groups = np.where(table[:, 0], 2, np.arange(len(table)) > 0).astype(np.int32)
+    for _ in range(_MERGING_WORK // (columns.size * 8)):
+        rows = np.ascontiguousarray(np.column_stack([groups, groups[columns]]))
+        keys = rows.view(f"V{rows.shape[1] * 4}").ravel().tolist()
+        numbers = {key: n for n, key in enumerate(dict.fromkeys(keys))}  # so 0 and 1 keep their numbers
+        before, groups = groups, np.array([numbers[key] for key in keys], np.int32)
+        if (groups == before).all():
+            return groups[table[np.unique(groups, return_index=True)[1]]]
+    return table
+
+
+def _limit_resources() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        limits = {
+            resource.RLIMIT_CORE: 0,
+            resource.RLIMIT_CPU: _CPU_SECONDS,
+            resource.RLIMIT_DATA: _MOST_BYTES,
+        }
+        for kind, limit in limits.items():
+            with suppress(ValueError, OSError):  # a lower limit is in force, or the system has no such limit
+                resource.setrlimit(kind, (limit, limit))
+
+
+def main() -> None:
+    _limit_resources()
+    try:
+        table = _table(sys.stdin.read())
+    except ValueError:
+        sys.exit(2)
+    if len(table) > _MOST_STATES:
+        sys.exit(2)
+    table = _with_commas(table) if sys.argv[1] == "json_schema" else table
+    sys.stdout.buffer.write(_merged(_without_dead_ends(table)).tobytes())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,169 @@
+"""What the automata admit, held against the `jsonschema` package and Python's `re`."""
+
+import datetime
+import enum
+import json
+import random
+import re
+import uuid
+from typing import Annotated, Literal
+
+import jsonschema
+import numpy as np
+import pytest
+from openai.lib._pydantic import to_strict_json_schema
+from pydantic import BaseModel, Field
+
+from playground import PlaygroundError
+from playground.sampling.constraints import numbers
+from playground.sampling.constraints.compiler import START, byte_automaton
+from playground.sampling.constraints.patterns import either, whole_match
+from playground.sampling.constraints.schemas import schema_regex
+
+
+class Colour(enum.Enum):
+    RED = "red"
+    REDDISH = "reddish"
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"]
+    lives: int = Field(9, gt=0, le=9)
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"]
+    colour: Colour = Field(description="Its coat")
+
+
+class Owner(BaseModel):
+    """A person."""
+
+    name: str = Field(min_length=1, max_length=12)
+    born: datetime.date
+    seen: datetime.datetime | None = None
+    id: uuid.UUID
+    code: str = Field(pattern=r'^[A-Z"\\]{2}-\d+$')
+    score: float = Field(ge=0, lt=1)
+    place: tuple[int, bool]
+    counts: dict[str, int] = {}
+    pets: list[Annotated[Cat | Dog, Field(discriminator="kind")]] = Field(max_length=2)
+
+
+class Tree(BaseModel):
+    children: list["Tree"]
+
+
+def accepts(table, text):
+    state = START
+    for byte in text.encode():
+        state = table[state, byte]
+    return bool(table[state, 0])
+
+
+def samples(table, count=150):
+    """Random walks, which choose among the next states so that strings end."""
+    chance = random.Random(0)
+    for _ in range(count):
+        state, text = START, bytearray()
+        while (row := table[state, 1:]).any() and not (table[state, 0] and chance.random() < 0.3):
+            state = chance.choice(sorted(set(row.tolist()) - {0}))
+            text.append(chance.choice(np.flatnonzero(row == state).tolist()) + 1)
+        assert table[state, 0]
+        yield text.decode()
+
+
+OPTIONAL = {
+    "properties": {"a": {"type": "null"}, "b": {"const": [1, {"c": ", ]"}]}, "d": {"type": "boolean"}}
+}
+FORMATS = ("date", "time", "date-time", "duration", "email", "hostname", "ipv4", "uri", "uuid")
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("schema", "values"),
+    [
+        (Owner.model_json_schema(), []),
+        (OPTIONAL, [{}, {"d": True}, {"a": None, "d": False}, {"b": [1, {"c": ", ]"}]}]),
+        ({"enum": [1, 12, 1.5, "é\n", None]}, [1, 12, 1.5, "é\n", None]),
+        ({"type": "object"}, [{}, {"a": [{"b": [1, -2.5, 'x"']}], "c": None}]),
+        pytest.param(to_strict_json_schema(Owner), [], marks=slow),
+        pytest.param(Tree.model_json_schema(), [{"children": [{"children": []}]}], marks=slow),
+        pytest.param({"type": "string", "pattern": "^ab"}, ["ab", "abc"], marks=slow),
+        pytest.param({"type": "string", "maxLength": 500}, ["é" * 500], marks=slow),
+        pytest.param(
+            {"type": "integer", "minimum": -7, "maximum": 20, "multipleOf": 5}, [-5, 20], marks=slow
+        ),
+        pytest.param({"prefixItems": [{"const": 1}, {"const": 2}], "items": False}, [[], [1, 2]], marks=slow),
+        pytest.param({"anyOf": [{"const": [1]}, {"items": {"const": 1}, "minItems": 3}]}, [[1]], marks=slow),
+        *(pytest.param({"type": "string", "format": name}, [], marks=slow) for name in FORMATS),
+    ],
+)
+def test_all_that_a_schema_admits_is_valid(schema, values):
+    table = byte_automaton(schema_regex(schema), "json_schema")
+    validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.FormatChecker())
+    for text in samples(table):
+        validator.validate(json.loads(text))
+    assert all(accepts(table, json.dumps(value, ensure_ascii=False)) for value in values)
+
+
+def test_bounds_admit_exactly_the_numbers_within_them():
+    chance = random.Random(0)
+    for _ in range(40):
+        names = chance.sample(numbers.BOUNDS, chance.randint(1, 2))
+        bounds = {name: chance.randint(-1200, 1200) / chance.choice([1, 10, 100]) for name in names}
+        whole = chance.random() < 0.5
+        regex, validator = (
+            re.compile(either(numbers.within(bounds, whole))),
+            jsonschema.Draft7Validator(bounds),
+        )
+        near = [round(bound + shift, 2) for bound in bounds.values() for shift in (-1, -0.01, 0, 0.01, 1)]
+        for number in [*near, *(chance.randint(-1300, 1300) for _ in range(50)), 0]:
+            number = round(number) if whole else number
+            assert bool(regex.fullmatch(str(number))) == validator.is_valid(number), (bounds, number)
+
+
+@pytest.mark.parametrize(
+    ("regex", "texts"),
+    [
+        (r"^(yes|yes please|\d+?\.[^\W\d]{2}.)$", ["yes", "yes please", "12.ab你"]),
+        pytest.param(r"(?i)[^k]\S\D(?s:.)no", ["a-b\nNo"], marks=slow),
+    ],
+)
+def test_all_that_a_regex_admits_matches(regex, texts):
+    table = byte_automaton(whole_match(regex), "regex")
+    assert all(re.fullmatch(regex, text) for text in samples(table))
+    assert all(accepts(table, text) for text in texts)
+
+
+@pytest.mark.parametrize(
+    ("schema", "named"),
+    [
+        ({"properties": {"tags": {"type": "array", "uniqueItems": True}}}, "at /tags, uniqueItems"),
+        ({"not": {"type": "null"}}, "not cannot"),
+        ({"type": "number", "multipleOf": 0.1}, "multipleOf"),
+        ({"type": "string", "format": "iri"}, "format 'iri'"),
+        ({"type": "string", "pattern": "a+", "maxLength": 3}, "maxLength"),
+        ({"type": "string", "pattern": "(?=a)"}, "lookahead"),
+        ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf"),
+        ({"allOf": [{"properties": {"a": {}}}, {"additionalProperties": False}]}, "allOf"),
+        ({"enum": [1, 5], "maximum": 3}, "maximum"),
+        ({"$ref": "other.json"}, r"\$ref"),
+        ({"$ref": "#"}, "no value fits"),
+        ({"type": "integer", "minimum": 2, "maximum": 1}, "no value fits"),
+        ({"type": "text"}, "type must be"),
+        ({"minItems": "2"}, "minItems must be"),
+        ({"properties": {str(n): {"$ref": "#"} for n in range(40)}}, "too complex"),
+    ],
+)
+def test_what_cannot_be_enforced_is_refused_by_name(schema, named):
+    with pytest.raises(PlaygroundError, match=named) as refusal:
+        schema_regex(schema)
+    assert refusal.value.setting == "json_schema"
+
+
+@slow
+@pytest.mark.parametrize("regex", ["[ab]*a[ab]{24}", "(a{9999}){9999}"])
+def test_a_regex_that_blows_up_is_refused(regex):
+    with pytest.raises(PlaygroundError, match="regex is too complex"):
+        byte_automaton(whole_match(regex), "regex")
