@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from base64 import b64decode, b64encode
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+# Anything else could make a browser fetch from elsewhere, or a rerun open a path.
+EMBEDDED = re.compile(r"data:image/(png|jpeg|webp);base64,[A-Za-z0-9+/=]*")
 
 
 def from_image(image: Image, format: str = "png", **options: Any) -> str:

@@ -24,7 +24,10 @@ from playground.sampling.upload import Upload
 from playground.settings.text import CONSTRAINTS
 from playground.traces.inspection import Candidate, Inspection, Look
 
-_CONTROLS = ("length", "temperature", "top_p", "top_k", "seed", "frequency_penalty", "early_stop", "stop")
+_CONTROLS = (
+    *("length", "temperature", "top_p", "top_k", "min_p", "seed", "early_stop", "stop"),
+    *("frequency_penalty", "presence_penalty", "repetition_penalty", "logit_bias"),
+)
 _OPTIONS = {"use_cache": True, "logits_to_keep": 1}  # for the models that take them
 
 
@@ -77,7 +80,9 @@ class AutoregressiveEngine(StockEngine[AutoregressiveRun]):
     ) -> None:
         super().__init__(info, model, vocabulary, stop_ids)
         controls = frozenset([*_CONTROLS, *CONSTRAINTS, *["eos_penalty"] * bool(stop_ids)])
-        self.resolver = TextResolver(controls, {"block_length": 1, "order": "left_to_right"})
+        self.resolver = self._with_thinking(
+            TextResolver(controls, {"block_length": 1, "order": "left_to_right"})
+        )
         parameters = signature(model.forward).parameters
         self._cache_name = next((name for name in ("cache", "state") if name in parameters), None)
         self._options = {name: value for name, value in _OPTIONS.items() if name in parameters}
@@ -127,7 +132,8 @@ class AutoregressiveEngine(StockEngine[AutoregressiveRun]):
         logits, settings, upload = self._logits(run), run.settings, Upload()
         draws = np.random.default_rng([len(run.written), 0, settings.seed]).random(1, dtype=np.float32)
         draw, none_barred = upload.floats(draws), logits.new_empty(0, dtype=torch.long)
-        for process in processors_for(TextSoFar(settings, Counter(run.written), self._stop_ids), upload):
+        so_far = TextSoFar(settings, Counter(run.written), self._stop_ids, run.prompt)
+        for process in processors_for(so_far, upload):
             process(logits)
         run.restrict(logits)
         if run.inspection:

@@ -39,6 +39,7 @@ class Request:
     raw: bool = False  # a text prompt is continued as it is, without the chat template
     kind: Kind = "text"
     caps: Caps = NO_CAPS
+    ceiling: int | None = None  # without a length, the canvas is as long as fits, up to this
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "settings", checked(SETTINGS[self.kind], self.settings))
@@ -91,6 +92,9 @@ class ModelInfo:
     notice: str | None = None  # why it runs more slowly than it could
     adapter: list[str] = field(default_factory=list, hash=False)  # those merged in, as NAME or NAME:WEIGHT
     requested_revision: str | None = None
+    takes_pictures: bool = False  # in its messages
+    takes_tools: bool = False  # its chat template describes them to the model
+    gives_confidence: bool = True
 
     def check_makes(self, kind: Kind) -> None:
         if kind != self.kind:

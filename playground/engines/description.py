@@ -1,10 +1,11 @@
 """A loaded model as the page, the API and the lab see it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from playground.engines.base import SETTINGS, ModelInfo, Resolver
+from playground.engines.text.resolver import TextResolver
 from playground.sampling import registry
 from playground.settings.caps import NO_CAPS, Caps
 from playground.settings.description import checked
@@ -27,6 +28,12 @@ class ModelDescription:
         """The names that the setting `rule` takes here, beside "off", each with a line of help."""
         known = registry.registered() if "rule" in self.controls else {}
         return {name: rule.help for name, rule in known.items()}
+
+    def serving(self, defaults: Mapping[str, Any]) -> "ModelDescription":
+        """As a server with these text defaults runs it."""
+        if defaults and isinstance(self.resolver, TextResolver):
+            return replace(self, resolver=self.resolver.serving(defaults))
+        return self
 
     def resolve(self, settings: Mapping[str, Any], caps: Caps = NO_CAPS) -> dict[str, Any]:
         """The settings that a run would have."""

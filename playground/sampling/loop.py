@@ -103,8 +103,11 @@ class Sampler:
         settings, positions = self.settings, self.positions
         if self.block.stage == "open" and self.traits.opener == "greedy":
             settings = settings.model_copy(update={"temperature": 0.0})
-        uses = self._recent_uses() if settings.frequency_penalty else {}
-        processors = processors_for(TextSoFar(settings, uses, self.ids.stops), upload)
+        penalises = (
+            settings.frequency_penalty or settings.presence_penalty or settings.repetition_penalty != 1
+        )
+        uses = self._recent_uses() if penalises else {}
+        processors = processors_for(TextSoFar(settings, uses, self.ids.stops, self.layout.prompt), upload)
         barred, draws = upload.integers(self.ids.barred), upload.floats(self._draws(positions, stream=0))
         starts = self.layout.word_starts
         start_rows = [row for row, p in enumerate(positions) if starts and p in starts.positions]

@@ -1,5 +1,6 @@
 """From logits to one proposal for each masked position. All of it stays on the logits' device."""
 
+from math import log
 from typing import NamedTuple
 
 import numpy as np
@@ -74,6 +75,8 @@ def _temper_and_filter(
     shaped = logits - logits.gather(-1, guess)
     if settings.temperature > 0:
         shaped /= max(settings.temperature, _LOWEST_TEMPERATURE)
+    if settings.min_p:
+        shaped.masked_fill_(shaped < log(settings.min_p), -torch.inf)
     if settings.top_k == 0 and settings.top_p == 1:
         return shaped
     # The guess sits at 0 and always stays, even where barred tokens alone would fill the filter.

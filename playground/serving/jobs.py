@@ -1,12 +1,13 @@
 """A request on its way through the server, as its caller sees it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from itertools import count
 from threading import Event
 from time import monotonic
+from typing import Any
 
 from playground.engines.base import Kind
 from playground.engines.description import ModelDescription
@@ -48,6 +49,7 @@ class Job:
         self.model: ModelDescription | None = None  # once it is loaded
         self.model_name: str | None = None  # as its caller may see it
         self.adapter_names: list[str] = []  # likewise
+        self.defaults: Mapping[str, Any] = {}  # the server's own
         self._trace: Trace | None = None
         self.error: PlaygroundError | None = None
         self._cancelled = False
@@ -100,6 +102,7 @@ class Job:
 
     def meet(self, model: ModelDescription) -> None:
         """Take note of the loaded model, or refuse one of the other kind."""
+        model = model.serving(self.defaults)
         model.info.check_makes(self.kind)
         shown = replace(model.info, name=self.model_name or "", adapter=self.adapter_names)
         self.model = replace(model, info=shown) if self.model_name and shown != model.info else model

@@ -13,9 +13,10 @@ from playground.sampling.plugins import PLUGIN_HELP
 from playground.serving import env_file, space
 from playground.serving.addresses import is_loopback
 from playground.settings.adapters import read_adapters
-from playground.settings.description import describe, validate
+from playground.settings.assignments import read_assignments
+from playground.settings.description import checked, describe, validate
 from playground.settings.loading import AS_SERVED, LoadOptions, Variant
-from playground.settings.text import MAX_LENGTH
+from playground.settings.text import MAX_LENGTH, TextSettings
 
 
 class ServeOptions(BaseSettings, LoadOptions):
@@ -88,6 +89,9 @@ class ServeOptions(BaseSettings, LoadOptions):
         ge=0.01,
         le=1e6,
     )
+    default: Annotated[list[str], NoDecode] = describe(
+        [], "Default", "The server's own default for a text setting, as in preset=fast. Repeatable."
+    )
 
     def __init__(self, _env_file: str | Path | None = ".env", **given: Any) -> None:
         env_file.check_variables(os.environ)
@@ -129,6 +133,24 @@ class ServeOptions(BaseSettings, LoadOptions):
                 "image_adapter belongs to one model. Give image_model too.", "image_adapter"
             )
         return self
+
+    @field_validator("default", mode="before")
+    @classmethod
+    def _read_a_variable(cls, value: Any) -> Any:
+        """A variable holds them all, as in preset=fast, steps=32."""
+        if isinstance(value, str):
+            return [f"{name}={text}" for name, text in read_assignments(value.splitlines()).items()]
+        return value
+
+    @model_validator(mode="after")
+    def _check_defaults(self) -> Self:
+        if "canvas" in self.text_defaults:
+            raise PlaygroundError("A canvas belongs to one request, and cannot be a default.", "default")
+        return self
+
+    @property
+    def text_defaults(self) -> dict[str, Any]:
+        return dict(checked(TextSettings, read_assignments(self.default, one_a_line=True)))
 
     @property
     def on_loopback(self) -> bool:

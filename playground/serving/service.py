@@ -79,7 +79,7 @@ class Service:
         load_plugins(options.plugin)
         self.options = options
         self.executor = executor or _executor_for(options)
-        self.caps = Caps(options.max_length, options.max_steps)
+        self.caps = Caps(options.max_length, options.max_steps, options.text_defaults)
         self.access = ModelAccess(options, self._default_name, fixed=not self.executor.loads_on_demand)
         self.default = DefaultModel(
             next(iter(options.model), None),
@@ -183,9 +183,9 @@ class Service:
         """None unless the model is loaded, and the caller may name it."""
         key = self.key(model or self._default_name(kind) or "", quantization, variant)
         found = self.executor.loaded().get(key)
-        return (
-            self.access.as_shown(found) if found and self.access.may_use(key.location, key.options) else None
-        )
+        if not (found and self.access.may_use(key.location, key.options)):
+            return None
+        return self.access.as_shown(found).serving(self.caps.defaults)
 
     def quantizations_used(self, model: str | None, kind: Kind) -> list[str]:
         """Those that the model has been loaded with since the start, whether or not it still is.
@@ -326,6 +326,7 @@ class Service:
         key = self.key(model or self.default_for(job.kind).wait(report), quantization, variant)
         self.access.check_allowed(key.location, key.options.quantization, job.kind)
         self.access.check_variant(key.location, key.options)
+        job.defaults = self.caps.defaults
         job.model_name = self.access.shown(key.location)
         job.adapter_names = self.access.shown_adapters(key.options.adapter)
         try:

@@ -1,7 +1,7 @@
-"""The most work that one run may ask of a server."""
+"""The most work that one run may ask of a server, and what the server prefers."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil
 from typing import Any
 
@@ -17,6 +17,7 @@ class Caps:
 
     length: int | None = None
     steps: int | None = None
+    defaults: Mapping[str, Any] = field(default_factory=dict, hash=False)  # the server's own, for text
 
     def top(self, name: str, usual: Any) -> Any:
         """A setting's usual value or limit, or its cap if that is lower."""

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
@@ -96,6 +97,23 @@ class TextSettings(Settings):
     choices: list[Annotated[str, Field(min_length=1, max_length=1024)]] = describe(
         [], "Choices", "The answer is one of these.", max_length=1000
     )
+    thinking: bool = describe(False, "Thinking", "Reason before answering. That takes part of the length.")
+    presence_penalty: float = describe(
+        0.0, "Presence penalty", "Subtracted from the logit of each token that has been used.", ge=-2, le=10
+    )
+    repetition_penalty: float = describe(
+        1.0,
+        "Repetition penalty",
+        "Divides the logits of tokens in the prompt or answer. 1 is off.",
+        ge=0.1,
+        le=10,
+    )
+    min_p: float = describe(
+        0.0, "Min-p", "Draw from tokens at least this share as likely as the best. 0 is off.", ge=0, le=1
+    )
+    logit_bias: dict[str, float] = describe(
+        {}, "Logit bias", "Added to the logits of token ids, from -100 to 100, as in 42=-100."
+    )
 
     @field_validator("json_schema", mode="before")
     @classmethod
@@ -107,6 +125,18 @@ class TextSettings(Settings):
         schema = read_object(value, _LONGEST_SCHEMA)
         json.dumps(schema, ensure_ascii=False).encode()  # half a surrogate pair could not be saved
         return schema
+
+    @field_validator("logit_bias", mode="before")
+    @classmethod
+    def _read_biases(cls, value: Any) -> Any:
+        biases = read_object(value)
+        for token, bias in biases.items() if isinstance(biases, dict) else ():
+            if not (re.fullmatch("[0-9]{1,9}", token) and type(bias) in (int, float) and abs(bias) <= 100):
+                takes = "token ids, each with a number from -100 to 100"
+                raise PlaygroundError(
+                    f"logit_bias takes {takes}; got {token!r:.40}: {bias!r:.40}.", "logit_bias"
+                )
+        return biases
 
     @field_validator("stop", mode="before")
     @classmethod

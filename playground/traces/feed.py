@@ -77,9 +77,9 @@ def heading(trace: Trace) -> dict[str, Any]:
         said = [[trace.prompt]]
     for message in trace.prompt if not said else ():
         if isinstance(message, dict) and message["role"] == "user":
-            said.append([message["content"]])
+            said.append([_shown(message)])
         elif isinstance(message, dict) and message["role"] == "assistant" and said:
-            said[-1].append(message["content"])
+            said[-1].append(_shown(message))
     turns = [[prompt, "".join(answers)] for prompt, *answers in said]
     return {
         "model": trace.model,
@@ -95,6 +95,13 @@ def heading(trace: Trace) -> dict[str, Any]:
         "filling": bool(trace.settings.get("canvas")),
         "fromPicture": bool(trace.settings.get("image")),
     }
+
+
+def _shown(message: dict[str, Any]) -> str:
+    content = message["content"]
+    return (
+        content if isinstance(content, str) else " ".join(part.get("text", "[picture]") for part in content)
+    )
 
 
 def recording_label(trace: Trace) -> str:

@@ -1,6 +1,5 @@
 """Checks what a trace file holds. It stops at the first fault, so a bad file costs no more than a good."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -9,6 +8,7 @@ from typing import Any
 from pydantic import ConfigDict, NonNegativeInt, TypeAdapter, ValidationError
 from pydantic_core import SchemaValidator
 
+from playground.data_uris import EMBEDDED
 from playground.errors import PlaygroundError
 from playground.frames import Cell, Delta, FinishReason, Pictures, Record, Trace
 from playground.settings.description import validate
@@ -17,8 +17,6 @@ from playground.settings.text import TextSettings
 
 MAX_FRAMES = 100_000
 
-# Anything else could make a browser fetch from elsewhere, or a rerun open a path.
-_PICTURE = re.compile(r"data:image/(png|jpeg|webp);base64,[A-Za-z0-9+/=]*")
 _MOST_PIXELS = (2 * MAX_SIDE) ** 2
 
 
@@ -26,7 +24,7 @@ _MOST_PIXELS = (2 * MAX_SIDE) ** 2
 class _Heading:
     model: str
     made_with: dict[str, str | int | bool | list[str] | dict[str, str] | None]
-    prompt: str | list[int] | list[dict[str, str]]
+    prompt: str | list[int] | list[dict[str, Any]]
     settings: dict[str, Any]
     prompt_tokens: NonNegativeInt
     finish_reason: FinishReason
@@ -64,11 +62,25 @@ def _check_heading(heading: _Heading, of_images: bool) -> None:
     for name in ("seed", "width", "height", "n") if of_images else ("seed", "length"):
         if type(settings.get(name)) is not int:
             raise malformed(f"its settings lack {name}")
-    if not all(_PICTURE.fullmatch(str(picture)) for picture in map(settings.get, PICTURES) if picture):
+    if not all(EMBEDDED.fullmatch(str(picture)) for picture in map(settings.get, PICTURES) if picture):
         raise malformed("its settings name a picture that is not embedded")
     messages = heading.prompt if isinstance(heading.prompt, list) else []
-    if any(isinstance(message, dict) and message.keys() != {"role", "content"} for message in messages):
+    for message in messages:
+        if isinstance(message, dict):
+            _check_message(message)
+
+
+def _check_message(message: dict[str, Any]) -> None:
+    if not (isinstance(message.get("role"), str) and isinstance(message.get("content"), str | list)):
         raise malformed("a message lacks its role or content")
+    for part in _listed(message["content"]):
+        match part:
+            case {"type": "text", "text": str()} if len(part) == 2:
+                pass
+            case {"type": "image", "image": str(picture)} if len(part) == 2 and EMBEDDED.fullmatch(picture):
+                pass
+            case _:
+                raise malformed("a message has a part that is neither text nor an embedded picture")
 
 
 def _deltas(frames: list[Any], settings: dict[str, Any], of_images: bool) -> Iterator[Delta]:
@@ -109,7 +121,7 @@ def _read_frame(step: int, frame: Any, length: int) -> Delta:
 
 def _check_embedded(step: int, delta: Delta) -> None:
     for pictures in (delta.pictures or Pictures(), *delta.unblurred):
-        if not all(map(_PICTURE.fullmatch, pictures.samples + pictures.images)):
+        if not all(map(EMBEDDED.fullmatch, pictures.samples + pictures.images)):
             raise malformed(f"frame {step} has a picture that is not embedded")
 
 

@@ -8,8 +8,11 @@ from typing import Any
 
 from playground.engines.base import ModelInfo, Request
 from playground.engines.gemma.loop import Pass, authors_settings, generate
+from playground.engines.gemma.pictures import PictureReader
 from playground.engines.library_loop import LibraryLoop
+from playground.engines.loading.repository import Repository
 from playground.engines.stock.engine import StockEngine
+from playground.engines.text.prompts import EncodedPrompt
 from playground.engines.text.resolver import TextResolver
 from playground.engines.text.run import EMPTY, Setup, TextRun
 from playground.engines.text.transcript import Transcript
@@ -28,6 +31,7 @@ class GemmaRun(TextRun[Transcript]):
     def __init__(self, setup: Setup, vocabulary: Vocabulary) -> None:
         super().__init__(setup.trace, setup.settings, setup.transcribe(setup.cells))
         self.prompt = [*setup.prompt.opening, *setup.prompt.tokens]
+        self.pictures = setup.prompt.model_inputs
         self.loop: LibraryLoop[Pass | None] | None = None
         self._vocabulary = vocabulary
         self._block = 0
@@ -65,6 +69,8 @@ class GemmaRun(TextRun[Transcript]):
 
 
 class GemmaEngine(StockEngine[GemmaRun]):
+    _pictures: PictureReader | None = None
+
     def __init__(
         self, info: ModelInfo, model: Any, vocabulary: Vocabulary, stop_ids: tuple[int, ...]
     ) -> None:
@@ -78,25 +84,37 @@ class GemmaEngine(StockEngine[GemmaRun]):
             "temperature": authors.t_max,
             "entropy_bound": authors.sampler_config.entropy_bound,
         }
-        self.resolver = TextResolver(_CONTROLS, defaults, steps_per_block=authors.max_denoising_steps)
+        resolver = TextResolver(_CONTROLS, defaults, steps_per_block=authors.max_denoising_steps)
+        self.resolver = self._with_thinking(resolver)
+
+    def read_side_files(self, repository: Repository) -> None:
+        if PictureReader.suits(self._model.config, self._vocabulary):
+            self._pictures = PictureReader(repository, self._model.config)
+            self.info = replace(self.info, takes_pictures=True)
 
     def start(self, request: Request) -> GemmaRun:
-        if request.settings.get("entropy_bound") == "off":
+        setup = self._set_up(request)
+        if setup.settings.entropy_bound == "off":
             message = (
                 f"{self.info.name} accepts tokens by entropy_bound alone. Set it to a number from 0 to 100."
             )
             raise PlaygroundError(message, "entropy_bound")
-        return GemmaRun(self._set_up(request), self._vocabulary)
+        return GemmaRun(setup, self._vocabulary)
 
     def release(self, run: GemmaRun) -> None:
         if run.loop:
             run.loop.close()
             run.loop = None
+        run.pictures = {}
         super().release(run)
+
+    def _encode(self, request: Request) -> EncodedPrompt:
+        prompt = super()._encode(request)
+        return self._pictures.expand(prompt) if self._pictures else prompt
 
     def _advance(self, run: GemmaRun) -> Frame:
         run.loop = run.loop or LibraryLoop(
-            partial(generate, self._model, run.prompt, run.settings, self._ends)
+            partial(generate, self._model, run.prompt, run.pictures, run.settings, self._ends)
         )
         made = run.loop.advance()
         assert made, "a run ends with its last block, before the library's loop returns"

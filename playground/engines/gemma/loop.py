@@ -1,7 +1,7 @@
 """transformers' own DiffusionGemma loop, watched from outside and given randomness of its own."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from math import ceil
@@ -98,6 +98,7 @@ def authors_settings(model: Any) -> Any:
 def generate(
     model: Any,
     prompt: Sequence[int],
+    pictures: Mapping[str, Tensor],
     settings: TextSettings,
     stop_ids: Sequence[int],
     hand_over: Callable[[Pass], None],
@@ -118,6 +119,7 @@ def generate(
         with _OwnDraws(generator, greedy=settings.temperature == 0):
             view.generate(
                 torch.tensor([prompt], device=model.device),
+                **{name: tensor.to(model.device) for name, tensor in pictures.items()},
                 streamer=watcher,
                 max_new_tokens=settings.length,
                 max_length=None,

@@ -17,13 +17,13 @@ from playground.engines.gguf.header import read_header
 from playground.engines.gguf.location import local_file
 from playground.engines.text.answer import Answer
 from playground.engines.text.engine import nothing_to_generate_from
-from playground.engines.text.prompts import checked_message, checked_text
+from playground.engines.text.messages import checked_messages, says_something, with_tools_as_text
 from playground.engines.text.resolver import TextResolver
 from playground.engines.text.run import TextRun
 from playground.errors import PlaygroundError
 from playground.frames import Frame, Trace
 from playground.settings.loading import LoadOptions
-from playground.settings.text import TextSettings
+from playground.settings.text import MAX_LENGTH, TextSettings
 
 PROGRAM = "llama-diffusion-gemma-visual-server"
 _ALL_LAYERS = 9999
@@ -103,7 +103,12 @@ class RunnerEngine(Engine[RunnerRun]):
         weakref.finalize(self, runner.close)  # which also runs at exit
 
     def start(self, request: Request) -> RunnerRun:
-        settings = self.resolver.resolve(self.info.name, request.settings, request.caps)
+        # The runner alone can count the prompt, and it ends an answer where the context does.
+        most = request.ceiling and request.caps.top(
+            "length", min(request.ceiling, self.info.context, MAX_LENGTH)
+        )
+        given = {"length": most, **request.settings} if most else request.settings
+        settings = self.resolver.resolve(self.info.name, given, request.caps)
         messages = self._messages(request)
         if settings.seed > _MAX_SEED:
             message = f"seed must be from 0 to {_MAX_SEED:,} for this model; got {settings.seed}."
@@ -143,10 +148,12 @@ class RunnerEngine(Engine[RunnerRun]):
         if not (isinstance(prompt, list | tuple) and isinstance(prompt[0], Mapping)):
             message = f"{self.info.name} always applies its chat template. Give text or messages, as a chat."
             raise PlaygroundError(message, "prompt")
-        messages = [checked_message(message) for message in prompt]
-        if not checked_text("".join(message["content"] for message in messages), "prompt").strip():
+        messages = checked_messages(prompt)
+        if not any(map(says_something, messages)):
             raise nothing_to_generate_from(fills_holes=False)
-        return messages
+        if messages[-1].get("prefix"):
+            raise PlaygroundError(f"{self.info.name} cannot continue the last of the messages.", "messages")
+        return with_tools_as_text(messages)
 
 
 class _RunnerLoader(Loader):
@@ -194,6 +201,7 @@ class _RunnerLoader(Loader):
             bytes_held=local_file(self.name, self._path).size,
             context=runner.context or self._options.max_context or _EARLIEST_CONTEXT,
             chats=True,
+            gives_confidence=False,
         )
         engine = RunnerEngine(info, runner, metadata)
         if_interrupted.detach()

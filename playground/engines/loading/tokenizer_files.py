@@ -10,7 +10,9 @@ from playground.engines.loading.repository import WEIGHT_FILES, Repository
 from playground.errors import PlaygroundError
 
 _VOCABULARY_FILES = ("vocab.json", "vocab.txt", "sentencepiece.bpe.model", "spiece.model", "spm.model")
+PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 _SIDE_FILES = (
+    *PROCESSOR_FILES,
     "added_tokens.json",
     "chat_template.jinja",
     "generation_config.json",

@@ -21,7 +21,7 @@ from playground.engines.text.run import Setup
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import OutOfMemoryError, PlaygroundError, SomeRunsFailedError
 from playground.frames import Cell, Frame
-from playground.sampling.blocks import block_spans
+from playground.sampling.blocks import Grid, block_spans
 from playground.sampling.canvas import Layout
 from playground.sampling.denoiser import Denoiser
 from playground.sampling.loop import Sampler, denoise
@@ -60,7 +60,7 @@ class MaskedEngine(TextEngine[MaskedRun]):
             "sub_block_length": "sub_block_length" not in family.defaults,
             "speculate": not traits.causal_prefix,
         }
-        self.resolver = TextResolver(
+        resolver = TextResolver(
             controls=frozenset(name for name in TextSettings.model_fields if not unusable.get(name)),
             defaults={"cache": "prefix" if traits.block_causal else "none", **family.defaults},
             fast=family.fast,
@@ -69,6 +69,7 @@ class MaskedEngine(TextEngine[MaskedRun]):
             always_caches=traits.block_causal,
             opening_preset="fast" if family.opens_on_fast else "exact",
         )
+        self.resolver = self._with_thinking(resolver)
 
     def start(self, request: Request) -> MaskedRun:
         setup = self._set_up(request)
@@ -132,6 +133,10 @@ class MaskedEngine(TextEngine[MaskedRun]):
             sums = recovered(self._denoiser, list(map(with_masks, masks)), tokens)
             total += sum(weight * part for weight, part in zip(weights, sums, strict=True))
         return total
+
+    def _positions_beyond(self, settings: TextSettings, offset: int) -> int:
+        lookahead = 0 if settings.lookahead == "off" else settings.lookahead
+        return Grid(offset, settings, self._family.traits).overhang + lookahead
 
     def _sampler(self, setup: Setup, traits: SamplerTraits | None = None) -> Sampler:
         prompt, holes = (

@@ -8,6 +8,7 @@ import torch
 
 from playground.engines.base import ModelInfo, Request, RunT
 from playground.engines.loading.hardware import return_freed_memory
+from playground.engines.loading.repository import Repository
 from playground.engines.text.engine import TextEngine
 from playground.engines.text.run import Setup
 from playground.engines.text.vocabulary import Vocabulary
@@ -21,6 +22,9 @@ class StockEngine(TextEngine[RunT]):
     ) -> None:
         super().__init__(info, vocabulary, model.config.get_text_config().vocab_size, stop_ids)
         self._model = model
+
+    def read_side_files(self, repository: Repository) -> None:
+        """Called once after loading, for an engine that needs more than weights and a tokenizer."""
 
     def step(self, runs: Sequence[RunT]) -> list[Frame]:
         self._open_model()
@@ -47,6 +51,5 @@ class StockEngine(TextEngine[RunT]):
 
     def _set_up(self, request: Request) -> Setup:
         setup = super()._set_up(request)
-        # The last block is computed whole, also where the length cuts it.
-        self._check_context(setup, -setup.settings.length % setup.settings.block_length)
+        self._check_context(setup, self._positions_beyond(setup.settings, setup.trace.prompt_tokens))
         return setup

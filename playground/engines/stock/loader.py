@@ -25,7 +25,7 @@ from playground.settings.loading import LoadOptions
 
 _GEMMA_TYPE = "diffusion_gemma"
 # Checkpoints often declare only the end of a text, and not the end of a turn.
-_ENDS_OF_TURN = ("<turn|>", "<end_of_turn>", "<|im_end|>", "<|eot_id|>")
+_ENDS_OF_TURN = ("<turn|>", "<|tool_response>", "<end_of_turn>", "<|im_end|>", "<|eot_id|>")
 _CONTEXT_WITHOUT_POSITIONS = 32_768  # recurrent models declare no limit
 
 
@@ -65,6 +65,7 @@ class StockLoader(TransformersLoader):
         info = self._info(model, self._family, positions, vocabulary.chats)
         stops = tuple(token for token in stops if 0 <= token < text_config.vocab_size)
         engine = self._engine_class(info, model, vocabulary, stops)
+        engine.read_side_files(self._repository)
         engine.quantizations = self.quantizations
         return engine
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from playground.engines.base import ForkRequest
-from playground.engines.text.prompts import checked_text
+from playground.engines.text.messages import checked_text
 from playground.engines.text.room import Room
 from playground.engines.text.run import Setup
 from playground.engines.text.vocabulary import Vocabulary

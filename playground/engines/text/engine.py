@@ -8,10 +8,11 @@ from typing import Any
 from playground.engines.base import Continuation, Engine, ForkRequest, ModelInfo, Prompt, Request, RunT
 from playground.engines.text.answer import Answer
 from playground.engines.text.constraints import Guides, MatchTranscript, check_room
+from playground.engines.text.ceiling import fitted
 from playground.engines.text.edits import EditReader
+from playground.engines.text.messages import checked_text
 from playground.engines.text.prompts import (
     EncodedPrompt,
-    checked_text,
     encode_prompt,
     holes_after_a_space,
     parse_canvas,
@@ -26,6 +27,7 @@ from playground.frames import Cell, Trace
 from playground.settings.caps import Caps
 from playground.settings.description import MAX_SEED, whole_number
 from playground.settings.text import MAX_LENGTH
+from playground.settings.text import TextSettings
 
 
 class TextEngine(Engine[RunT]):
@@ -36,7 +38,7 @@ class TextEngine(Engine[RunT]):
     def __init__(
         self, info: ModelInfo, vocabulary: Vocabulary, vocabulary_size: int, stop_ids: tuple[int, ...]
     ) -> None:
-        self.info, self._stop_ids = info, stop_ids
+        self.info, self._stop_ids = replace(info, takes_tools=vocabulary.template.has_tools), stop_ids
         self._vocabulary, self._vocabulary_size = vocabulary, vocabulary_size
         self._guides = Guides(vocabulary, vocabulary_size, stop_ids)
 
@@ -77,7 +79,7 @@ class TextEngine(Engine[RunT]):
                 message = f"The continuation must be text or a list of token ids; got {continuation!r:.80}."
                 raise PlaygroundError(message, "continuation")
             return ids.tokens
-        before = encode_prompt(prompt, vocabulary, *limits, raw)
+        before = self._encode(Request(prompt, raw=raw))
         whole = vocabulary.encode(before.text + checked_text(continuation, "continuation"))
         if continuation and not before.are_ids and whole[: len(before.tokens)] == before.tokens:
             return whole[len(before.tokens) :]
@@ -90,11 +92,55 @@ class TextEngine(Engine[RunT]):
     def _log_likelihood(self, setup: Setup, tokens: list[int], samples: int, seed: int) -> float:
         raise PlaygroundError(f"{self.info.name} cannot score a text: its library owns the loop.", "model")
 
+    def _with_thinking(self, resolver: TextResolver) -> TextResolver:
+        """`thinking` is a control where the chat template has such a switch."""
+        template, others = self._vocabulary.template, resolver.controls - {"thinking"}
+        if not template.can_think:
+            return replace(resolver, controls=others)
+        defaults = {**resolver.defaults, "thinking": template.thinks}
+        return replace(resolver, controls=others | {"thinking"}, defaults=defaults)
+
+    def _encode(self, request: Request) -> EncodedPrompt:
+        thinking = request.settings.get("thinking", request.caps.defaults.get("thinking"))
+        limits = self._vocabulary_size, self.info.context
+        return encode_prompt(
+            request.prompt, self._vocabulary, *limits, request.raw, thinking, self.info.takes_pictures
+        )
+
+    def _positions_beyond(self, settings: TextSettings, offset: int) -> int:
+        """How far the model sees past a canvas that starts at `offset`."""
+        return -settings.length % settings.block_length  # the last block is computed whole
+
+    def _under_ceiling(
+        self, request: Request, prompt: EncodedPrompt, cells: Sequence[Cell]
+    ) -> dict[str, Any]:
+        """The settings that stand for the request's ceiling."""
+        if request.ceiling is None or "length" in request.settings:
+            return {}
+        if (holes := sum(cell.state == "noise" for cell in cells)) > request.ceiling:
+            message = f"The canvas has {holes:,} masks, and the answer may have {request.ceiling:,} tokens."
+            raise PlaygroundError(message, "length")
+        if cells:
+            return {}
+        offset = len(prompt.opening) + len(prompt.tokens)
+
+        def room_for(settings: TextSettings) -> int:
+            return self.info.context - offset - len(prompt.closing) - self._positions_beyond(settings, offset)
+
+        can_stop = bool(self._stop_ids or self._stop_strings)
+        return fitted(request.ceiling, request.settings, self.resolver, request.caps, room_for, can_stop)
+
+    def _check_takes_effect(self, settings: TextSettings, prompt: EncodedPrompt) -> None:
+        if settings.thinking and not (prompt.opens_a_turn or self._vocabulary.template.thinks):
+            message = "thinking needs a chat in which the model begins a new answer. Leave it out."
+            raise PlaygroundError(message, "thinking")
+        if (highest := max(map(int, settings.logit_bias), default=0)) >= self._vocabulary_size:
+            message = f"logit_bias takes token ids from 0 to {self._vocabulary_size - 1}; got {highest}."
+            raise PlaygroundError(message, "logit_bias")
+
     def _read_input(self, request: Request) -> tuple[EncodedPrompt, list[Cell]]:
         """The prompt, and the canvas if the request has one."""
-        prompt = encode_prompt(
-            request.prompt, self._vocabulary, self._vocabulary_size, self.info.context, request.raw
-        )
+        prompt = self._encode(request)
         if "canvas" not in self.controls:  # such a model reads nothing after what it writes
             return replace(prompt, closing=()), []
         return prompt, self._canvas_cells(request.settings)
@@ -103,7 +149,10 @@ class TextEngine(Engine[RunT]):
         prompt, cells = self._read_input(request)
         implied: dict[str, Any] = {"length": len(cells)} if cells else {}
         implied |= {"lookahead": "off"} if prompt.are_ids else {}
+        implied |= {} if prompt.opens_a_turn else {"thinking": False}
+        implied |= self._under_ceiling(request, prompt, cells)
         settings = self.resolver.resolve(self.info.name, {**implied, **request.settings}, request.caps)
+        self._check_takes_effect(settings, prompt)
         if not cells and not prompt.tokens:
             raise nothing_to_generate_from("canvas" in self.controls)
 
@@ -176,7 +225,10 @@ class TextEngine(Engine[RunT]):
 
 
 def _repeating(trace: Trace, settings: Mapping[str, Any], caps: Caps) -> Request:
-    return Request(trace.prompt, settings, trace.made_with.get("raw") is True, caps=caps)
+    """What a trace does not record was not set, so the server's defaults have no part in it."""
+    return Request(
+        trace.prompt, settings, trace.made_with.get("raw") is True, caps=replace(caps, defaults={})
+    )
 
 
 def nothing_to_generate_from(fills_holes: bool) -> PlaygroundError:

@@ -2,18 +2,22 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
+from playground.engines.text.messages import (
+    Message,
+    checked_messages,
+    checked_text,
+    says_something,
+    with_tools_as_text,
+)
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.frames import Cell
 from playground.settings.text import MAX_LENGTH
 
-MAX_CHARACTERS = 2_000_000
-MAX_MESSAGES = 4096
-_ROLES = ("system", "user", "assistant")
 # A token brings its own leading space, so a hole takes the one before it.
 _HOLE = re.compile(r" ?\[MASK(?:\s*\*([^\]]{0,80}))?\]")
 
@@ -28,29 +32,33 @@ class EncodedPrompt:
     are_ids: bool = False
     # The answer's first space is already in the prompt, or is only the tokenizer's habit.
     drops_leading_space: bool = False
+    messages: Sequence[Message] = ()  # those that went through the chat template
+    opens_a_turn: bool = False  # so the template decides whether the model thinks
+    model_inputs: Mapping[str, Any] = field(default_factory=dict)  # its pictures, as tensors
 
 
 def encode_prompt(
-    prompt: Any, vocabulary: Vocabulary, vocabulary_size: int, context: int, raw: bool = False
+    prompt: Any,
+    vocabulary: Vocabulary,
+    vocabulary_size: int,
+    context: int,
+    raw: bool = False,
+    thinking: bool | None = None,
+    takes_pictures: bool = False,
 ) -> EncodedPrompt:
     if prompt is None or isinstance(prompt, str):
         text = checked_text(prompt or "", "prompt")
         if raw or not text.strip():
             return _continuation(text, text if raw else "", vocabulary, context)
-        return _conversation(text, [{"role": "user", "content": text}], vocabulary, context)
+        return _conversation(text, [{"role": "user", "content": text}], vocabulary, context, thinking)
     if not isinstance(prompt, list | tuple):
         message = f"The prompt must be text, a list of messages or a list of token ids; got {prompt!r:.80}."
         raise PlaygroundError(message, "prompt")
     if prompt and isinstance(prompt[0], Mapping):
-        if len(prompt) > MAX_MESSAGES:
-            raise PlaygroundError(
-                f"There are {len(prompt):,} messages; the limit is {MAX_MESSAGES:,}.", "messages"
-            )
-        messages = [checked_message(message) for message in prompt]
-        checked_text("".join(message["content"] for message in messages), "messages")
-        if not any(message["content"].strip() for message in messages):
+        messages = checked_messages(prompt, takes_pictures)
+        if not any(map(says_something, messages)):
             return _continuation(messages, "", vocabulary, context)
-        return _conversation(messages, messages, vocabulary, context)
+        return _conversation(messages, messages, vocabulary, context, thinking)
     if len(prompt) > context:
         raise _beyond_context(f"{len(prompt):,}", context)
     for token in prompt:
@@ -109,41 +117,25 @@ def holes_after_a_space(canvas: str, cells: Sequence[Cell]) -> frozenset[int]:
     return frozenset(starts)
 
 
-def checked_text(text: str, name: str) -> str:
-    if len(text) > MAX_CHARACTERS:
-        raise PlaygroundError(f"{name} has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}.", name)
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise PlaygroundError(f"{name} is not valid Unicode at character {error.start}.", name) from None
-    return text
-
-
-def checked_message(message: Any) -> dict[str, str]:
-    if (
-        isinstance(message, Mapping)
-        and message.get("role") in _ROLES
-        and isinstance(message.get("content"), str)
-    ):
-        return {"role": message["role"], "content": message["content"]}
-    raise PlaygroundError(
-        f"A message needs a role ({', '.join(_ROLES)}) and text as its content; got {message!r:.120}.",
-        "messages",
-    )
-
-
 def _conversation(
-    as_given: Any, messages: Sequence[Mapping[str, str]], vocabulary: Vocabulary, context: int
+    as_given: Any, messages: Sequence[Message], vocabulary: Vocabulary, context: int, thinking: bool | None
 ) -> EncodedPrompt:
-    if vocabulary.chats:
-        text = vocabulary.render_chat(messages)
-        return EncodedPrompt(as_given, _encode(text, vocabulary, context), text)
-    # Without a template, the turns are one running text, in which each answer continues its prompt.
-    text = ""
-    for message in messages:
-        continues = not text or message["role"] == "assistant"
-        text += message["content"] if continues else "\n" + message["content"]
-    return _continuation(as_given, text, vocabulary, context)
+    if not vocabulary.chats:
+        # Without a template, the turns are one running text, in which each answer continues its prompt.
+        text = ""
+        for message in with_tools_as_text(messages):
+            continues = not text or message["role"] == "assistant"
+            text += message["content"] if continues else "\n" + message["content"]
+        return _continuation(as_given, text, vocabulary, context)
+    if not messages[-1].get("prefix"):
+        text = vocabulary.template.render(messages, thinking)
+        tokens = _encode(text, vocabulary, context)
+        return EncodedPrompt(as_given, tokens, text, messages=messages, opens_a_turn=True)
+    # The answer has begun, so the place for reasoning has passed.
+    text = vocabulary.template.render(messages[:-1], thinking=False) + messages[-1]["content"]
+    return replace(
+        _continuation(as_given, text, vocabulary, context), opening=(), closing=(), messages=messages
+    )
 
 
 def _continuation(as_given: Any, text: str, vocabulary: Vocabulary, context: int) -> EncodedPrompt:

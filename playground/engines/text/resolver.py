@@ -1,7 +1,7 @@
 """How a text model fills in the settings that a request leaves out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from playground.errors import PlaygroundError
@@ -11,6 +11,7 @@ from playground.settings.description import draw_seed, validate
 from playground.settings.text import CONSTRAINTS, MAX_LENGTH, TextSettings, constraint_in
 
 _USUAL = TextSettings().model_dump()
+_CHOOSERS = ("rule", "rule_options", "speculate")  # they change what the other settings default to
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,19 @@ class TextResolver:
     steps_for_whole_blocks: bool = False  # even where the canvas is shorter than a block
     always_caches: bool = False  # exactly, so that every choice of cache gives one result
     opening_preset: str = "exact"  # the one that the page starts on
+    served: Mapping[str, Any] = field(default_factory=dict)  # the server's defaults; they beat a preset
+
+    def serving(self, defaults: Mapping[str, Any]) -> "TextResolver":
+        """With those of a server's defaults that the model honours."""
+        if not (served := {name: value for name, value in defaults.items() if name in self.controls}):
+            return self
+        return replace(self, served=served, opening_preset=served.get("preset", self.opening_preset))
 
     def resolve(self, model: str, given: Mapping[str, Any], caps: Caps) -> TextSettings:
         honoured = {name: value for name, value in given.items() if name in self.controls}
-        values = self.implied_by(honoured)
+        values = self.serving(caps.defaults).implied_by(honoured)
+        if not honoured.keys() & {"rule", "speculate"}:
+            honoured = {name: values[name] for name in _CHOOSERS if name in values} | honoured
         if rule := registry.find(honoured.get("rule", "off")):
             values["threshold"] = "off"  # the rule decides alone, unless the request adds a threshold
             honoured["rule_options"] = rule.with_defaults(honoured.get("rule_options", {}))
@@ -36,7 +46,9 @@ class TextResolver:
             raise PlaygroundError("rule_options needs a rule. Name one, or leave them out.", "rule_options")
         elif honoured.get("speculate"):
             values["threshold"] = 0.0  # each draft takes one pass
-        values |= {"length": caps.top("length", values["length"]), "seed": draw_seed()} | honoured
+        values |= {"length": caps.top("length", values["length"]), "seed": values.get("seed", draw_seed())}
+        values |= {"steps": caps.top("steps", values["steps"])} if "steps" in values else {}
+        values |= honoured
         values.setdefault("block_length", values["length"])
         steps = self._steps(values)
         values.setdefault("steps", caps.top("steps", steps) if "steps" in self.controls else steps)
@@ -47,10 +59,11 @@ class TextResolver:
         return settings
 
     def implied_by(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The model's defaults, under the preset and the canvas that are given."""
+        """The model's and the server's defaults, under the preset and the canvas that are given."""
         values = {"length": _USUAL["length"], **self.defaults}
-        if given.get("preset") == "fast":
+        if given.get("preset", self.served.get("preset")) == "fast":
             values |= {name: value for name, value in self.fast.items() if name in self.controls}
+        values |= {name: given.get(name, value) for name, value in self.served.items()}
         if constraint_in(given):  # as in a canvas, the text around a value keeps the model on track
             return values | dict(self.canvas_defaults)
         return values | {**self.canvas_defaults, "lookahead": "off"} if "canvas" in given else values

@@ -7,14 +7,15 @@ from itertools import pairwise
 from threading import Lock
 from typing import Any
 
-from jinja2 import TemplateError
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from playground.engines.text.answer import REASONING_MARKERS
-from playground.errors import PlaygroundError
+from playground.engines.text.template import ChatTemplate
 
 _BYTE_OF_CHARACTER = {character: byte for byte, character in bytes_to_unicode().items()}
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+# Calls are read from the answer's text, so their delimiters stay in it.
+_TOOL_MARKERS = ("<tool_call>", "</tool_call>", "<|tool_call>", "<tool_call|>", '<|"|>')
 _PIECE = 8192  # characters
 _FEWEST_WORDS = 256
 
@@ -22,7 +23,7 @@ _FEWEST_WORDS = 256
 class Vocabulary:
     def __init__(self, tokenizer: Any, mask_id: int | None, thinks: bool = False) -> None:
         """With `thinks`, a chat template that can switch reasoning off is left at its own default."""
-        self._template_options = {} if thinks else {"enable_thinking": False}
+        self.template = ChatTemplate(tokenizer, thinks)
         self._tokenizer = tokenizer
         self._size = len(tokenizer)
         self._mask_spelling: str = "" if mask_id is None else tokenizer.convert_ids_to_tokens(mask_id)
@@ -35,7 +36,7 @@ class Vocabulary:
         special |= set() if mask_id is None else {mask_id}
         spellings = {token_id: tokenizer.convert_ids_to_tokens(token_id) for token_id in special}
         self.markers: dict[int, str] = {
-            i: text for i, text in spellings.items() if text not in REASONING_MARKERS
+            i: text for i, text in spellings.items() if text not in (*REASONING_MARKERS, *_TOOL_MARKERS)
         }
         self.chats = bool(tokenizer.chat_template)
 
@@ -89,15 +90,7 @@ class Vocabulary:
         return tokens
 
     def render_chat(self, messages: Sequence[Mapping[str, str]]) -> str:
-        try:
-            text: str = self._tokenizer.apply_chat_template(
-                list(messages), tokenize=False, add_generation_prompt=True, **self._template_options
-            )
-        except TemplateError as error:
-            raise PlaygroundError(
-                f"The model's chat template refused these messages: {error}", "messages"
-            ) from None
-        return text
+        return self.template.render(list(map(dict, messages)))
 
     def token_bytes(self, token_id: int) -> bytes:
         """What the token adds to a text. Special tokens, and ids beyond the tokenizer, add nothing."""

@@ -58,7 +58,7 @@ def generate(
 
 @with_settings(_TEXT)
 def chat(
-    messages: list[dict[str, str]], model: str | None = None, quantization: str | None = None, *values: Any
+    messages: list[dict[str, Any]], model: str | None = None, quantization: str | None = None, *values: Any
 ) -> _Call:
     """Answer a conversation of role and content messages, with the same frames as /generate."""
     return _text_call(messages, model, quantization, values)

@@ -28,7 +28,7 @@ from tests.support.oracle import tiny
         ("", {"canvas": "[MASK*99999]"}, "up to 8,192 tokens"),
         ("", {"canvas": "[MASK*4]", "length": 9}, "The canvas sets length, here to 4"),
         ([1, 320], {}, "A token id must be a whole number from 0 to 319"),
-        ([{"role": "robot", "content": "x"}], {}, "A message needs a role (system, user, assistant)"),
+        ([{"role": "robot", "content": "x"}], {}, "A message needs a role (system, user, assistant, tool)"),
         (7, {}, "The prompt must be text, a list of messages or a list of token ids"),
         ("\ud800", {}, "not valid Unicode"),
     ],
