@@ -16,7 +16,7 @@ from playground.settings.adapters import read_adapters
 from playground.settings.assignments import read_assignments
 from playground.settings.description import checked, describe, validate
 from playground.settings.loading import AS_SERVED, LoadOptions, Variant
-from playground.settings.text import MAX_LENGTH, TextSettings
+from playground.settings.text import CONSTRAINTS, MAX_LENGTH, TextSettings
 
 
 class ServeOptions(BaseSettings, LoadOptions):
@@ -144,8 +144,8 @@ class ServeOptions(BaseSettings, LoadOptions):
 
     @model_validator(mode="after")
     def _check_defaults(self) -> Self:
-        if "canvas" in self.text_defaults:
-            raise PlaygroundError("A canvas belongs to one request, and cannot be a default.", "default")
+        for name in self.text_defaults.keys() & {"canvas", *CONSTRAINTS}:
+            raise PlaygroundError(f"{name} belongs to one request, and cannot be a default.", "default")
         return self
 
     @property

@@ -1,8 +1,8 @@
 """Every control of a text run, described once."""
 
 import json
-from collections.abc import Mapping
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
@@ -13,6 +13,7 @@ from playground.settings.description import MAX_SEED, Settings, describe
 
 MAX_LENGTH = 8192
 RULE_NAME = r"\w[\w.-]{0,63}"
+UNCONSTRAINED = ("stop", "speculate", "thinking")  # these cannot go with a constraint
 CONSTRAINTS = ("json_schema", "regex", "choices")
 _LONGEST_SCHEMA = 200_000  # characters, as JSON
 
@@ -129,7 +130,7 @@ class TextSettings(Settings):
     @field_validator("logit_bias", mode="before")
     @classmethod
     def _read_biases(cls, value: Any) -> Any:
-        biases = read_object(value)
+        biases = read_object(value, _LONGEST_SCHEMA)
         for token, bias in biases.items() if isinstance(biases, dict) else ():
             if not (re.fullmatch("[0-9]{1,9}", token) and type(bias) in (int, float) and abs(bias) <= 100):
                 takes = "token ids, each with a number from -100 to 100"
@@ -154,7 +155,7 @@ def constraint_in(settings: Mapping[str, Any]) -> str | None:
     named = [name for name in CONSTRAINTS if settings.get(name) not in (None, "", [])]
     if not named:
         return None
-    for other in (*named[1:], "canvas", "stop", "speculate"):
+    for other in (*named[1:], "canvas", *UNCONSTRAINED):
         if settings.get(other) not in (None, [], False):
             raise PlaygroundError(f"{other} cannot be used with {named[0]}. Leave one of them out.", other)
     return named[0]

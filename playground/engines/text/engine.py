@@ -7,8 +7,8 @@ from typing import Any
 
 from playground.engines.base import Continuation, Engine, ForkRequest, ModelInfo, Prompt, Request, RunT
 from playground.engines.text.answer import Answer
-from playground.engines.text.constraints import Guides, MatchTranscript, check_room
 from playground.engines.text.ceiling import fitted
+from playground.engines.text.constraints import Guides, MatchTranscript, check_room
 from playground.engines.text.edits import EditReader
 from playground.engines.text.messages import checked_text
 from playground.engines.text.prompts import (
@@ -26,8 +26,7 @@ from playground.errors import PlaygroundError
 from playground.frames import Cell, Trace
 from playground.settings.caps import Caps
 from playground.settings.description import MAX_SEED, whole_number
-from playground.settings.text import MAX_LENGTH
-from playground.settings.text import TextSettings
+from playground.settings.text import MAX_LENGTH, TextSettings, constraint_in
 
 
 class TextEngine(Engine[RunT]):
@@ -101,7 +100,8 @@ class TextEngine(Engine[RunT]):
         return replace(resolver, controls=others | {"thinking"}, defaults=defaults)
 
     def _encode(self, request: Request) -> EncodedPrompt:
-        thinking = request.settings.get("thinking", request.caps.defaults.get("thinking"))
+        usually = False if constraint_in(request.settings) else request.caps.defaults.get("thinking")
+        thinking = request.settings.get("thinking", usually)
         limits = self._vocabulary_size, self.info.context
         return encode_prompt(
             request.prompt, self._vocabulary, *limits, request.raw, thinking, self.info.takes_pictures
@@ -159,7 +159,8 @@ class TextEngine(Engine[RunT]):
         if guide := self._guides.find(dict(settings)):
             needed = guide.automaton.shortest
             if "length" not in request.settings and settings.length < 2 * needed:
-                implied["length"] = request.caps.top("length", min(settings.length + needed, MAX_LENGTH))
+                longer = min(settings.length + needed, request.ceiling or MAX_LENGTH)
+                implied |= self._under_ceiling(replace(request, ceiling=longer), prompt, cells)
                 settings = self.resolver.resolve(
                     self.info.name, {**implied, **request.settings}, request.caps
                 )

@@ -8,7 +8,7 @@ from playground.errors import PlaygroundError
 from playground.sampling import registry
 from playground.settings.caps import Caps, blocks
 from playground.settings.description import draw_seed, validate
-from playground.settings.text import CONSTRAINTS, MAX_LENGTH, TextSettings, constraint_in
+from playground.settings.text import CONSTRAINTS, MAX_LENGTH, UNCONSTRAINED, TextSettings, constraint_in
 
 _USUAL = TextSettings().model_dump()
 _CHOOSERS = ("rule", "rule_options", "speculate")  # they change what the other settings default to
@@ -65,7 +65,7 @@ class TextResolver:
             values |= {name: value for name, value in self.fast.items() if name in self.controls}
         values |= {name: given.get(name, value) for name, value in self.served.items()}
         if constraint_in(given):  # as in a canvas, the text around a value keeps the model on track
-            return values | dict(self.canvas_defaults)
+            return values | dict(self.canvas_defaults) | {name: _USUAL[name] for name in UNCONSTRAINED}
         return values | {**self.canvas_defaults, "lookahead": "off"} if "canvas" in given else values
 
     def _steps(self, values: Mapping[str, Any]) -> int:
