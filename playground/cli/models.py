@@ -30,8 +30,12 @@ def models(
     sizes = (Column(title, justify="right", no_wrap=True) for title in ("Size", "Memory"))
     table = Table(Column("Model", no_wrap=True), "Family", "Use", *sizes, "Fits", "Cached", box=None)
     for model, outlook in rows:
-        size, memory = f"{model.parameters / 1e9:.2g}B", format_bytes(outlook.bytes_needed or 0)
+        size, memory = _count(model.parameters), format_bytes(outlook.bytes_needed or 0)
         fits = "yes" if outlook.fits else f"as {outlook.fits_with}" if outlook.fits_with else "no"
         table.add_row(model.name, model.family, model.use, size, memory, fits, "yes" * outlook.cached)
     console = Console()
     (console if console.is_terminal else Console(width=200)).print(table)
+
+
+def _count(parameters: float) -> str:
+    return f"{parameters / 1e9:.2g}B" if parameters >= 1e7 else f"{parameters / 1e6:.2g}M"

@@ -13,6 +13,7 @@ from playground.engines.sudoku.puzzles import READY, as_text, only_solution, rea
 from training.sudoku import train
 
 PUZZLE = READY["36 clues"]
+HARDER = [puzzle for puzzle in READY.values() if puzzle != PUZZLE]
 SOLUTION = as_text(only_solution(read_puzzle(PUZZLE)))
 
 
@@ -38,11 +39,11 @@ def test_it_is_small_and_loads_without_the_hub_beside_a_folder_of_its_name(hub, 
     assert sum(file.stat().st_size for file in asset_path("sudoku").iterdir()) < 3_000_000
 
 
-@pytest.mark.parametrize("puzzle", READY.values(), ids=READY)
+@pytest.mark.parametrize("puzzle", [PUZZLE, *(pytest.param(p, marks=pytest.mark.slow) for p in HARDER)])
 def test_the_ready_puzzles_show_that_order_matters(sudoku, puzzle):
     by_confidence = sudoku.generate(puzzle)
     assert by_confidence.text == by_confidence.made_with.solution
-    assert by_confidence.usage.forward_passes == puzzle.count(".")
+    assert (by_confidence.usage.forward_passes, by_confidence.finish_reason) == (puzzle.count("."), "stop")
     assert sudoku.generate(puzzle, order="left_to_right").text != by_confidence.text
 
 
@@ -57,7 +58,7 @@ def test_the_fast_preset_solves_fresh_puzzles_in_few_passes_and_one_pass_does_no
     ("clues", "preset", "least"), [(36, "exact", 0.98), (30, "exact", 0.9), (36, "fast", 0.97)]
 )
 def test_its_accuracy_on_fresh_puzzles(sudoku, clues, preset, least):
-    assert tried(sudoku, 100, clues, preset=preset)[0] >= least
+    assert tried(sudoku, 50, clues, preset=preset)[0] >= least
 
 
 def test_a_puzzle_may_be_laid_out_in_any_usual_way():

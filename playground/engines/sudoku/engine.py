@@ -1,6 +1,7 @@
 """The masked engine, with a puzzle for its prompt. The clues are the given cells of an 81-cell canvas."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,8 @@ from playground.engines.masked.run import MaskedRun
 from playground.engines.sudoku.grids import CELLS
 from playground.engines.sudoku.puzzles import as_text, only_solution, read_puzzle
 from playground.engines.text.prompts import EncodedPrompt
+from playground.engines.text.run import Setup
+from playground.engines.text.transcript import Transcript
 from playground.errors import PlaygroundError
 from playground.frames import Cell
 from playground.settings.loading import LoadOptions
@@ -50,6 +53,16 @@ class SudokuEngine(MaskedEngine):
         ):
             raise PlaygroundError("The continuation must be 81 digits that keep the clues.", "continuation")
         return grid
+
+    def _set_up(self, request: Request) -> Setup:
+        setup = super()._set_up(request)
+
+        def transcribe(cells: Sequence[Cell]) -> Transcript:
+            transcript = setup.transcribe(cells)
+            transcript.ends_in_given_text = True  # so a full grid ends with "stop": nothing was cut off
+            return transcript
+
+        return replace(setup, transcribe=transcribe)
 
     def _read_input(self, request: Request) -> tuple[EncodedPrompt, list[Cell]]:
         puzzle = read_puzzle(request.prompt)
