@@ -20,7 +20,7 @@ State = Literal["given", "noise", "draft", "final"]
 Rule = str  # what wrote a token: one of these, or a named rule
 BUILT_IN_RULES = (
     *("given", "quota", "threshold", "entropy_bound", "edit", "next_token"),
-    *("opener", "verified", "corrected", "step_limit", "forced"),
+    *("opener", "verified", "corrected", "step_limit", "forced", "unused"),
 )
 FinishReason = Literal["stop", "length", "cancelled"]
 

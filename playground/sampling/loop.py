@@ -1,7 +1,7 @@
 """The one denoising step of every masked family: predict, propose, choose, commit."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -195,9 +195,9 @@ class Sampler:
             return
         self._enter_block(block.index + 1)
 
-    def steer(self, pins: Mapping[int, int], remask: Iterable[int]) -> None:
+    def steer(self, writes: Writes) -> None:
         """Take a step by hand, and go on from the first block that has masks. What stands is now final."""
-        self.canvas.steer({**dict.fromkeys(remask), **pins})
+        self.canvas.steer(writes)
         self._guided_step = None
         self.steps_taken += 1
         self.sight.forget()

@@ -11,6 +11,7 @@ import torch
 
 from playground.engines.base import ForkRequest, InspectionRequest, ModelInfo, Request
 from playground.engines.masked.families import Family
+from playground.engines.masked.hole_lengths import probe
 from playground.engines.masked.likelihood import maskings, recovered
 from playground.engines.masked.replay import ForkedRun, InspectionRun
 from playground.engines.masked.run import MaskedRun
@@ -50,6 +51,8 @@ class MaskedEngine(TextEngine[MaskedRun]):
         self._guides = Guides(vocabulary, vocabulary_size, ids.stops, ids.barred)
         self._joining = cache(partial(_joining_tokens, vocabulary, vocabulary_size))
         self._noise, self._stop_strings = Cell(ids.mask, "noise"), family.stop_strings
+        silent = (token for token in (*ids.stops, *sorted(vocabulary.markers)) if token in vocabulary.markers)
+        self._filler = next((token for token in silent if token != ids.mask), ids.mask)  # for unused cells
         traits = family.traits
         unusable = {
             "eos_penalty": not ids.stops,
@@ -72,33 +75,37 @@ class MaskedEngine(TextEngine[MaskedRun]):
         self.resolver = self._with_thinking(resolver)
 
     def start(self, request: Request) -> MaskedRun:
-        setup = self._set_up(request)
-        return MaskedRun(setup, self._sampler(setup))
+        return MaskedRun(self._set_up(request), self._sampler)
 
     def start_fork(self, request: ForkRequest) -> MaskedRun:
-        fork = self._read_fork(request)
-        return ForkedRun(fork, self._sampler(fork.setup))
+        return ForkedRun(self._read_fork(request), self._sampler)
 
     def start_inspection(self, request: InspectionRequest) -> MaskedRun:
         setup = self._set_up_again(request.trace, request.caps)
-        return InspectionRun(setup, self._sampler(setup), request, self._vocabulary.spell)
+        return InspectionRun(setup, self._sampler, request, self._vocabulary.spell)
 
     def step(self, runs: Sequence[MaskedRun]) -> list[Frame]:
         for run in runs:
             run.start_clock()
         try:
-            outcomes = denoise(self._denoiser, [run.sampler for run in runs])
+            unused = {run: probe(self._denoiser, run.sampler, run.undecided) for run in runs if run.undecided}
+            others = [run for run in runs if run not in unused]
+            stepped = denoise(self._denoiser, [run.sampler for run in others]) if others else []
         except torch.OutOfMemoryError:
             # Nothing has been committed, so the step can be taken again with fewer runs.
             raise OutOfMemoryError(
                 "The device ran out of memory. Use a shorter prompt or length, or quantization."
             ) from None
-        pairs = zip(runs, outcomes, strict=True)
-        frames = [run.record(outcome) for run, outcome in pairs if not isinstance(outcome, PlaygroundError)]
-        if len(frames) < len(runs):
-            errors = [outcome if isinstance(outcome, PlaygroundError) else None for outcome in outcomes]
+        results: dict[MaskedRun, Frame | PlaygroundError] = {
+            run: run.record_lengths(cells, self._filler) for run, cells in unused.items()
+        }
+        for run, outcome in zip(others, stepped, strict=True):
+            results[run] = outcome if isinstance(outcome, PlaygroundError) else run.record(outcome)
+        ordered = [results[run] for run in runs]
+        errors = [result if isinstance(result, PlaygroundError) else None for result in ordered]
+        if any(errors):
             raise SomeRunsFailedError(errors) if runs[1:] else next(filter(None, errors))
-        return frames
+        return [result for result in ordered if isinstance(result, Frame)]
 
     def release(self, run: MaskedRun) -> None:
         run.sampler.release()

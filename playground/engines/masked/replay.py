@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from playground.engines.base import InspectionRequest
-from playground.engines.masked.run import MaskedRun
+from playground.engines.masked.run import MakeSampler, MaskedRun
 from playground.engines.text.run import Setup
 from playground.engines.text.steering import (
     Fork,
@@ -18,13 +18,13 @@ from playground.engines.text.steering import (
 )
 from playground.frames import Delta, Frame, edit_between
 from playground.sampling.canvas import Writes
-from playground.sampling.loop import Outcome, Sampler
+from playground.sampling.loop import Outcome
 from playground.traces.inspection import Candidate, Look
 
 
 class _Replay(MaskedRun):
-    def __init__(self, setup: Setup, sampler: Sampler, script: Iterable[Delta]) -> None:
-        super().__init__(setup, sampler)
+    def __init__(self, setup: Setup, make_sampler: MakeSampler, script: Iterable[Delta]) -> None:
+        super().__init__(setup, make_sampler)
         self._script = deque(script)
         self._skip_ahead()
 
@@ -42,24 +42,36 @@ class _Replay(MaskedRun):
         """The script has run out."""
 
     def _skip_ahead(self) -> None:
-        sampler = self.sampler
         while self._script:
             delta = self._script[0]
             if delta.steered:
                 edit = edit_between(self.trace.frames[-1], delta)
-                sampler.steer(edit["pin"], edit["remask"])
-                sampler.forward_passes = delta.forward_passes
+                self._steer_sampler(dict.fromkeys(edit["remask"]) | edit["pin"], self._unused_after(delta))
+                self.sampler.forward_passes = delta.forward_passes
+            elif self.undecided:
+                self._decide_lengths(self._unused_after(delta))
             elif self._needs_model():
-                sampler.scripted = self._written_by(delta)
+                self.sampler.scripted = self._written_by(delta)
                 return
             else:
-                sampler.advance(self._written_by(delta))
+                self.sampler.advance(self._written_by(delta))
             self.trace.append(self._script.popleft())
         self._arrive()
 
+    def _unused_after(self, delta: Delta) -> frozenset[int]:
+        kept = self._unused - {place for place, _ in delta.cells}
+        unused = kept | {place for place, cell in delta.cells if cell.rule == "unused"}
+        if not unused < {place for place, cell in enumerate(self._setup.cells) if cell.state == "noise"}:
+            raise foreign_trace(self.trace.model)
+        return unused
+
     def _written_by(self, delta: Delta) -> Writes:
         sampler, canvas = self.sampler, self.sampler.canvas
-        cells = {position: None if cell.state == "noise" else cell.token_id for position, cell in delta.cells}
+        cells = {
+            self._positions[place]: None if cell.state == "noise" else cell.token_id
+            for place, cell in delta.cells
+            if place not in self._unused
+        }
         written = {
             p: token for p, token in cells.items() if token != (None if canvas.noise[p] else canvas.tokens[p])
         }
@@ -69,9 +81,9 @@ class _Replay(MaskedRun):
 
 
 class ForkedRun(_Replay):
-    def __init__(self, fork: Fork, sampler: Sampler) -> None:
+    def __init__(self, fork: Fork, make_sampler: MakeSampler) -> None:
         self._fork = fork
-        super().__init__(fork.setup, sampler, fork.script())
+        super().__init__(fork.setup, make_sampler, fork.script())
 
     def _needs_model(self) -> bool:
         block, fork = self.sampler.block, self._fork
@@ -83,7 +95,8 @@ class ForkedRun(_Replay):
         self._fork.arrive(self, self._steer)
 
     def _steer(self) -> Delta:
-        self.sampler.steer(self._fork.edits.pins, self._fork.edits.remask)
+        writes = {**dict.fromkeys(self._fork.edits.remask), **self._fork.edits.pins}
+        self._steer_sampler(writes, self._unused.difference(writes))
         return self._delta_of(self.sampler.block.index, self.sampler.block.span)
 
 
@@ -91,13 +104,13 @@ class InspectionRun(_Replay):
     """Recomputes the steps in which the model looked at one position."""
 
     def __init__(
-        self, setup: Setup, sampler: Sampler, request: InspectionRequest, spell: Callable[[int], str]
+        self, setup: Setup, make_sampler: MakeSampler, request: InspectionRequest, spell: Callable[[int], str]
     ) -> None:
         self._inspection = inspection = request.inspection
-        self._spell, sampler.watched = spell, (inspection.position, inspection.top)
-        open_ended = inspection.committed_at is None or sampler.drafts
+        self._spell = spell
+        open_ended = inspection.committed_at is None or make_sampler(setup).drafts
         last_step = len(request.trace.frames) - 1 if open_ended else inspection.committed_at or 0
-        super().__init__(setup, sampler, unfinished_deltas(request.trace, last_step))
+        super().__init__(setup, make_sampler, unfinished_deltas(request.trace, last_step))
 
     def record(self, outcome: Outcome) -> Frame:
         if outcome.candidates:
@@ -108,7 +121,9 @@ class InspectionRun(_Replay):
         return [Candidate(token, self._spell(token), probability) for token, probability in candidates]
 
     def _needs_model(self) -> bool:
-        return super()._needs_model() or self._inspection.position in self.sampler.positions
+        position = self._positions.get(self._inspection.position)
+        self.sampler.watched = None if position is None else (position, self._inspection.top)
+        return super()._needs_model() or position in self.sampler.positions
 
     def _arrive(self) -> None:
         self.trace.finish_reason = "stop"

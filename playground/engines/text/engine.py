@@ -14,7 +14,7 @@ from playground.engines.text.messages import checked_text
 from playground.engines.text.prompts import (
     EncodedPrompt,
     encode_prompt,
-    holes_after_a_space,
+    holes_of,
     parse_canvas,
 )
 from playground.engines.text.resolver import TextResolver
@@ -166,7 +166,9 @@ class TextEngine(Engine[RunT]):
                 )
             check_room(guide, settings.length)
 
-        word_starts = holes_after_a_space(settings.canvas or "", cells)
+        holes = holes_of(settings.canvas or "", cells)
+        word_starts = frozenset(hole.start for hole in holes if hole.begins_a_word)
+        ranged = [hole for hole in holes if hole.least < hole.most]
 
         def transcribe(cells: Sequence[Cell]) -> Transcript:
             if guide:
@@ -179,7 +181,14 @@ class TextEngine(Engine[RunT]):
         prompt_tokens = len(prompt.opening) + len(prompt.tokens) + len(prompt.closing)
         trace = Trace(self.info.name, prompt.as_given, settings.model_dump(), prompt_tokens, ())
         return Setup(
-            trace, settings, prompt, cells or [self._noise] * settings.length, transcribe, word_starts, guide
+            trace,
+            settings,
+            prompt,
+            cells or [self._noise] * settings.length,
+            transcribe,
+            word_starts,
+            guide,
+            ranged,
         )
 
     def _set_up_again(self, trace: Trace, caps: Caps) -> Setup:

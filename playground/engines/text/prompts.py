@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 from playground.engines.text.messages import (
     Message,
@@ -20,6 +20,17 @@ from playground.settings.text import MAX_LENGTH
 
 # A token brings its own leading space, so a hole takes the one before it.
 _HOLE = re.compile(r" ?\[MASK(?:\s*\*([^\]]{0,80}))?\]")
+_LENGTHS = re.compile(r"([0-9]{1,6})(?:\s*\.\.\s*([0-9]{1,6}))?")
+MAX_RANGED_HOLES = 16
+
+
+class Hole(NamedTuple):
+    """A run of masks on a canvas. It has `most` cells."""
+
+    start: int
+    least: int
+    most: int
+    begins_a_word: bool  # it follows a word and a typed space, which indentation is not
 
 
 @dataclass(frozen=True)
@@ -82,13 +93,7 @@ def parse_canvas(canvas: str, vocabulary: Vocabulary) -> list[tuple[int, str] | 
     cells: list[tuple[int, str] | None] = []
     start = 0
     for hole in _HOLE.finditer(canvas):
-        count = "1" if hole[1] is None else hole[1].strip()
-        if not re.fullmatch(r"[0-9]{1,6}", count) or int(count) < 1:
-            message = (
-                f"A hole holds from 1 to {MAX_LENGTH:,} masks, as in [MASK*8]; got {hole[0].strip():.80}."
-            )
-            raise PlaygroundError(message, "canvas")
-        cells += [*vocabulary.split(canvas[start : hole.start()]), *[None] * int(count)]
+        cells += [*vocabulary.split(canvas[start : hole.start()]), *[None] * _lengths(hole)[1]]
         start = hole.end()
         if len(cells) > MAX_LENGTH:
             raise _canvas_too_long()
@@ -106,15 +111,29 @@ def has_holes(text: str) -> bool:
     return bool(_HOLE.search(text))
 
 
-def holes_after_a_space(canvas: str, cells: Sequence[Cell]) -> frozenset[int]:
-    """Where each such hole starts. Indentation does not count, as there is no word before it."""
+def holes_of(canvas: str, cells: Sequence[Cell]) -> list[Hole]:
+    """`cells` are those that the canvas was parsed into."""
     masks = [position for position, cell in enumerate(cells) if cell.state == "noise"]
-    starts, passed = set(), 0
+    holes, passed = [], 0
     for hole in _HOLE.finditer(canvas):
-        if hole[0].startswith(" ") and canvas[hole.start() - 1 : hole.start()].strip():
-            starts.add(masks[passed])
-        passed += int(hole[1] or 1)
-    return frozenset(starts)
+        after_a_word = hole[0].startswith(" ") and bool(canvas[hole.start() - 1 : hole.start()].strip())
+        holes.append(Hole(masks[passed], *_lengths(hole), after_a_word))
+        passed += holes[-1].most
+    if sum(hole.least < hole.most for hole in holes) > MAX_RANGED_HOLES:
+        message = (
+            f"A canvas may have up to {MAX_RANGED_HOLES} holes with a range. Give the others one length."
+        )
+        raise PlaygroundError(message, "canvas")
+    return holes
+
+
+def _lengths(hole: re.Match[str]) -> tuple[int, int]:
+    counts = _LENGTHS.fullmatch("1" if hole[1] is None else hole[1].strip())
+    least, most = (int(counts[1]), int(counts[2] or counts[1])) if counts else (0, 0)
+    if not 1 <= least <= most:
+        accepted = f"from 1 to {MAX_LENGTH:,} masks, as in [MASK*8], or a rising range, as in [MASK*1..8]"
+        raise PlaygroundError(f"A hole holds {accepted}; got {hole[0].strip():.80}.", "canvas")
+    return least, most
 
 
 def _conversation(

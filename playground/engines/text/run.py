@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from playground.engines.base import Run
-from playground.engines.text.prompts import EncodedPrompt
+from playground.engines.text.prompts import EncodedPrompt, Hole
 from playground.engines.text.transcript import Transcribe
 from playground.frames import Cell, Delta, FinishReason, Trace
 from playground.sampling.constraints.guide import Guide
@@ -26,6 +26,7 @@ class Setup:
     transcribe: Transcribe
     word_starts: frozenset[int] = frozenset()  # the holes that follow a word and a typed space
     guide: Guide | None = None
+    ranged_holes: Sequence[Hole] = ()  # those whose length the model chooses
 
 
 class Changes(Protocol):

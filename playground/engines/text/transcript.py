@@ -10,6 +10,7 @@ from playground.frames import Cell, Rule
 # A UTF-8 character has at most four bytes, so it reaches at most three cells further.
 _REACH = 3
 _GENERATED = ("draft", "final")
+_UNCOUNTED = ("given", "unused")  # the rules of cells that the model did not write
 _SETTLED = ("given", "final")
 
 
@@ -83,7 +84,7 @@ class Transcript:
                 self._answer.add_given(cell.piece)
             else:
                 self._answer.add_generated(cell.piece, may_end=self._read >= self._open_from)
-                self.completion_tokens += cell.token_id not in self._stop_ids and cell.rule != "given"
+                self.completion_tokens += cell.token_id not in self._stop_ids and cell.rule not in _UNCOUNTED
             self._read += 1
             if self._answer.stopped:
                 self.stopped = True
