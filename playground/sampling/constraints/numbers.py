@@ -16,7 +16,7 @@ NUMBER = r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]{1,15})?(?:[eE][+-]?[0-9]{1,2})?"
 
 def within(bounds: Mapping[str, Any], whole: bool) -> list[str]:
     """Alternatives, of which there are none if no number fits."""
-    options = []
+    options: list[str] = []
     for decimals in range(1 if whole else _MOST_DECIMALS + 1):
         low, high = scaled_range(bounds, decimals)
         options += _unsigned(max(low, 0), high, decimals)

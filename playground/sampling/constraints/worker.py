@@ -35,7 +35,7 @@ def _with_commas(table: Table) -> Table:
     ending = np.flatnonzero(table[:, _ITEM_END])
     after, which = np.unique(table[ending, _ITEM_END], return_inverse=True)
     next_items, spaces = table[after], np.zeros_like(table[after])
-    table[np.ix_(ending, _CLOSERS)] = next_items[which][:, _CLOSERS]
+    table[ending[:, None], _CLOSERS] = next_items[which][:, _CLOSERS]
     table[ending, ord(",")], table[:, _ITEM_END] = len(table) + which, 0
     spaces[:, ord(" ")] = len(table) + len(after) + np.arange(len(after))
     next_items[:, _CLOSERS] = 0
