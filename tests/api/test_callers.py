@@ -84,6 +84,8 @@ def test_the_owner_may_name_over_http_what_the_page_has_loaded(server, copy_of):
     server.service.submit(Request("Hi", {"length": 2}), quantization="int8").wait()
     assert post(server, quantization="int8", max_tokens=2).status_code == 200
     assert post(server, headers=FOREIGN, quantization="int8", max_tokens=2).status_code == 400
+    assert "event: complete" in call(server, "generate", FOREIGN, prompt="Hi", quantization="int8", length=2)
+    assert post(server, headers=FOREIGN, quantization="int8", max_tokens=2).status_code == 200
 
 
 def upload(server, headers):

@@ -1,6 +1,7 @@
 """Advice on a run, and what following it does."""
 
 from playground import advise
+from tests.support.oracle import tiny
 from tests.support.scripted import scripted
 
 
@@ -27,3 +28,23 @@ def test_advice_on_trained_weights_mends_a_loop_and_saves_passes(modernbert):
     quick = modernbert.generate(canvas=canvas, **advice.fix)
     assert (quick.text, advise(quick)) == (careful.text, [])
     assert quick.usage.forward_passes < careful.usage.forward_passes
+
+
+def test_no_threshold_is_suggested_where_confidence_is_inflated():
+    trace = tiny("dream").generate("Name a tree", length=32, seed=1, early_stop=False)
+    assert sum(cell.confidence >= 0.9 for cell in trace.frames[-1].cells) > 16
+    assert not any("threshold" in advice.fix for advice in advise(trace))
+
+
+def test_too_long_a_block_is_named(modernbert):
+    trace = modernbert.generate("The sky is", length=32, block_length=32, steps=2)
+    assert advise(trace)[0].fix == {"block_length": 8}
+
+
+def test_thinking_that_used_up_the_canvas_is_named():
+    engine, length = scripted("<think>One, two")
+    [advice] = [each for each in advise(engine.generate("Hi", length=length)) if "length" in each.fix]
+    assert (advice.message, advice.fix["length"]) == (
+        f"The thinking used up all {length} tokens.",
+        2 * length,
+    )

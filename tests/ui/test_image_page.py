@@ -1,7 +1,5 @@
 """The Image tab in Chromium."""
 
-from base64 import b64encode
-
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
@@ -9,39 +7,15 @@ from playwright.sync_api import expect
 from playground import catalog, data_uris
 from playground.traces.image_files import saved_settings
 from tests.support.oracle import ORACLE
-from tests.support.pages import generate, press, set_number, status
+from tests.support.pages import drop, generate, number, open_images, press, set_number, status
 from tests.support.pipelines import engine, folder, photo, same
 from tests.support.servers import Gate, engine_of, served, until
-
-DROP = """([target, content]) => {
-  const dataTransfer = new DataTransfer();
-  dataTransfer.items.add(new File([Uint8Array.from(atob(content), (c) => c.charCodeAt(0))], "dropped.png"));
-  const drop = new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true });
-  document.querySelector(target).dispatchEvent(drop);
-}"""
 
 
 @pytest.fixture(scope="module")
 def server():
     with served(model=[str(ORACLE / "llada")], image_model=str(folder("lenient"))) as server:
         yield server
-
-
-def open_images(page):
-    page.get_by_role("tab", name="Image").click()
-    expect(page.locator(".model-line").filter(visible=True)).to_contain_text("CPU")
-    expect(page.get_by_label("Model", exact=True).filter(visible=True)).not_to_have_value(
-        "Default for this machine"
-    )
-    return page
-
-
-def number(page, label):
-    return page.get_by_label(f"number input for {label}", exact=True).filter(visible=True)
-
-
-def drop(page, content, target="body"):
-    page.evaluate(DROP, [target, b64encode(content).decode()])
 
 
 def test_noise_becomes_a_picture_that_is_saved_and_restored(server, open_page, tmp_path):
@@ -86,7 +60,6 @@ def test_a_mask_is_painted_on_an_upright_upload_and_stop_ends_the_run(server, op
     page = open_images(open_page(server.url))
     drop(page, b"<b>no picture</b>")
     expect(page.get_by_text("The image is not a picture")).to_be_visible()
-    page.get_by_test_id("toast-close").click()  # or it covers Stop for ten seconds
     exif = Image.Exif()
     exif[0x0112] = 6
     photo((32, 16)).save(tmp_path / "turned.jpg", exif=exif)

@@ -9,17 +9,11 @@ from playwright.sync_api import expect
 from playground import open_trace
 from tests.support import pipelines
 from tests.support.oracle import ORACLE, tiny
-from tests.support.pages import cells, fill_mode, generate, press, set_number, status
+from tests.support.pages import cells, fill_mode, generate, open_file, press, set_number, status
 from tests.support.saved_traces import VERSION_1
 from tests.support.servers import Gate, engine_of, served, until
 
 MARKUP = '<img src=x onerror="window.hacked=1"></script>${7*7} $style'
-
-
-def open_file(page, path):
-    with page.expect_file_chooser() as chooser:
-        press(page, "Open…")
-    chooser.value.set_files(path)
 
 
 def test_a_cell_is_inspected_and_forked(trained_server, open_page):
@@ -83,8 +77,14 @@ def test_advice_is_applied_with_one_button(trained_server, open_page):
     page = open_page(trained_server.url)
     set_number(page, "Length", 3)
     generate(page, "The sky is")
+    expect(status(page)).to_contain_text("Finished")
+    seed = page.locator(".seed").text_content()
     press(page, "Set the length to 6")
     expect(cells(page, "final")).to_have_count(6)
+    expect(page.locator(".seed")).to_have_text(seed)
+    expect(page.locator(".advice")).to_contain_text("Set the length to 12")
+    fill_mode(page)
+    expect(page.locator(".advice")).to_be_hidden()
     expect(page.locator(".asked")).to_have_text(["The sky is"])
 
 

@@ -26,7 +26,14 @@ def test_masks_fall_live_and_can_be_scrubbed_and_stopped(trained_server, open_pa
         gate.allow(2)
         expect(timeline).to_have_attribute("max", "5")
         expect(cells(page, "final")).to_have_count(1)
+        page.locator(".map").click(position={"x": 1, "y": 5})
+        expect(timeline).to_be_focused()
+        expect(timeline).to_have_value("0")
         press(page, "Play")
+        assert (
+            timeline.evaluate("range => new Promise(done => requestAnimationFrame(() => done(range.value)))")
+            == "5"
+        )
         expect(cells(page, "final")).to_have_count(5)
 
         [job] = trained_server.service.jobs
@@ -117,9 +124,12 @@ def test_bad_input_is_explained_and_loses_nothing(tiny_server, open_page):
     model.press("Enter")
     expect(page.locator(".model-line").first).to_contain_text("'/no/such/<b>folder' is neither a folder")
     expect(model).to_have_value(str(ORACLE / "llada"))
-    set_number(page, "Length", 4)
+    expect(page.locator(".model-line").first).to_contain_text(f"{ORACLE / 'llada'} · CPU")
+    set_number(page, "Length", 1)
     press(page, "Generate")
     expect(status(page)).to_contain_text("Finished")
+    expect(page.locator(".model-line").first).not_to_contain_text("is neither a folder")
+    expect(page.locator(".figures div").first).to_have_text("1pass")
 
 
 def test_controls_follow_the_model_unless_the_user_moved_them(tiny_server, open_page):

@@ -4,7 +4,17 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.oracle import ORACLE
-from tests.support.pages import cells, fill_mode, generate, press, set_number, status, without_early_stop
+from tests.support.pages import (
+    cells,
+    fill_mode,
+    finish,
+    generate,
+    press,
+    reload,
+    set_number,
+    status,
+    without_early_stop,
+)
 from tests.support.servers import Gate, engine_of, until
 
 pytestmark = pytest.mark.slow
@@ -53,14 +63,12 @@ def test_a_run_outlives_a_change_of_model_but_not_a_reload(tiny_server, open_pag
         expect(cells(page, "noise")).to_have_count(8)
         [job] = service.jobs
         expect(page.get_by_role("textbox", name="Prompt", exact=True)).to_have_value("")
-        page.evaluate("console.error = () => {}")  # Gradio logs its own abort, in the page that is discarded
-        page.reload()
+        reload(page)
         until(lambda: job.cancelled)
-    expect(page.locator(".examples button").first).to_be_visible()
+    expect(page.locator(".asked")).to_have_text(["Changed", "Reloaded"])
     set_number(page, "Length", 4)
-    generate(page, "Afresh")
-    expect(status(page)).to_contain_text("Finished")
-    expect(page.locator(".asked")).to_have_text(["Afresh"])
+    finish(page, "Instead")
+    expect(page.locator(".asked").last).to_have_text("Instead")
     assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
 
 
