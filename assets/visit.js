@@ -1,4 +1,4 @@
-// One visit to the page: who the visitor is, whether the server is still there, and when the page is left.
+// One visit to the page: who the visitor is, whether the server is still there, and when to save the draft.
 const SECONDS_IN_400_DAYS = 400 * 24 * 3600; // the longest that browsers keep a cookie
 const CHECK_EVERY_MS = 4000;
 const TROUBLES = {
@@ -50,10 +50,14 @@ checkConnection();
 setInterval(checkConnection, CHECK_EVERY_MS);
 document.addEventListener("click", ({ target }) => target.closest("button.primary") && checkConnection());
 element.querySelector(".connection button").onclick = () => location.reload();
-// Phones discard a hidden page without a last event.
-document.addEventListener("visibilitychange", () => (document.hidden ? trigger("leaving") : checkConnection()));
+document.addEventListener("visibilitychange", checkConnection);
 addEventListener("beforeunload", () => {
   leaving = true;
   setTimeout(() => (leaving = false), CHECK_EVERY_MS); // a download also fires this, and the page stays
-  trigger("leaving");
 });
+
+// Gradio hands over its values only asynchronously, so the draft cannot wait until the page is left.
+for (const type of ["input", "change", "click", "playground-begun"]) {
+  document.addEventListener(type, () => setTimeout(() => trigger("drafted")));
+}
+setInterval(() => document.hidden || trigger("drafted"), 1000); // for what the server has changed

@@ -7,6 +7,8 @@ const REASONS = {
   opener: "as its block's first token",
   verified: "as a draft that the model confirmed",
   corrected: "in place of a rejected draft",
+  forced: "because the answer's format leaves no choice",
+  unused: "as a place that its hole does not need",
   step_limit: "because the rule had used up its steps",
 };
 

@@ -12,7 +12,7 @@ function drawStepMap(canvas, recording, step, scale, ink) {
   recording.versions.forEach((versions, position) => {
     versions.forEach((cell, index) => {
       if (cell.state === "noise") return;
-      context.fillStyle = cell.state === "given" ? "rgb(128 128 140 / 0.4)" : `rgb(${tint(scale, cell, recording)} / 0.75)`;
+      context.fillStyle = cell.state === "given" || ["forced", "unused"].includes(cell.rule) ? "rgb(128 128 140 / 0.4)" : `rgb(${tint(scale, cell, recording)} / 0.75)`;
       fill(cell.step, versions[index + 1]?.step ?? recording.last + 1, position, position + 1);
     });
   });

@@ -14,6 +14,7 @@ Updates = dict[Any, Any]  # an event's outputs, by component
 
 # For every event of the page: no gradio_client endpoint, no spinner, and a second press is not dropped.
 PRIVATE: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden", "trigger_mode": "multiple"}
+_EXAMPLE_SCHEMA = '{"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}'
 
 
 def widget(control: Control, default: Any, slider_top: float | None = None) -> Any:
@@ -30,6 +31,8 @@ def widget(control: Control, default: Any, slider_top: float | None = None) -> A
         return gr.Dropdown([common["value"]], allow_custom_value=True, **common)
     if control.kind == "array":
         return gr.Textbox(**common, placeholder=r"One a line; \n is a line break", max_lines=4, lines=2)
+    if control.name == "json_schema":
+        return gr.Textbox(**common, placeholder=_EXAMPLE_SCHEMA, lines=4, max_lines=16)
     if control.kind in ("string", "object"):
         return gr.Textbox(**common)
     if control.can_be_off or control.name == "seed":
@@ -41,12 +44,16 @@ def widget(control: Control, default: Any, slider_top: float | None = None) -> A
 
 def to_widget(control: Control, value: Any) -> Any:
     if control.kind == "object" and not isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False) if value else ""
+        return (
+            json.dumps(value, ensure_ascii=False)
+            if value or (value is not None and control.name == "json_schema")
+            else ""
+        )
     if control.kind == "array":
         return "\n".join(text.replace("\n", r"\n") for text in value)
     if control.can_be_off or control.name == "seed":
         return "" if value in ("off", None) else str(value)
-    return value
+    return "" if value is None and control.kind == "string" else value
 
 
 def from_widget(control: Control, value: Any) -> Any:

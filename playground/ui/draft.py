@@ -32,7 +32,7 @@ class Draft:
         """Gives the listener for what should follow the return of a draft."""
         views = [player.view for player in self._players]
         stages = {player.stage for player in self._players}
-        visit.leaving(None, self._components, js=self._script("saveDraft"), **PRIVATE)
+        visit.drafted(None, self._components, js=self._script("saveDraft"), **PRIVATE)
         reading = page.load(None, None, self._saved, js=self._script("readDraft"), **PRIVATE)
         returned = reading.then(self._return, {self._saved, *stages}, [*self._components, *views], **PRIVATE)
         returned.then(None, js=self._script("allowSaving"), **PRIVATE)

@@ -2,9 +2,9 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import gradio as gr
@@ -29,6 +29,7 @@ from playground.ui.model_picker import (
 )
 from playground.ui.show import Show
 
+_NO_ADAPTER = "none"
 _CANCELLED = "The download was cancelled. Choose the model again to resume it."
 # In the browser, since a reply from the server would wipe out what was typed while it travelled.
 _TAKE_BACK_SEED = "(seed, lent) => [seed === lent.seed ? '' : seed, {}]"
@@ -41,7 +42,7 @@ class PanelState:
     defaults: dict[str, Any]  # as the widgets hold them
     model: str | None = None
     quantization: str | None = None
-    adapters: list[str] = field(default_factory=list)
+    adapters: str = _NO_ADAPTER
     adapter_weight: float = 1
     revision: str | None = None
     preset: str | None = None
@@ -100,10 +101,14 @@ class Panel(ABC):
             self._service.cancel_download(latest.job)
 
     async def settled(self, show: Show, values: Values, adapt: Callable[[Values], Updates]) -> Values:
-        """The values that the panel will show once the chosen model has loaded, which are those to run."""
-        if self._shows_its_model(values):
+        """The values to run: those that the panel will show once it has caught up with the model."""
+        state = self._state(values)
+        if state.restored:
             return values
-        await show.wait_for(self._load(values))
+        if state.model is None or state.model != picked(values[self.model]):
+            await show.wait_for(self._load(values))
+        elif self.description(values) is None:  # the run itself loads it
+            return values
         return applied(values, await asyncio.to_thread(adapt, values))
 
     def submit(self, values: Values, request: Request) -> Job:
@@ -124,11 +129,10 @@ class Panel(ABC):
 
     def _add_adapters(self) -> None:
         self._adapters = gr.Dropdown(
-            [],
-            value=[],
-            label="Adapters",
-            info="LoRAs to merge into the model: a hub id, a folder or a file.",
-            multiselect=True,
+            [_NO_ADAPTER],
+            value=_NO_ADAPTER,
+            label="Adapter",
+            info="A LoRA's hub id, folder or file. Several go with commas.",
             allow_custom_value=True,
             interactive=True,
         )
@@ -150,6 +154,7 @@ class Panel(ABC):
         self._lent = gr.JSON({}, visible=False)
         weights = [self.model, self.quantization, self._adapters, self._weight]
         self.inputs = [*weights, *more_inputs, self._stored, self._moved, self._lent, *self._widgets.values()]
+        self.outputs = list(self.inputs)
         self.reset.click(self._restore_defaults, set(self.inputs), self.inputs, **PRIVATE)
 
     def _restore_defaults(self, values: Values) -> Updates:
@@ -162,16 +167,13 @@ class Panel(ABC):
     def _state(self, values: Values) -> PanelState:
         return PanelState(**values[self._stored])
 
-    def _shows_its_model(self, values: Values) -> bool:
-        state = self._state(values)
-        return state.restored or (state.model is not None and state.model == picked(values[self.model]))
-
     def _variant(self, values: Values) -> Variant:
         """Adapters belong to the model that they were chosen for."""
         state = self._state(values)
         if state.model is None or state.model != picked(values[self.model]):
             return AS_SERVED
-        adapters, scale = map(Adapter.parse, values[self._adapters] or []), values[self._weight]
+        names = (name for name in map(str.strip, (values[self._adapters] or "").split(",")) if name)
+        adapters, scale = (Adapter.parse(name) for name in names if name != _NO_ADAPTER), values[self._weight]
         return Variant(
             [str(Adapter(name, round(weight * scale, 4))) for name, weight in adapters], state.revision
         )
@@ -188,7 +190,7 @@ class Panel(ABC):
         return {
             self.model: model,
             self.quantization: name_quantization(quantization or "none"),
-            self._adapters: list(variant.adapter or []),
+            self._adapters: _listed(variant.adapter or []),
             self._weight: 1,
         }
 
@@ -243,10 +245,10 @@ class Panel(ABC):
     def _showing(self, values: Values, model: ModelDescription, state: PanelState) -> Updates:
         info, access, before = model.info, self._service.access, self._state(values)
         if before.model == picked(values[self.model]):
-            adapters, weight, revision = values[self._adapters] or [], values[self._weight], before.revision
+            adapters, weight, revision = values[self._adapters], values[self._weight], before.revision
         else:
             adapters, weight, revision = (
-                list(map(str, self._service.served_adapters(info.name, self.kind))),
+                _listed(self._service.served_adapters(info.name, self.kind)),
                 1,
                 None,
             )
@@ -261,9 +263,13 @@ class Panel(ABC):
             self.quantization: offer_quantizations(self._service, model),
             self._adapters: gr.update(
                 value=adapters,
-                choices=known,
+                choices=[_NO_ADAPTER, *known],
                 visible=not access.fixed and (access.any_allowed or bool(known)),
             ),
-            self._weight: gr.update(value=weight, visible=bool(adapters) and not access.fixed),
+            self._weight: gr.update(value=weight, visible=bool(info.adapter) and not access.fixed),
             self._stored: asdict(replace(state, adapters=adapters, adapter_weight=weight)),
         }
+
+
+def _listed(adapters: Iterable[Any]) -> str:
+    return ", ".join(map(str, adapters)) or _NO_ADAPTER

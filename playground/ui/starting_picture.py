@@ -1,6 +1,6 @@
-"""The picture that a run starts from, with its mask."""
+"""The picture that a run starts from, with its mask, or one that goes with a prompt."""
 
-from typing import Any
+from typing import Any, Literal
 
 import gradio as gr
 
@@ -14,10 +14,16 @@ _LONGEST_SIDE = 1536
 _MOST_LOSSLESS_PIXELS = 1024 * 1024
 
 
-def picture_editor() -> gr.HTML:
+def picture_editor(invitation: str, visible: Literal["hidden", False]) -> gr.HTML:
     template, script = asset("starting-picture.html"), asset("upload.js") + asset("starting-picture.js")
     return gr.HTML(
-        {}, html_template=template, js_on_load=script, apply_default_css=False, visible="hidden", crops=True
+        {},
+        html_template=template,
+        js_on_load=script,
+        apply_default_css=False,
+        visible=visible,
+        invitation=invitation,
+        crops=False,
     )
 
 

@@ -71,6 +71,7 @@ def test_entries_are_starred_exported_compared_and_deleted(open_page, tmp_path):
         page = open_page(server.url)
         set_number(page, "Length", 4)
         without_early_stop(page)
+        page.get_by_role("textbox", name="Threshold").first.fill("")
         finish(page, "A boat")
         page.locator(".cell").nth(1).click()
         page.get_by_label("Text to pin").fill("+")

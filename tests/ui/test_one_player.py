@@ -1,5 +1,7 @@
 """The player in Compare and Sweep, on a phone, and with Markdown and Sudoku."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -105,3 +107,14 @@ def test_a_phone_shows_ten_pictures_and_whole_buttons(tiny_server, open_page, tm
     link = page.get_by_role("link", name="Save PNG").last
     expect(link).to_have_css("background-color", "rgba(0, 0, 0, 0)")
     expect(link.locator("span")).to_be_hidden()
+
+
+def test_a_schema_shows_its_structure_before_its_values(trained_server, open_page):
+    page = open_page(trained_server.url)
+    page.get_by_text("Answer format").click()
+    schema = {"type": "object", "properties": {"city": {"enum": ["Paris", "Rome"]}}, "required": ["city"]}
+    page.get_by_label("JSON schema").fill(json.dumps(schema))
+    finish(page, "The capital of France, as JSON:")
+    assert json.loads(page.locator(".canvas").text_content()) == {"city": "Paris"}
+    page.get_by_label("Timeline").fill("1")
+    expect(page.locator('.cell[data-rule="forced"]').first).to_contain_text("{")

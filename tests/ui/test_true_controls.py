@@ -37,9 +37,7 @@ def finished_traces(server, monkeypatch):
     return traces
 
 
-def test_steps_follow_length_and_say_their_passes_and_a_hidden_chat_is_not_sent(
-    tiny_server, open_page, monkeypatch
-):
+def test_steps_follow_length_and_a_hidden_chat_is_not_sent(tiny_server, open_page, monkeypatch):
     page, traces = open_page(tiny_server.url), finished_traces(tiny_server, monkeypatch)
     track = page.get_by_label("range slider for Steps")
     expect(track).to_have_attribute("max", "128")
@@ -178,7 +176,9 @@ def test_a_download_is_cancelled_and_the_picker_tells_of_each_model(hub, open_pa
         page = open_page(server.url)
         line, picker = page.locator(".model-line").first, page.get_by_label("Model", exact=True)
         picker.click()
-        expect(page.get_by_role("option", name="ModernBERT-large")).to_contain_text("GB · fits · to download")
+        expect(page.get_by_role("option", name="answerdotai/ModernBERT-large")).to_contain_text(
+            "GB · fits · to download"
+        )
         expect(page.get_by_role("option", name="sudoku")).to_contain_text("fits")
         choose(page, "Model", "some/dream")
         press(page, "Cancel")
@@ -197,7 +197,7 @@ def test_an_adapter_and_a_rule_are_picked(open_page, tmp_path, monkeypatch):
         line = page.locator(".model-line").first
         set_number(page, "Length", 8)
         without_early_stop(page)
-        choose(page, "Adapters", tmp_path / "style")
+        choose(page, "Adapter", tmp_path / "style")
         expect(line).to_contain_text(f"{DREAM} + {tmp_path / 'style'} ·")
         set_number(page, "Adapter weight", 0.5)
         expect(line).to_contain_text("style:0.5 ·")

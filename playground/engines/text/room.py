@@ -5,10 +5,21 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from playground.engines.text.run import Setup
+from playground.engines.text.transcript import Transcript
 from playground.errors import PlaygroundError
 from playground.frames import Cell, Delta, Frame, Trace
 
 Item = TypeVar("Item")
+
+
+def transcript_of(setup: Setup, cells: Sequence[Cell], noise: Cell, keeps_drafts: bool = False) -> Transcript:
+    """Cells that have been put together by hand, read from the start."""
+    transcript = setup.transcribe([cell if cell.state in ("given", "noise") else noise for cell in cells])
+    for position, cell in enumerate(cells):
+        if cell.state in ("draft", "final"):
+            draft = cell.state == "draft" and keeps_drafts
+            transcript.commit(position, cell.token_id, cell.confidence, cell.rule or "given", draft)
+    return transcript
 
 
 class Room:
@@ -37,10 +48,11 @@ class Room:
         if ids != [cell.token_id for cell in new.cells]:
             raise PlaygroundError("There is no way to make room for the pin here. Select more tokens.", "pin")
         settled = [cell._replace(state="final") if cell.state == "draft" else cell for cell in frame.cells]
-        cells = enumerate(self._widened(settled, noise))
-        changed = tuple((p, cell) for p, cell in cells if cell[:2] != new.cells[p][:2])
-        jump = replace(frame.delta, step=1, cells=changed, text=frame.text, reasoning=frame.reasoning)
-        jump = replace(jump, span=(0, 0), end=None, finish_reason=None, warnings=(), steered=True)
+        widened = self._widened(settled, noise)
+        changed = tuple((p, cell) for p, cell in enumerate(widened) if cell[:2] != new.cells[p][:2])
+        _, text, reasoning = transcript_of(new, widened, noise).take_changes()
+        jump = replace(frame.delta, step=1, cells=changed, text=text, reasoning=reasoning, steered=True)
+        jump = replace(jump, span=(0, 0), end=None, finish_reason=None, warnings=())
         deltas = [Delta(0, cells=tuple(enumerate(new.cells))), *([jump] if changed else [])]
         return Trace(new.trace.model, new.trace.prompt, new.trace.settings, new.trace.prompt_tokens, deltas)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from playground.engines.text.edits import Edits
+from playground.engines.text.room import transcript_of
 from playground.engines.text.run import Setup, TextRun
 from playground.engines.text.transcript import Transcript
 from playground.errors import PlaygroundError
@@ -49,12 +50,7 @@ class Fork:
             cells[position] = Cell(token, "final", rule="given")
         if self.setup.guide:
             self.setup.guide.check([None if cell.state == "noise" else cell.token_id for cell in cells])
-        transcript = self.setup.transcribe([c if c.state in ("given", "noise") else noise for c in cells])
-        for position, cell in enumerate(cells):
-            if cell.state in ("draft", "final"):
-                draft = cell.state == "draft" and not self.edits
-                transcript.commit(position, cell.token_id, cell.confidence, cell.rule or "given", draft)
-        return transcript
+        return transcript_of(self.setup, cells, noise, keeps_drafts=not self.edits)
 
 
 def unfinished_deltas(trace: Trace, last_step: int) -> list[Delta]:

@@ -36,13 +36,13 @@ class ImageTab(ModelTab):
         with gr.Row(elem_classes="workbench"):
             with gr.Column(scale=1, min_width=320, elem_classes="bench-main"):
                 self._lay_out_prompt()
-                self._editor = picture_editor()
+                self._editor = picture_editor("Start from a picture…", visible="hidden")
                 self.player = Player(service, keeper, "image", elem_id="image-player")
             with gr.Column(scale=0, min_width=320, elem_classes="bench-side"):
                 self._panel = ImagePanel(service)
         self.drafted = [self._prompt, *self._panel.inputs]
         self.inputs = {self._loading, self.player.stage, self._editor, *self.drafted}
-        self._adapted = [*self.drafted, self._example_row, self._editor]
+        self._adapted = [self._prompt, *self._panel.outputs, self._example_row, self._editor]
         self._wire_model()
         self.load_after(tab.select)
         self._wire()

@@ -11,20 +11,30 @@ import gradio as gr
 from playground.engines.base import Request
 from playground.engines.description import ModelDescription
 from playground.engines.loading.known_models import SUDOKU
+from playground.errors import PlaygroundError
 from playground.serving.jobs import Job
 from playground.serving.service import Service
 from playground.traces.history.keeper import Keeper, Shown
 from playground.traces.recordings import recordings
 from playground.ui import examples
-from playground.ui.controls import PRIVATE, Updates, Values
-from playground.ui.conversation import is_chat, next_messages, taken_apart, with_instruction
+from playground.ui.controls import PRIVATE, Updates, Values, tell
+from playground.ui.conversation import (
+    is_chat,
+    last_prompt,
+    next_messages,
+    taken_apart,
+    user_turn,
+    with_instruction,
+)
 from playground.ui.player import Player
 from playground.ui.prompt_row import prompt_box, start_and_stop
 from playground.ui.show import Show
 from playground.ui.snippets import snippet_box, snippets
 from playground.ui.stage import Origin, Stage
+from playground.ui.starting_picture import editor_value, picture_editor
 from playground.ui.tabs.base import ModelTab
 from playground.ui.tabs.text_panel import TextPanel
+from playground.ui.uploads import uploaded
 
 CHAT, FILL = "Chat", "Fill in the blanks"
 _AFTER_A_TURN = "Send a follow-up, or press Generate to run this turn again."
@@ -51,13 +61,23 @@ class TextTab(ModelTab):
         with gr.Row(elem_classes="workbench"):
             with gr.Column(scale=1, min_width=320, elem_classes="bench-main"):
                 self._lay_out_prompt()
+                self._picture = picture_editor("Add a picture…", visible=False)
                 self.player = Player(service, keeper, "text", elem_id="text-player")
                 self._snippets = snippet_box()
             with gr.Column(scale=0, min_width=320, elem_classes="bench-side"):
                 self._panel = TextPanel(service)
         self.drafted = [self._mode, self._prompt, *self._panel.inputs]
-        self.inputs = {self._loading, self._begun, self.player.stage, *self.drafted}
-        self._adapted = [*self.drafted, self._new_chat, self._snippets, *self._examples, *self._recordings]
+        self.inputs = {self._loading, self._begun, self.player.stage, self._picture, *self.drafted}
+        self._adapted = [
+            self._mode,
+            self._prompt,
+            *self._panel.outputs,
+            self._new_chat,
+            self._picture,
+            self._snippets,
+            *self._examples,
+            *self._recordings,
+        ]
         self._wire_model()
         self._wire_settings()
         self._wire_runs()
@@ -102,6 +122,10 @@ class TextTab(ModelTab):
         view.begun(_after_start, [self._begun, stage], [accepted, self._snippets], **PRIVATE).then(
             None, [self._prompt, accepted], self._prompt, js=_EMPTY_UNLESS_TYPED_ON, **PRIVATE
         )
+        view.begun(
+            None, None, self._picture, js="() => ({})", **PRIVATE
+        )  # the picture has gone into the chat
+        self._picture.picked(_attach, None, self._picture, **PRIVATE)
         view.advised(self._take_advice, inputs, self._panel.inputs, **PRIVATE).then(
             self._run_again, inputs, view, **PRIVATE
         )
@@ -109,7 +133,8 @@ class TextTab(ModelTab):
         self._new_chat.click(self._start_over, stage, [view, self._snippets], **PRIVATE)
 
     def _take_up(self, values: Values, run: Shown, origin: Origin) -> Updates:
-        (instruction, _, prompt), canvas = taken_apart(run.trace), run.trace.settings.get("canvas")
+        (instruction, _), prompt = taken_apart(run.trace), last_prompt(run.trace)
+        canvas = run.trace.settings.get("canvas")
         updates = self._panel.restore(values, run.trace, prompt if canvas else instruction)
         if (
             not is_chat(run.trace) or origin == "file"
@@ -138,6 +163,7 @@ class TextTab(ModelTab):
         mode = gr.update(choices=[("Solve", CHAT)] if solves else _modes(chats, can_fill))
         return {
             self._prompt: gr.update(placeholder=examples.hint(model, filling)),
+            self._picture: gr.update(visible=model.info.takes_pictures and not filling),
             self._mode: mode if can_fill else mode | {"value": CHAT},
             self._new_chat: gr.update(
                 value="New chat" if chats else "New text", visible=not (filling or solves)
@@ -169,8 +195,8 @@ class TextTab(ModelTab):
         """The run on show with its own seed, whatever has been typed since, so that only the fix differs."""
         stage: Stage = values[self.player.stage]
         if stage.last:
-            typed = stage.last.settings.get("canvas") or taken_apart(stage.last)[2]
-            again = {**values, self._prompt: "" if is_chat(stage.last) else typed}
+            typed = stage.last.settings.get("canvas") or last_prompt(stage.last)
+            again = {**values, self._prompt: "" if is_chat(stage.last) else typed, self._picture: {}}
             async with aclosing(self._play(again, stage, seed=stage.last.settings.seed)) as feeds:
                 async for feed in feeds:
                     yield feed
@@ -180,7 +206,12 @@ class TextTab(ModelTab):
         panel, begun = self._panel, values[self._begun]
         typed, filling = values[self._prompt] or "", values[self._mode] == FILL
         instruction = values[panel.instruction] or ""
-        asked = next_messages(before, typed, may_be_an_echo=begun.accepted is not None or before.running.busy)
+        model = panel.description(values)
+        picture = (
+            (values[self._picture] or {}).get("image") if not model or model.info.takes_pictures else None
+        )
+        may_be_an_echo = begun.accepted is not None or before.running.busy
+        asked = next_messages(before, user_turn(typed, picture), may_be_an_echo)
 
         def on_start(job: Job) -> None:
             assert job.model and job.trace
@@ -212,6 +243,14 @@ class TextTab(ModelTab):
 
 def _modes(chats: bool, can_fill: bool) -> list[tuple[str, str]]:
     return [("Chat" if chats else "Continue", CHAT), *[(FILL, FILL)] * can_fill]
+
+
+def _attach(event: gr.EventData) -> Any:
+    try:
+        return editor_value(uploaded(event.file)) | {"maskable": False}
+    except PlaygroundError as error:
+        tell(gr.Warning, str(error))
+        return gr.skip()
 
 
 async def _after_start(begun: _JustBegun, stage: Stage) -> tuple[dict[str, str | None], dict[str, Any]]:

@@ -15,7 +15,7 @@ from playground.frames import Trace
 from playground.serving.service import Service
 from playground.settings.description import controls, validate
 from playground.settings.loading import Variant
-from playground.settings.text import TextSettings
+from playground.settings.text import CONSTRAINTS, TextSettings
 from playground.ui.controls import PRIVATE, Updates, Values, from_widget, tell, to_widget, widget
 from playground.ui.model_picker import model_dropdown, model_names, quantization_dropdown
 from playground.ui.panel import Panel, PanelState
@@ -25,10 +25,11 @@ _CONTROLS = {
 }
 _IN_SIGHT = ("steps", "block_length", "length", "temperature")
 # The browser gives Steps and Block length their ranges, as those follow Length.
-_SLIDER_TOPS = {"length": 1024, "top_k": 200, "cfg_scale": 5}
-_SHIFTING = ("rule", "speculate")  # as the preset does, these change the defaults of others
+_SLIDER_TOPS = {"length": 1024, "top_k": 200, "cfg_scale": 5, "repetition_penalty": 2}
+_SHIFTING = ("rule", "speculate", *CONSTRAINTS)  # as the preset does, these change the defaults of others
 # A canvas's length is not known until it is sent. The steps shown give one a token up to this length.
 _LONG_CANVAS = 256
+_NOT_FOR_A_CANVAS = ("length", "thinking", *CONSTRAINTS)
 
 
 class TextPanel(Panel):
@@ -59,21 +60,25 @@ class TextPanel(Panel):
                 label="Instruction", info="A system message, or a hint for the blanks."
             )
             for name in _CONTROLS:
-                if name not in _IN_SIGHT:
+                if name not in (*_IN_SIGHT, *CONSTRAINTS):
                     add(name)
             self._add_adapters()
+        with gr.Accordion("Answer format", open=False) as self._format:
+            for name in CONSTRAINTS:
+                add(name)
         self._finish_layout(defaults, self.preset, self.instruction)
+        self.outputs.append(self._format)
         self._tie_steps_to_length()
 
     @property
     def shifts(self) -> list[Callable[..., Any]]:
         """The events after which the defaults are others."""
-        return [self.preset.input, *(self._widgets[name].input for name in _SHIFTING)]
+        widgets = (self._widgets[name] for name in _SHIFTING)
+        return [self.preset.input, *(w.blur if isinstance(w, gr.Textbox) else w.input for w in widgets)]
 
     def settings(self, values: Values, canvas: str | None) -> dict[str, Any]:
-        preset = None if values[self.preset] == "exact" else values[self.preset]
-        filling = {} if canvas is None else {"canvas": canvas, "length": None}
-        return self._chosen(values) | {"preset": preset, **filling}
+        filling = {} if canvas is None else {"canvas": canvas, **dict.fromkeys(_NOT_FOR_A_CANVAS)}
+        return self._chosen(values) | {"preset": values[self.preset], **filling}
 
     def adapt(self, values: Values, filling: bool, loading: bool) -> Updates:
         """Show the model's defaults where the user has changed nothing, and hide what it does not honour."""
@@ -91,17 +96,24 @@ class TextPanel(Panel):
         mode = {"preset": preset}
         if filling:
             mode |= {"canvas": "", "length": self._service.caps.top("length", _LONG_CANVAS)}
-        defaults = self._defaults(model, mode, {name: touched.get(name) for name in _SHIFTING})
+        shifting = [
+            name for name in _SHIFTING if name in touched and not (filling and name in _NOT_FOR_A_CANVAS)
+        ]
+        chosen = {name: from_widget(_CONTROLS[name], touched[name]) for name in shifting}
+        defaults = self._defaults(model, mode, chosen)
         if filling:
             defaults["length"] = state.defaults["length"]
         if preset_picked:
             touched = {n: v for n, v in touched.items() if defaults[n] == state.defaults[n]}
         shape = {name: touched.get(name) for name in ("length", "block_length")}
-        following = self._defaults(model, mode, shape)
+        following = self._defaults(model, mode, chosen | shape)
 
         updates = self._set(values, defaults | {name: following[name] for name in self._watched} | touched)
         for name, component in self._widgets.items():
-            updates[component]["visible"] = name in model.controls and not (filling and name == "length")
+            updates[component]["visible"] = name in model.controls and not (
+                filling and name in _NOT_FOR_A_CANVAS
+            )
+        updates[self._format] = gr.update(visible=not filling and "regex" in model.controls)
         updates[self._widgets["rule"]]["choices"] = ["off", *model.rules]
         updates[self.preset] = gr.update(value=preset, visible="preset" in model.controls)
         if values[self._moved].keys() - touched.keys():
@@ -111,7 +123,7 @@ class TextPanel(Panel):
         return updates | self._showing(values, model, shown)
 
     def finish_adapting(self, then: Callable[..., Any]) -> None:
-        self._fit_steps(then, follow=self._watched)
+        self._fit_steps(then)
 
     def apply(self, values: Values, settings: Mapping[str, Any]) -> Updates:
         """Steps that follow Length go on following it."""

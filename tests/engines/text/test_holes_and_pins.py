@@ -2,7 +2,7 @@
 
 import pytest
 
-from playground import PlaygroundError
+from playground import Comparison, PlaygroundError
 from playground.engines.base import ForkRequest
 from tests.support.oracle import tiny
 
@@ -68,7 +68,7 @@ def test_room_is_made_in_a_chat_and_the_edits_repeat_the_fork(folder):
     again = engine.generate(fork.prompt, **fork.settings)
     for edit in fork.edits:
         again = engine.fork(again, **edit)
-    assert [frame.token_ids for frame in again.frames] == [frame.token_ids for frame in fork.frames]
+    assert Comparison(again, fork).first_difference is None
 
 
 def test_room_is_refused_beyond_the_context():
