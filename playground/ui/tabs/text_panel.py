@@ -104,7 +104,8 @@ class TextPanel(Panel):
         if filling:
             defaults["length"] = state.defaults["length"]
         if preset_picked:
-            touched = {n: v for n, v in touched.items() if defaults[n] == state.defaults[n]}
+            before = self._defaults(model, mode | {"preset": state.preset}, chosen)
+            touched = {n: v for n, v in touched.items() if n == "length" or defaults[n] == before[n]}
         shape = {name: touched.get(name) for name in ("length", "block_length")}
         following = self._defaults(model, mode, chosen | shape)
 
