@@ -54,7 +54,7 @@ class CompareTab:
             go, stop = start_and_stop("Compare")
         with gr.Row(elem_classes="examples") as self._chips:
             chips = [gr.Button(title, size="sm", scale=0, min_width=0) for title in self._pairings]
-        with gr.Row():
+        with gr.Row(elem_classes="compare-sides"):
             self._sides = [
                 Side(service, tab, "Left", "preset=exact"),
                 Side(service, tab, "Right", "preset=fast"),
