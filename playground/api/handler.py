@@ -74,7 +74,7 @@ class _Asked:
     echo: str
 
     def request(self, model: ModelDescription | None) -> Request:
-        return Request(self.inputs, self.fields.settings(model), raw=self.raw)
+        return Request(self.inputs, self.fields.settings(model), raw=self.raw, ceiling=self.fields.ceiling)
 
 
 def _read(data: Any) -> _Asked:

@@ -36,7 +36,7 @@ class ImageBody(BaseModel):
     model: str | None = Field(None, description="An image model from /v1/models.")
     quantization: str | None = Field(None, description="Left out, it is the server's own.")
     size: str | None = Field(None, description="WIDTHxHEIGHT, or auto for the model's own.")
-    response_format: Literal["b64_json"] | None = None
+    response_format: Literal["b64_json", "url"] | None = Field(None, description="A url is a data URI.")
     output_format: Literal["png", "jpeg", "webp"] | None = Field(None, description="Only png holds settings.")
     output_compression: int | None = Field(None, ge=0, le=100, description="The quality of jpeg and webp.")
     stream: Switch = False

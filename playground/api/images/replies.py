@@ -27,7 +27,7 @@ class ImageReply:
     async def whole(self) -> dict[str, Any]:
         await self._runs.finish()
         files = await to_thread(self._files, self._trace.frames[-1])
-        data = [{"b64_json": file, "seed": self._trace.settings.seed + i} for i, file in enumerate(files)]
+        data = [self._picture(file) | {"seed": self._trace.settings.seed + i} for i, file in enumerate(files)]
         return {"created": int(time()), "data": data, **self._description(), **self._result()}
 
     async def events(self, kind: str) -> AsyncGenerator[Event | None, None]:
@@ -46,6 +46,11 @@ class ImageReply:
                 fields |= {"created_at": int(time()), "quality": "auto", "step": frame.step}
                 for index, file in enumerate(await to_thread(self._files, frame)):
                     yield fields | self._description() | {"index": index, "b64_json": file}
+
+    def _picture(self, file: str) -> dict[str, Any]:
+        if self._body.response_format == "url":  # the server keeps no files
+            return {"url": f"data:image/{self._format};base64,{file}"}
+        return {"b64_json": file}
 
     def _steps_to_show(self) -> list[int]:
         """Evenly spread over the steps before the last."""

@@ -1,14 +1,16 @@
 """The bodies of the text routes. Settings travel as extra fields, which `Fields` checks."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
-from playground.api.text.fields import ALIASES
-from playground.settings.text import TextSettings
+from playground.api.text.fields import ALIASES, CEILINGS
+from playground.engines.text.messages import MAX_MESSAGES
+from playground.errors import PlaygroundError
+from playground.settings.text import MAX_LENGTH, TextSettings
 
-MAX_MESSAGES = 4096
 MAX_CHOICES = 64
+_MAX_TOOLS = 128
 
 
 def _describe_settings(schema: dict[str, Any]) -> None:
@@ -18,6 +20,9 @@ def _describe_settings(schema: dict[str, Any]) -> None:
         properties[name] = {key: value for key, value in setting.items() if key != "default"}
     properties["n_blocks"] = {"type": "integer", "minimum": 1, "description": "The length, in blocks."}
     properties["ignore_eos"] = {"type": "boolean", "description": "Bar the stop tokens."}
+    properties["response_format"] = {"type": "object", "description": "text, json_object or json_schema."}
+    for name in CEILINGS:
+        properties[name] = {"type": "integer", "minimum": 1, "description": "A length, lowered to what fits."}
     for alias, name in ALIASES.items():
         properties[alias] = properties[name] | {"title": alias, "description": f"The same as {name}."}
 
@@ -40,17 +45,23 @@ def _prompts(value: Any) -> Any:
     return value
 
 
-def _text(content: Any) -> Any:
-    if content is None or isinstance(content, str):
-        return content or ""
-    if isinstance(content, list) and all(
-        isinstance(part, dict) and part.get("type") == "text" and isinstance(part.get("text"), str)
-        for part in content
-    ):
-        return "\n".join(part["text"] for part in content)
-    raise ValueError(
-        'must be text, null or a list of {"type": "text", "text": ...}; the models read only text'
-    )
+def _content(content: Any) -> Any:
+    if not isinstance(content, str | list | None):
+        raise ValueError("must be text, null or a list of text and image_url parts")
+    return content or ""
+
+
+def _logprobs(value: Any) -> Any:
+    if value not in (None, 0, 1):
+        raise ValueError("must be 0 or 1, as only the chosen token's probability is kept")
+    return value
+
+
+def _tool_choice(value: Any) -> Any:
+    match value:
+        case None | "none" | "auto" | "required" | {"type": "function", "function": {"name": str()}}:
+            return value
+    raise ValueError('must be none, auto, required or {"type": "function", "function": {"name": ...}}')
 
 
 class TextPart(BaseModel):
@@ -58,19 +69,45 @@ class TextPart(BaseModel):
     text: str
 
 
+class PicturePart(BaseModel):
+    type: Literal["image_url"]
+    image_url: dict[Literal["url"], str] = Field(description="A base64 data URI. No address is fetched.")
+
+
 class Message(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[str, PlainValidator(_text, json_schema_input_type=str | list[TextPart] | None)] = ""
-    tool_calls: Any = Field(None, description="Not supported.")
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Annotated[
+        str | list[Any],
+        PlainValidator(_content, json_schema_input_type=str | list[TextPart | PicturePart] | None),
+    ] = ""
+    tool_calls: list[dict[str, Any]] | None = None
+    tool_call_id: str | None = None
+    name: Any = None
+    prefix: bool | None = Field(None, description="On the last message, the same as continue_final_message.")
 
-    @field_validator("tool_calls")
-    @classmethod
-    def _refuse_calls(cls, value: Any) -> None:
-        if value:
-            raise ValueError("tools are not supported")
+    @model_validator(mode="after")
+    def _check_answers_a_call(self) -> Self:
+        if self.role == "tool" and self.tool_call_id is None:
+            raise ValueError("a tool's message needs its tool_call_id")
+        return self
 
-    def plain(self) -> dict[str, str]:
-        return {"role": "system" if self.role == "developer" else self.role, "content": self.content}
+    def plain(self) -> dict[str, Any]:
+        return dict(self) | {"role": "system" if self.role == "developer" else self.role}
+
+
+class Function(BaseModel):
+    name: str = Field(min_length=1, max_length=256)
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class Tool(BaseModel):
+    type: Literal["function"]
+    function: Function
+
+
+class NamedTool(Tool):
+    """Only its name is read."""
 
 
 Switch = Annotated[bool, BeforeValidator(lambda value: False if value is None else value)]
@@ -98,6 +135,29 @@ class OpenAIBody(TextBody):
 
 class ChatBody(OpenAIBody):
     messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
+    tools: list[Tool] | None = Field(None, max_length=_MAX_TOOLS)
+    tool_choice: Annotated[
+        Literal["none", "auto", "required"] | NamedTool | None, BeforeValidator(_tool_choice)
+    ] = None
+    parallel_tool_calls: bool | None = Field(None, description="With false, only the first call is kept.")
+    logprobs: Annotated[Switch, BeforeValidator(lambda value: value or None)] = False
+    continue_final_message: Switch = Field(False, description="Go on from the assistant's last message.")
+    add_generation_prompt: bool | None = Field(None, description="False needs continue_final_message.")
+
+    @property
+    def wants_logprobs(self) -> bool:
+        return self.logprobs
+
+    def conversation(self) -> list[dict[str, Any]]:
+        *earlier, last = [message.plain() for message in self.messages]
+        if self.continue_final_message and last["role"] != "assistant":
+            message = "continue_final_message needs the assistant's text as the last message."
+            raise PlaygroundError(message, "continue_final_message")
+        continues = bool(self.continue_final_message or last["prefix"])
+        if self.add_generation_prompt is False and not continues:
+            message = "add_generation_prompt can be false only with continue_final_message."
+            raise PlaygroundError(message, "add_generation_prompt")
+        return [*earlier, last | {"prefix": continues}]
 
 
 class CompletionBody(OpenAIBody):
@@ -108,8 +168,18 @@ class CompletionBody(OpenAIBody):
             json_schema_input_type=Prompt | list[Prompt] | None,
         ),
     ] = Field("", validate_default=True, description="Continued as it is, without the chat template.")
-    suffix: str | None = Field(None, description="The text after the hole. The hole has max_tokens tokens.")
+    suffix: str | None = Field(None, description="The text after the hole.")
+    min_tokens: int | None = Field(
+        None, ge=0, le=MAX_LENGTH, description="The model chooses the hole's length, from this to max_tokens."
+    )
     echo: Switch = False
+    logprobs: Annotated[
+        int | bool | None, PlainValidator(_logprobs, json_schema_input_type=Literal[0, 1] | None)
+    ] = None
+
+    @property
+    def wants_logprobs(self) -> bool:
+        return self.logprobs is not None and self.logprobs is not False
 
 
 class GenerateBody(TextBody):

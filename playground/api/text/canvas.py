@@ -29,6 +29,9 @@ class Canvas:
     def token_ids(self) -> list[int]:
         return [cell.token_id for cell in self._cells]
 
+    def settled_cells(self, start: int) -> list[Cell]:
+        return self._cells[start : self.settled]
+
     @property
     def settled(self) -> int:
         """How many positions at the start of the answer can no longer change."""

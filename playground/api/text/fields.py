@@ -4,13 +4,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from playground.api.text.spellings import READERS
 from playground.engines.description import ModelDescription
 from playground.errors import PlaygroundError
 from playground.settings.description import checked
 from playground.settings.text import MAX_LENGTH, TextSettings
 
+CEILINGS = ("max_tokens", "max_completion_tokens")
 ALIASES = {
-    **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_new_tokens", "gen_length"), "length"),
+    **dict.fromkeys(("max_new_tokens", "gen_length"), "length"),
+    **dict.fromkeys(("enable_thinking", "think"), "thinking"),
+    **{"guided_json": "json_schema", "guided_regex": "regex", "guided_choice": "choices"},
+    "repeat_penalty": "repetition_penalty",
     **dict.fromkeys(("num_inference_steps", "max_denoising_steps", "max_nfe"), "steps"),
     "stop_sequences": "stop",
     "block_size": "block_length",
@@ -21,26 +26,20 @@ ALIASES = {
 _IGNORED = frozenset(
     {"user", "metadata", "store", "service_tier", "safety_identifier", "parallel_tool_calls", "prediction"}
     | {"prompt_cache_key", "prompt_cache_retention", "cache_prompt", "keep_alive", "use_cache"}
+    | {"prompt_cache_options", "include_reasoning"}
 )
-# What cannot be honoured, with the values that ask for nothing.
+# What cannot be honoured, or not on this route, with the values that ask for nothing.
 _NEUTRAL: dict[str, tuple[Any, ...]] = {
-    **dict.fromkeys(("presence_penalty", "top_logprobs", "min_p", "top_a", "min_tokens"), (0,)),
-    **dict.fromkeys(("repetition_penalty", "repeat_penalty", "length_penalty", "typical_p", "best_of"), (1,)),
+    **dict.fromkeys(("top_logprobs", "top_a", "min_tokens"), (0,)),
+    **dict.fromkeys(("length_penalty", "typical_p", "best_of"), (1,)),
     **dict.fromkeys(("tools", "functions", "stop_token_ids"), ([],)),
     **dict.fromkeys(("tool_choice", "function_call"), ("none", "auto")),
-    **dict.fromkeys(
-        ("logprobs", "enable_thinking", "include_stop_str_in_output", "details", "watermark"), (False,)
-    ),
-    **dict.fromkeys(("audio", "web_search_options"), ()),
-    "logit_bias": ({},),
-    "response_format": ({"type": "text"},),
+    **dict.fromkeys(("logprobs", "include_stop_str_in_output", "details", "watermark"), (False,)),
+    **dict.fromkeys(("audio", "web_search_options", "moderation"), ()),
     "modalities": (["text"],),
-    "reasoning_effort": ("none",),
     "verbosity": ("medium",),
     "skip_special_tokens": (True,),
-    "chat_template_kwargs": ({}, {"enable_thinking": False}),
 }
-_BARRED = 100.0  # an end penalty that no stop token survives
 
 
 class Fields:
@@ -49,6 +48,7 @@ class Fields:
     def __init__(self, sent: Mapping[str, Any]) -> None:
         self._values: dict[str, Any] = {}
         self._spellings: dict[str, str] = {}
+        self.ceiling: int | None = None
         for name, value in sent.items():
             self._take(name, value)
         self._blocks = self._values.pop("n_blocks", None)
@@ -61,6 +61,9 @@ class Fields:
                 )
                 raise PlaygroundError(message, "n_blocks")
             self._values = checked(TextSettings, self._values)
+            if self.ceiling and self._values.get("length", 0) > self.ceiling:
+                message = f"length is above the ceiling of {self.ceiling:,} tokens. Send one of them."
+                raise PlaygroundError(message, "length")
 
     @property
     def need_model(self) -> bool:
@@ -75,7 +78,7 @@ class Fields:
             values["block_length"] = model.resolve({"preset": values.get("preset")})["block_length"]
         length = self._blocks * values["block_length"]
         self._spellings.setdefault("length", self._spellings["n_blocks"])
-        return values | {"length": min(length, values.get("length", length))}
+        return values | {"length": min(length, values.get("length", self.ceiling or length))}
 
     @contextmanager
     def in_clients_words(self) -> Iterator[None]:
@@ -88,25 +91,28 @@ class Fields:
             raise type(error)(f"{spelling}: {error}", spelling) from None
 
     def _take(self, name: str, value: Any) -> None:
-        if value is None or name in _IGNORED or (name in ("seed", "top_k") and value == -1):
+        if value is None or name in _IGNORED or (name in ("seed", "top_k", *CEILINGS) and value == -1):
             return
         if name in _NEUTRAL:
             if value not in _NEUTRAL[name]:
                 neutral = f", or send {_NEUTRAL[name][0]!r}" if _NEUTRAL[name] else ""
                 raise PlaygroundError(f"{name} is not supported. Leave it out{neutral}.", name)
-        elif name == "ignore_eos":
-            if not isinstance(value, bool):
-                raise PlaygroundError(f"ignore_eos must be true or false; got {value!r:.80}.", name)
-            if value:
-                self._set("eos_penalty", _BARRED, name)
-        elif name == "stop":
-            self._set(
-                name,
-                [s for s in value if s != ""] if isinstance(value, list) else [] if value == "" else value,
-                name,
-            )
+        elif name in CEILINGS:
+            self._lower_ceiling(name, value)
         else:
-            self._set(ALIASES.get(name, name), value, name)
+            meant = READERS[name](value) if name in READERS else {ALIASES.get(name, name): value}
+            for setting, own in meant.items():
+                self._set(setting, own, name)
+
+    def _lower_ceiling(self, name: str, value: Any) -> None:
+        try:
+            most = checked(
+                TextSettings, {"length": min(value, MAX_LENGTH) if type(value) in (int, float) else value}
+            )
+        except PlaygroundError:
+            raise PlaygroundError(f"{name} must be a whole number from 1; got {value!r:.80}.", name) from None
+        self.ceiling = min(most["length"], self.ceiling or MAX_LENGTH)
+        self._spellings.setdefault("length", name)
 
     def _set(self, setting: str, value: Any, spelling: str) -> None:
         if setting in self._values and self._values[setting] != value:

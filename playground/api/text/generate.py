@@ -12,7 +12,7 @@ from playground.api.runs import Runs
 from playground.api.sse import STREAMS, Event, EventStream
 from playground.api.text.bodies import GenerateBody
 from playground.api.text.canvas import Canvas
-from playground.api.text.runs import begin_text
+from playground.api.text.runs import TextCall
 from playground.frames import Frame
 from playground.serving.service import Service
 
@@ -23,7 +23,8 @@ def generate_router(service: Service) -> APIRouter:
     @router.post("/generate")
     async def generate(body: GenerateBody, http: Request) -> Response:
         """Run a prompt of text or token ids. A stream sends snapshots of the canvas, or what it commits."""
-        runs = await begin_text(service, http, body, [body.prompt], raw=body.raw)
+        call = TextCall(service, http, body)
+        runs = await call.begin([(body.prompt, await call.settings())], raw=body.raw)
         run_id = f"gen-{uuid4().hex}"
         if not body.stream:
             await runs.finish()
