@@ -52,7 +52,7 @@ def test_the_endpoint_handler_loads_once_and_answers_or_explains(copy_of):
         (handler({"inputs": "Hi", "parameters": 3}), "parameters must be"),
         (ask(3), "The prompt must be"),
         (ask("Hi", max_new_tokens=600), "max_new_tokens"),
-        (ask("Hi", repetition_penalty=2), "repetition_penalty is not supported"),
+        (ask("Hi", length_penalty=2), "length_penalty is not supported"),
     ]:
         assert list(reply) == ["error"]
         assert words in reply["error"]
@@ -63,7 +63,8 @@ FUZZING = settings(max_examples=25, suppress_health_check=list(HealthCheck), pha
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "path", ["/v1/chat/completions", "/v1/completions", "/generate", "/v1/models/{model}"]
+    "path",
+    ["/v1/chat/completions", "/v1/completions", "/v1/fim/completions", "/generate", "/v1/models/{model}"],
 )
 def test_schemathesis_finds_no_server_error(tiny_server, path):
     document = http.get(tiny_server.url + "openapi.json").json()

@@ -19,6 +19,7 @@ HONOURED = {
     **{"entropy_bound": 9, "cache": "dual", "cfg_scale": 2, "eos_penalty": -50, "frequency_penalty": 2},
     **{"lookahead": 1, "early_stop": False, "stop": "a", "prompt": [4, 5], "suffix": " now", "echo": True},
     **{"n_blocks": 3, "ignore_eos": True, "model": "llada"},
+    **{"presence_penalty": 2, "repetition_penalty": 2, "min_p": 0.5, "logit_bias": {"7": 50}},
 }
 
 
@@ -32,6 +33,8 @@ def meaning(name, value):
         return {"eos_penalty": 100 if value else 0}
     if name == "stop":
         return {"stop": list(filter(None, value if isinstance(value, list) else [value]))}
+    if name == "logit_bias" and value == []:
+        return {}
     if name in ("seed", "top_k") and value == -1:  # other servers' way to leave them out
         return {name: None}
     return {} if name in ("suffix", "echo", "model") else {name: value}

@@ -37,6 +37,16 @@ def decoded(items):
     return [Image.open(BytesIO(b64decode(item.b64_json))) for item in items]
 
 
+def test_a_url_is_a_data_uri_of_the_same_picture(images):
+    options = {"prompt": "a red sled", "extra_body": {"steps": 1, "seed": 3}}
+    [linked], [plain] = (
+        images.generate(response_format="url", **options).data,
+        images.generate(**options).data,
+    )
+    assert linked.b64_json is None
+    assert same([data_uris.to_image(linked.url)], decoded([plain]))
+
+
 def upload(image):
     return "upload.png", data_uris.to_bytes(data_uris.from_image(image))
 
@@ -93,7 +103,7 @@ def test_an_unconditional_model_answers_with_a_picture_and_a_warning(images):
         ({"size": "big"}, "size", "like 512x512"),
         ({"size": "33x32", "stream": True}, "size", "multiple of 8"),
         ({"n": 100}, "n", "from 1 to 10"),
-        ({"response_format": "url"}, "response_format", "b64_json"),
+        ({"response_format": "file"}, "response_format", "b64_json"),
         ({"background": "transparent"}, "background", "not supported"),
         ({"partial_images": 2}, "partial_images", "only in a stream"),
         (

@@ -40,7 +40,9 @@ def engine_of(service, model=None, kind="text"):
     """The live engine behind a service in this process, if it is loaded. Only tests reach for it."""
     description = service.describe(model, kind=kind)
     held = service.executor.pool.loaded().values()
-    return next((one.engine for one in held if one.description is description), None)
+    return next(
+        (one.engine for one in held if description and one.description.info is description.info), None
+    )
 
 
 def until(condition, seconds=60):

@@ -102,7 +102,8 @@ class Fields:
         else:
             meant = READERS[name](value) if name in READERS else {ALIASES.get(name, name): value}
             for setting, own in meant.items():
-                self._set(setting, own, name)
+                if own is not None:
+                    self._set(setting, own, name)
 
     def _lower_ceiling(self, name: str, value: Any) -> None:
         try:

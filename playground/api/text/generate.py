@@ -85,7 +85,7 @@ def _final(runs: Runs, run_id: str) -> Event:
         "event": "final",
         "id": run_id,
         "model": runs.model,
-        "token_ids": [cell.token_id for cell in cells[: last.delta.end]],
+        "token_ids": [cell.token_id for cell in cells[: last.delta.end] if cell.rule != "unused"],
         "nfe": last.delta.forward_passes,
         "full_text": "".join(cell.marker or cell.piece for cell in cells),
         "full_token_ids": [cell.token_id for cell in cells],

@@ -70,7 +70,7 @@ def _reasoning(value: Any) -> dict[str, Any]:
 def _chat_template_kwargs(value: Any) -> dict[str, Any]:
     if not (isinstance(value, dict) and value.keys() <= {"enable_thinking", "thinking"}):
         raise _must_be("chat_template_kwargs", '{"enable_thinking": true or false}', value)
-    return {"thinking": switch for switch in value.values() if switch is not None}
+    return {"thinking": value.get("enable_thinking", value.get("thinking"))}
 
 
 def _must_be(name: str, accepted: str, value: Any) -> PlaygroundError:

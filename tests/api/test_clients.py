@@ -1,0 +1,309 @@
+"""Real clients, and the bodies of those that are not installed here, against a real server."""
+
+import json
+import math
+import shutil
+from typing import Literal
+
+import openai
+import pytest
+from gradio_client import Client
+from pydantic import BaseModel, Field
+
+from playground import PlaygroundError
+from playground.serving.options import ServeOptions
+from playground.settings.description import validate
+from tests.support.clients import HI, events, openai_client, post
+from tests.support.oracle import ORACLE, tiny
+from tests.support.scripted import scripted
+from tests.support.servers import ROOT, engine_of, served
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # of the legacy completions
+
+TOOL_TEMPLATE = (
+    "{% for t in tools or [] %}Tool {{ t.function.name }}\n{% endfor %}{% for m in messages %}{{ m.role }}: "
+    "{{ m.content }}{% for c in m.tool_calls or [] %}{{ c.function.name }}({{ c.function.arguments.level }})"
+    "{% endfor %}\n\n{% endfor %}assistant: {% if enable_thinking %}<think>{% endif %}"
+)
+
+
+class Lamp(BaseModel):
+    room: Literal["hall", "attic"]
+
+
+class Dim(BaseModel):
+    lamp: Lamp
+    level: int = Field(ge=1, le=5)
+
+
+class Person(BaseModel):
+    name: str
+    age: int
+
+
+DIM = openai.pydantic_function_tool(Dim, name="dim")
+ARGUMENTS = {"lamp": {"room": "hall"}, "level": 3}
+CALL = f"<tool_call>\n{json.dumps({'name': 'dim', 'arguments': ARGUMENTS})}\n</tool_call>"
+
+
+@pytest.fixture(scope="module")
+def tool_server(tmp_path_factory):
+    """Its template has tools and thinking, and it has defaults of its own."""
+    folder = shutil.copytree(ORACLE / "a2d-qwen3-mdlm", tmp_path_factory.mktemp("tools") / "mdlm")
+    (folder / "chat_template.jinja").write_text(TOOL_TEMPLATE)
+    with served(
+        model=[str(folder)], default=["preset=fast", "cache=none", "length=48", "edit_steps=3"]
+    ) as server:
+        yield server
+
+
+@pytest.fixture
+def script(tool_server, monkeypatch):
+    """Makes the model write a text, and gives the max_tokens for it."""
+
+    def write(text):
+        engine, length = scripted(text + "<|im_end|>")
+        monkeypatch.setattr(engine_of(tool_server.service), "_denoiser", engine._denoiser)
+        return length
+
+    return write
+
+
+def watched(server, monkeypatch):
+    """The jobs that end from now on."""
+    jobs = []
+    monkeypatch.setattr(server.service, "on_finish", [jobs.append])
+    return jobs
+
+
+def prompt_seen(server, trace):
+    return engine_of(server.service)._set_up_again(trace, server.service.caps).prompt.text
+
+
+def test_the_openai_tool_loop(tool_server, script, monkeypatch):
+    chat, jobs = openai_client(tool_server).chat.completions, watched(tool_server, monkeypatch)
+    options = {"model": "mdlm", "tools": [DIM], "max_tokens": script(f"On it.\n{CALL}")}
+    [choice] = chat.create(messages=HI, **options).choices
+    with chat.stream(messages=HI, **options) as stream:
+        [streamed] = stream.get_final_completion().choices
+    for one in (choice, streamed):
+        [call] = one.message.tool_calls
+        assert (one.finish_reason, one.message.content) == ("tool_calls", "On it.")
+        assert (call.function.name, json.loads(call.function.arguments)) == ("dim", ARGUMENTS)
+
+    messages = [*HI, choice.message, {"role": "tool", "tool_call_id": call.id, "content": "dimmed"}]
+    [answer] = chat.create(messages=messages, **options | {"max_tokens": script("Done.")}).choices
+    assert (answer.message.content, answer.message.tool_calls, answer.finish_reason) == (
+        "Done.",
+        None,
+        "stop",
+    )
+    expected = "Tool dim\nuser: Hi\nassistant: On it.dim(3)\ntool: dimmed\nassistant: "
+    assert prompt_seen(tool_server, jobs[-1].trace) == expected
+
+    [plain] = chat.create(messages=HI, tool_choice="none", **options | {"max_tokens": script(CALL)}).choices
+    assert (plain.message.tool_calls, "Tool" in prompt_seen(tool_server, jobs[-1].trace)) == (None, False)
+
+
+@pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "dim"}}])
+def test_a_required_call_is_valid_even_on_random_weights(tool_server, choice):
+    tools = (
+        [DIM]
+        if choice == "required"
+        else [
+            {
+                "type": "function",
+                "function": {"name": "a"},
+            },
+            DIM,
+        ]
+    )
+    sent = events(
+        post(tool_server, tools=tools, tool_choice=choice, stop="}", temperature=1, stream=True).text
+    )
+    [call] = [call for event in sent for call in event["choices"][0]["delta"].get("tool_calls", ())]
+    assert Dim.model_validate_json(call["function"]["arguments"])
+    assert sent[-1]["choices"][0]["finish_reason"] == "tool_calls"
+
+
+@pytest.mark.parametrize("choice", [None, "auto", "none"])
+def test_a_template_without_tools_gives_the_plain_answer_and_a_warning(tiny_server, choice):
+    reply, plain = (
+        post(tiny_server, max_tokens=4, seed=0, **extra).json()
+        for extra in ({"tools": [DIM], "tool_choice": choice}, {})
+    )
+    assert (reply["choices"], reply["usage"]) == (plain["choices"], plain["usage"])
+    assert "no tools" in reply["warning"] and "warning" not in plain
+
+
+def test_parse_on_trained_weights(trained_server):
+    messages = [{"role": "user", "content": "Ada is 36 years old."}]
+    reply = openai_client(trained_server).chat.completions.parse(
+        model="", messages=messages, response_format=Person
+    )
+    assert isinstance(reply.choices[0].message.parsed, Person)
+
+
+@pytest.mark.slow
+def test_langchain_as_the_docs_show_it(trained_server, tool_server, script, monkeypatch):
+    for name in ("LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2"):
+        monkeypatch.setenv(name, "false")
+    from langchain_core.messages import ToolMessage
+    from langchain_openai import ChatOpenAI
+
+    text, names = (ROOT / "docs" / "clients.md").read_text(encoding="utf-8"), {}
+    for block in text.split("```python\n")[1:]:
+        exec(block.partition("```")[0].replace("http://127.0.0.1:7860/", trained_server.url), names)
+    assert isinstance(names["person"], names["Person"])
+    assert names["Person"](**names["asked"].tool_calls[0]["args"])
+    assert isinstance(
+        names["llm"].with_structured_output(Dim, method="function_calling").invoke("Dim the hall."), Dim
+    )
+
+    llm = ChatOpenAI(base_url=tool_server.url + "v1", api_key="unused", model="mdlm").bind_tools([DIM])
+    asked = llm.invoke(HI, max_tokens=script(CALL))
+    first, *others = llm.stream(HI, max_tokens=script(CALL))
+    assert asked.tool_calls[0]["args"] == sum(others, first).tool_calls[0]["args"] == ARGUMENTS
+    result = ToolMessage("dimmed", tool_call_id=asked.tool_calls[0]["id"])
+    assert llm.invoke([*HI, asked, result], max_tokens=script("Done.")).content == "Done."
+
+
+SAMPLERS = {"temperature": 0.7, "top_p": 0.9, "frequency_penalty": 0.1, "presence_penalty": 0.2, "seed": -1}
+MARKERS = ["<fim_prefix>", "<fim_suffix>", "<fim_middle>", "<file_sep>", "<|endoftext|>", "</code>"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        # Open WebUI, with its advanced parameters set.
+        ("chat/completions", SAMPLERS | {"min_p": 0.05, "logit_bias": {"5": -100}, "max_tokens": 128}),
+        # Continue: agent mode, autocomplete, and autocomplete for a provider with a route for it.
+        ("chat/completions", {"max_tokens": 4096, "tools": [DIM], "parallel_tool_calls": False}),
+        (
+            "completions",
+            {"prompt": "<fim_prefix>a<fim_suffix>b<fim_middle>", "max_tokens": 4096, "stop": MARKERS},
+        ),
+        ("fim/completions", {"prompt": "a", "suffix": "", "max_tokens": 4096, "temperature": 0.01}),
+        # SillyTavern: chat completion, and generic text completion.
+        (
+            "chat/completions",
+            SAMPLERS | {"max_tokens": 300, "top_k": 0, "logit_bias": {}, "stop": [], "n": 1},
+        ),
+        ("completions", SAMPLERS | {"prompt": "Hi", "max_tokens": 350, "best_of": 1, "logit_bias": []}),
+    ],
+)
+def test_bodies_as_other_clients_send_them(tiny_server, path, body):
+    reply = post(tiny_server, f"v1/{path}", model="llada", stream=True, steps=1, **body)
+    assert events(reply.text)[-1]["choices"][0]["finish_reason"] in ("stop", "length")
+
+
+def test_a_ceiling_is_lowered_and_reported(tiny_server):
+    reply = post(tiny_server, max_tokens=32000, max_completion_tokens=40000, steps=2).json()
+    assert reply["choices"][0]["length"] == 512 - reply["usage"]["prompt_tokens"]
+    assert post(tiny_server, max_tokens=9, length=4).json()["choices"][0]["length"] == 4
+
+
+def test_the_final_message_is_continued(tool_server, monkeypatch):
+    jobs, begun = watched(tool_server, monkeypatch), [*HI, {"role": "assistant", "content": "1. Nile\n2."}]
+    assert post(tool_server, messages=begun, max_tokens=2, continue_final_message=True).status_code == 200
+    assert prompt_seen(tool_server, jobs[0].trace) == "user: Hi\nassistant: 1. Nile\n2."
+    assert post(tool_server, continue_final_message=True).json()["error"]["param"] == "continue_final_message"
+
+
+@pytest.mark.parametrize(
+    ("sent", "thinks"),
+    [
+        *[({name: True}, True) for name in ("thinking", "enable_thinking", "think")],
+        ({"chat_template_kwargs": {"enable_thinking": True}}, True),
+        ({"thinking": {"type": "enabled", "budget_tokens": 9}}, True),
+        ({"reasoning": {"effort": "low"}}, True),
+        ({"reasoning_effort": "high"}, True),
+        ({"reasoning_effort": "none"}, False),
+    ],
+)
+def test_thinking_by_its_usual_spellings(tool_server, script, sent, thinks):
+    message = post(tool_server, max_tokens=script("hm"), **sent).json()["choices"][0]["message"]
+    assert (message.get("reasoning_content"), message["content"]) == (("hm", "") if thinks else (None, "hm"))
+
+
+def test_logprobs_are_those_at_each_commit(tiny_server):
+    client, trace = openai_client(tiny_server), tiny("llada").generate(HI, length=8, steps=4)
+    options = {"model": "llada", "max_tokens": 8, "extra_body": {"steps": 4}}
+    cells = [cell for cell in trace.frames[-1].cells[: trace.frames[-1].delta.end] if not cell.marker]
+    listed = client.chat.completions.create(messages=HI, logprobs=True, **options).choices[0].logprobs.content
+    chunks = client.chat.completions.create(messages=HI, logprobs=True, stream=True, **options)
+    assert [
+        token for c in chunks if c.choices[0].logprobs for token in c.choices[0].logprobs.content
+    ] == listed
+    assert [token.logprob for token in listed] == pytest.approx([math.log(cell.confidence) for cell in cells])
+    assert "".join(token.token for token in listed) == trace.text != ""
+    [legacy] = client.completions.create(prompt="Hi", logprobs=0, **options).choices
+    assert ("".join(legacy.logprobs.tokens), legacy.logprobs.text_offset[0]) == (legacy.text, 2)
+
+
+def test_a_stop_string_has_no_logprobs_in_a_stream(tool_server, script):
+    body = {"max_tokens": script("abXYc"), "stop": "XY", "block_length": 1, "logprobs": True, "stream": True}
+    listed = [event["choices"][0]["logprobs"] for event in events(post(tool_server, **body).text)]
+    assert [token["token"] for part in listed if part for token in part["content"]] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("fim/completions", {"prompt": "The capital of France is", "suffix": ".", "max_tokens": 4}),
+        (
+            "completions",
+            {"prompt": "The capital of France is", "suffix": ".", "min_tokens": 1, "max_tokens": 4},
+        ),
+        (
+            "completions",
+            {
+                "prompt": "<|fim_prefix|>The capital of France is<|fim_suffix|>.<|fim_middle|>",
+                "max_tokens": 4,
+            },
+        ),
+    ],
+)
+def test_the_model_chooses_the_length_of_a_hole(trained_server, path, body):
+    reply = post(trained_server, f"v1/{path}", **body).json()
+    assert (reply["choices"][0]["text"], reply["usage"]["completion_tokens"]) == (" Paris", 1)
+    if path.startswith("fim"):
+        sent = events(post(trained_server, f"v1/{path}", stream=True, **body).text)
+        assert "".join(event["choices"][0]["delta"]["content"] for event in sent) == " Paris"
+
+
+def test_a_hole_that_cannot_be_as_long_as_the_ceiling_is_chosen(tiny_server):
+    reply = post(tiny_server, "v1/completions", prompt="a", suffix="b", max_tokens=600).json()
+    assert reply["usage"]["completion_tokens"] <= 16
+
+
+def test_the_servers_defaults_hold_for_every_caller(tool_server):
+    expected = {"preset": "fast", "threshold": 0.9, "cache": "none", "length": 48}
+    over_http = post(tool_server, "generate", prompt="Hi", steps=1).json()["settings"]
+    from_gradio = Client(tool_server.url, verbose=False).predict("Hi", steps=1, api_name="/generate")[
+        "settings"
+    ]
+    resolver = tool_server.service.describe().resolver
+    for settings in (over_http, from_gradio, resolver.implied_by({})):
+        assert settings.items() >= expected.items()
+    own = post(tool_server, "generate", prompt="Hi", preset="exact", max_tokens=2).json()["settings"]
+    assert (own["threshold"], own["length"], resolver.opening_preset) == ("off", 2, "fast")
+
+
+@pytest.mark.parametrize(
+    ("default", "words"),
+    [
+        ("presets=fast", "Did you mean preset"),
+        ("steps=0", "steps must be"),
+        ("fast", "name=value"),
+        ("regex=a", "one request"),
+    ],
+)
+def test_a_bad_default_is_refused_at_the_start(default, words):
+    with pytest.raises(PlaygroundError, match=words):
+        validate(ServeOptions, {"default": [default]})
+
+
+def test_defaults_from_the_environment(monkeypatch):
+    monkeypatch.setenv("PLAYGROUND_DEFAULT", "preset=fast, top-k=5")
+    assert ServeOptions(_env_file=None).text_defaults == {"preset": "fast", "top_k": 5}
