@@ -87,4 +87,6 @@ def test_one_odd_field_in_a_good_request_is_honoured_or_refused(tiny_server, nam
         check_effect(name, value, reply, traces)
     else:
         assert reply.status_code == (404 if name == "model" and isinstance(value, str) else 400)
-        assert reply.json()["error"]["param"] == name
+        error = reply.json()["error"]
+        too_short = f"fits {name} needs a length" in error["message"]
+        assert error["param"] == ("length" if too_short else name)
