@@ -44,7 +44,7 @@ class NamedRule:
 _SHIPPED = (
     NamedRule("factor", shipped_rules.factor, {"factor": 1.0}, remasks=False),
     NamedRule("remask", shipped_rules.remask, {"below": 0.5}),
-    NamedRule("stability", shipped_rules.stability, {"passes": 2, "confidence": 0.5}, remasks=False),
+    NamedRule("stability", shipped_rules.stability, {"passes": 2, "confidence": 0.99}, remasks=False),
 )
 _RESERVED = ("off", *BUILT_IN_RULES, *(shipped.name for shipped in _SHIPPED))
 _rules = {shipped.name: shipped for shipped in _SHIPPED}
