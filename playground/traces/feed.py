@@ -106,8 +106,3 @@ def _shown(message: dict[str, Any]) -> str:
 
 def recording_label(trace: Trace) -> str:
     return f"Recording of {trace.model}"
-
-
-def replay_feed(trace: Trace) -> str:
-    """A finished run, to be played from its start."""
-    return Feed("recording").whole(trace).add("play", message=recording_label(trace)).text

@@ -20,7 +20,7 @@ from playground.ui.player import Player
 from playground.ui.visitors import visitor
 
 
-class Draft:
+class PageDraft:
     def __init__(
         self, service: Service, keeper: Keeper, components: Sequence[Any], players: Sequence[Player]
     ) -> None:
@@ -59,7 +59,7 @@ class Draft:
             with suppress(PlaygroundError):  # it has left the history
                 if run_id:
                     run = await wrap_future(self._keeper.reopen(visitor(self._service), str(run_id)))
-                    updates[player.view] = await player.open(values[player.stage], run, "run", "")
+                    updates[player.view] = await player.open(values[player.stage], run, "file" if run.from_file else "run", "")
         return updates or {self._components[0]: gr.skip()}
 
 

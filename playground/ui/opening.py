@@ -27,7 +27,7 @@ class Opener:
         async def read(event: gr.EventData) -> Shown:
             if not isinstance(event.file, dict):
                 raise PlaygroundError("A trace must be uploaded as a file.")
-            return Shown(await asyncio.to_thread(open_trace, uploaded(event.file, "trace")))
+            return Shown(await asyncio.to_thread(open_trace, uploaded(event.file, "trace")), from_file=True)
 
         self._open_runs(target.trace, read, "file")
 

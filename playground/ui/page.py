@@ -10,7 +10,7 @@ from playground.serving.service import Service
 from playground.traces.feed import player_style
 from playground.traces.history.keeper import Keeper
 from playground.traces.history.store import HistoryStore
-from playground.ui.draft import Draft
+from playground.ui.draft import PageDraft
 from playground.ui.endpoints.runs import add_run_endpoints
 from playground.ui.endpoints.sessions import keep_calls_light
 from playground.ui.endpoints.sweep import add_sweep_endpoint
@@ -57,7 +57,7 @@ def build_page(service: Service) -> gr.Blocks:
         opener.take_files(target)
         opener.take_entries(history, compare, sweep)
         drafted = [*text.drafted, *images.drafted, *compare.drafted, *sweep.drafted]
-        returned = Draft(service, keeper, drafted, [text.player, images.player]).wire(page, visit)
+        returned = PageDraft(service, keeper, drafted, [text.player, images.player]).wire(page, visit)
         text.greet_after(returned)
         add_run_endpoints(service)
         add_sweep_endpoint(service)

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from playground import PlaygroundError, data_uris
 from playground.frames import Delta, Trace
-from playground.traces.feed import replay_feed
+from playground.traces.feed import Feed
 from playground.traces.files import from_document, parse_trace, to_json
 
 RELEASED = Path(__file__).parents[1] / "data" / "released"
@@ -32,7 +32,7 @@ def opens_or_is_refused(content):
         assert "trace" in str(refusal)
         return
     assert len(trace.frames[-1].cells) <= trace.settings.get("length", 0)
-    assert replay_feed(trace)
+    assert Feed().whole(trace).text
     assert (
         parse_trace(to_json(trace).encode(errors="backslashreplace")).frames[-1].to_dict()
         == trace.frames[-1].to_dict()

@@ -118,6 +118,10 @@ def test_a_dropped_trace_plays_without_its_model_and_a_rerun_is_checked(tiny_ser
     expect(page.get_by_text("The trace is cut short")).to_be_visible()
     open_file(page, VERSION_1)
     expect(page.locator(".canvas")).to_have_text(open_trace(VERSION_1).text)
+    page.wait_for_function("Object.values(sessionStorage).some((draft) => draft.includes('ModernBERT'))")
+    page.evaluate("console.error = () => {}")  # Gradio logs its own abort, in the page that is discarded
+    page.reload()
+    expect(page.locator(".model-line").first).to_contain_text("Recorded with answerdotai/ModernBERT-base")
     cells(page, "final").first.click()
     expect(page.locator(".inspector-note").first).to_contain_text("need answerdotai/ModernBERT-base")
     assert engine_of(service, "answerdotai/ModernBERT-base") is None

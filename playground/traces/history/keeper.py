@@ -24,6 +24,7 @@ class Shown(NamedTuple):
 
     trace: Trace
     parent: tuple[Trace, int] | None = None  # with the step that the fork left it at
+    from_file: bool = False
 
 
 class Keeper:

@@ -41,8 +41,9 @@ class ModelTab(ABC):
         feed = await self.player.open(values[self.player.stage], run, origin, message)
         return updates | {self.player.view: feed, self._line: not_yet_loaded(run.trace.model)}
 
-    def load_after(self, listen: Callable[..., Any]) -> None:
-        loading = listen(self._load, {self._loading, *self._panel.inputs}, self._line, **PRIVATE)
+    def load_after(self, listen: Callable[..., Any], unasked: bool = False) -> None:
+        load = self._load_unless_restored if unasked else self._load
+        loading = listen(load, {self._loading, *self._panel.inputs}, self._line, **PRIVATE)
         self._adapt_after(loading.then)
 
     def _adapt_after(self, listen: Callable[..., Any]) -> None:
@@ -67,6 +68,14 @@ class ModelTab(ABC):
 
     async def _load(self, values: Values) -> AsyncIterator[dict[str, Any]]:
         async for line in self._panel.load(values, values[self._loading]):
+            yield line
+
+    async def _load_unless_restored(self, values: Values) -> AsyncIterator[dict[str, Any]]:
+        """A file must not start a download, not even by way of a reload."""
+        if self._panel.awaits_model(values) and self._panel.description(values) is None:
+            yield not_yet_loaded(values[self._panel.model])
+            return
+        async for line in self._load(values):
             yield line
 
     async def _meet_restored_model(self, values: Values) -> Updates:

@@ -84,7 +84,7 @@ class TextTab(ModelTab):
 
     def greet_after(self, listen: Any) -> None:
         """Load the model, and play a recording meanwhile."""
-        self.load_after(listen)
+        self.load_after(listen, unasked=True)
         shown = [self.player.view, *self._recordings]
         listen(self._play_recording_while_loading, self.player.stage, shown, **PRIVATE)
 
