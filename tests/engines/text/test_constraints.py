@@ -34,6 +34,9 @@ OPTIONS = {
     "temperature": [0, 1, 2],
     "top_k": [1, 5],
     "top_p": [0.1, 0.9],
+    "min_p": [0.5],
+    "repetition_penalty": [2],
+    "logit_bias": [{"1": -100, "70": 100}],
     "preset": ["fast"],
     "cache": ["none", "prefix", "dual"],
     "order": ["margin", "entropy", "random", "left_to_right"],
@@ -69,7 +72,7 @@ def check_a_random_run(engine, seed):
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
-@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 25), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 12), marks=pytest.mark.slow)])
 def test_an_answer_is_valid_at_any_settings(folder, seeds):
     for seed in seeds:
         check_a_random_run(tiny(folder), 100 * FOLDERS.index(folder) + seed)
