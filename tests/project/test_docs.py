@@ -12,7 +12,12 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 @pytest.mark.parametrize(
     ("page", "printed"),
-    [("README.md", ["is Paris."]), ("docs/settings.md", ["is Paris."]), ("docs/lab.md", ["is Tokyo."] * 2)],
+    [
+        ("README.md", ["is Paris."]),
+        ("docs/settings.md", ["is Paris."]),
+        pytest.param("docs/structured.md", ["is Paris."], marks=pytest.mark.slow),
+        ("docs/lab.md", ["is Tokyo."] * 2),
+    ],
 )
 def test_the_examples_run(page, printed, modernbert, trained_server, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

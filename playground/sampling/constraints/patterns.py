@@ -16,7 +16,7 @@ STRING_CHARACTER = r'(?:[^"\\\x00-\x1f]|\\["\\bfnrt])'
 
 _LAST = 0x10FFFF
 _BEYOND_ASCII = [(0x80, _LAST)]
-_SURROGATES = [(0xD800, 0xDFFF)]
+_NEVER_WRITTEN = [(0, 0), (0xD800, 0xDFFF)]  # the byte that the compiler marks both ends with; surrogates
 _DIGITS = [(48, 57)]
 _WORD = [*_DIGITS, (65, 90), (95, 95), (97, 122)]
 _RARE_SPACES = [(28, 31), *((c, c) for c in (0x85, 0xA0, 0x1680, 0x205F, 0x3000, 0xFEFF)), (0x2000, 0x202F)]
@@ -116,7 +116,7 @@ class _Writer:
 
     def _one_of(self, ranges: Ranges) -> str:
         needing_escapes = [(0, 31), (34, 34), (92, 92)] if self._in_string else []
-        plain = _outside(_outside(ranges) + _SURROGATES + needing_escapes)
+        plain = _outside(_outside(ranges) + _NEVER_WRITTEN + needing_escapes)
         options = [f"[{''.join(f'{_escaped(a)}-{_escaped(b)}' for a, b in plain)}]"] if plain else []
         escapes = (c for c in '"\\\n\r\t' if self._in_string and any(a <= ord(c) <= b for a, b in ranges))
         return either([*options, *(literal(json.dumps(c)[1:-1]) for c in escapes)])

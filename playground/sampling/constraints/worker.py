@@ -19,10 +19,12 @@ _ITEM_END, _CLOSERS = 1, list(b"]}")
 
 
 def _table(regex: str) -> Table:
-    # Without a last byte to wait for, outlines-core drops a match that extends a shorter one.
-    index = Index(f"(?:{regex})\\x00", Vocabulary(256, {bytes([byte]): [byte] for byte in range(256)}))
+    # Without a last byte to wait for, outlines-core drops a match that extends a shorter one. Without a
+    # first byte of its own, it also tracks matches that start later, which are exponentially many.
+    index = Index(f"\\x00(?:{regex})\\x00", Vocabulary(256, {bytes([byte]): [byte] for byte in range(256)}))
     moves, final = index.get_transitions(), index.get_final_states()
-    numbers = {state: n for n, state in enumerate(dict.fromkeys([index.get_initial_state(), *moves]), 1)}
+    start = moves.pop(index.get_initial_state())[0]
+    numbers = {state: n for n, state in enumerate(dict.fromkeys([start, *moves]), 1)}
     table = np.zeros((len(numbers) + 1, 257), np.int32)
     for state, row in moves.items():
         table[numbers[state], list(row)] = [numbers.get(target, 0) for target in row.values()]
@@ -89,7 +91,7 @@ def main() -> None:
     _limit_resources()
     try:
         table = _table(sys.stdin.read())
-    except ValueError:
+    except (ValueError, KeyError):
         sys.exit(2)
     if len(table) > _MOST_STATES:
         sys.exit(2)

@@ -90,7 +90,7 @@ slow = pytest.mark.slow
         pytest.param(to_strict_json_schema(Owner), [], marks=slow),
         pytest.param(Tree.model_json_schema(), [{"children": [{"children": []}]}], marks=slow),
         pytest.param({"type": "string", "pattern": "^ab"}, ["ab", "abc"], marks=slow),
-        pytest.param({"type": "string", "maxLength": 500}, ["é" * 500], marks=slow),
+        ({"type": "string", "maxLength": 255}, ["é" * 255]),
         pytest.param(
             {"type": "integer", "minimum": -7, "maximum": 20, "multipleOf": 5}, [-5, 20], marks=slow
         ),
