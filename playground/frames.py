@@ -22,6 +22,7 @@ BUILT_IN_RULES = (
     *("given", "quota", "threshold", "entropy_bound", "edit", "next_token"),
     *("opener", "verified", "corrected", "step_limit", "forced", "unused"),
 )
+Alternatives = tuple[tuple[str, float], ...]  # the likeliest tokens at a commit, with their probabilities
 FinishReason = Literal["stop", "length", "cancelled"]
 
 
@@ -74,6 +75,7 @@ class Delta:
     unblurred: tuple[Pictures, ...] = ()  # replaces the earlier steps' pictures, once the result has passed
     warnings: tuple[str, ...] = ()
     steered: bool = False  # a fork's edits, which cost no pass; text and reasoning start over with this frame
+    alternatives: tuple[tuple[int, Alternatives], ...] = ()  # by position, for a request that asks for them
 
 
 class _GrowingText:

@@ -140,6 +140,8 @@ class AutoregressiveEngine(StockEngine[AutoregressiveRun]):
             top = likeliest(logits[0], none_barred, run.inspection.top)
             candidates = [Candidate(token, self._vocabulary.spell(token), share) for token, share in top]
             run.inspection.looks.append(Look(len(run.trace.frames), candidates))
+        if run.alternatives:
+            run.note_alternatives(len(run.written), likeliest(logits[0], none_barred, run.alternatives))
         rows = propose(logits, none_barred, draw(logits.device), settings, SamplerTraits()).cpu()
         if rows.isnan().any():
             raise PlaygroundError("The model's output is not a number. Try dtype bfloat16 or float32.")

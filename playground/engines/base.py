@@ -40,6 +40,7 @@ class Request:
     kind: Kind = "text"
     caps: Caps = NO_CAPS
     ceiling: int | None = None  # without a length, the canvas is as long as fits, up to this
+    alternatives: int = 0  # how many of the likeliest tokens to list with each commit
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "settings", checked(SETTINGS[self.kind], self.settings))

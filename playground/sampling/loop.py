@@ -16,7 +16,7 @@ from playground.sampling.constraints.guide import Guide
 from playground.sampling.constraints.step import GuidedStep
 from playground.sampling.denoiser import Denoiser, Query
 from playground.sampling.processors import TextSoFar, processors_for
-from playground.sampling.propose import Floats, Proposals, likeliest, propose
+from playground.sampling.propose import Floats, Proposals, alternatives, likeliest, propose
 from playground.sampling.rules import choose
 from playground.sampling.sight import Sight
 from playground.sampling.speculation import positions_to_verify, verify
@@ -67,6 +67,8 @@ class Sampler:
         self.complete = False
         self.scripted: Writes | None = None  # what the next step must write on the canvas
         self.watched: tuple[int, int] | None = None  # a position, and how many candidates to list for it
+        self.listed = 0  # how many alternatives to list for each position
+        self.alternatives: list[list[tuple[int, float]]] = []  # of the last step, by row
         self._candidates: list[tuple[int, float]] = []
         self._guide = guide
         self._guided_step: GuidedStep | None = None
@@ -133,6 +135,8 @@ class Sampler:
                 at, barred_at_starts = rows(device), torch.cat([barred(device), starts.joining(device)])
                 second = propose(logits[at], barred_at_starts, second_draws(device), settings, self.traits)
                 proposals[:, at] = starts.mended(proposals[:, at], second)
+            if self.listed:
+                self.alternatives = alternatives(logits, barred(device), self.listed, settings, self.traits)
             self._candidates = []
             if self.watched and self.watched[0] in positions:
                 row = positions.index(self.watched[0])

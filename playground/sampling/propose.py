@@ -35,9 +35,7 @@ def propose(
 ) -> Tensor:
     """A (6, positions) tensor in the order of `Proposals`. `draws` has a uniform number for each position."""
     guess = _best_allowed(logits, barred)
-    shaped = logits
-    if settings.temperature > 0 or (traits.scores_filtered and traits.filters_when_greedy):
-        shaped = _temper_and_filter(logits, guess, settings, traits)
+    shaped = _shaped(logits, guess, settings, traits)
     token = _draw(shaped, barred, draws) if settings.temperature > 0 else guess
 
     probabilities = (shaped if traits.scores_filtered else logits).softmax(-1)
@@ -57,6 +55,22 @@ def likeliest(logits: Tensor, barred: Tensor, count: int) -> list[tuple[int, flo
     probabilities, tokens = logits.softmax(-1).index_fill_(0, barred, -1).topk(count)
     possible = logits[tokens] > -torch.inf  # a constraint may leave fewer
     return list(zip(tokens[possible].tolist(), probabilities[possible].tolist(), strict=True))
+
+
+def alternatives(
+    logits: Tensor, barred: Tensor, count: int, settings: TextSettings, traits: SamplerTraits
+) -> list[list[tuple[int, float]]]:
+    """Each position's top candidates, with their probabilities measured as confidence is."""
+    if traits.scores_filtered:
+        logits = _shaped(logits, _best_allowed(logits, barred), settings, traits)
+    probabilities, tokens = logits.softmax(-1).index_fill_(1, barred, 0).topk(min(count, logits.shape[-1]))
+    return [list(zip(*row, strict=True)) for row in zip(tokens.tolist(), probabilities.tolist(), strict=True)]
+
+
+def _shaped(logits: Tensor, guess: Tensor, settings: TextSettings, traits: SamplerTraits) -> Tensor:
+    if settings.temperature > 0 or (traits.scores_filtered and traits.filters_when_greedy):
+        return _temper_and_filter(logits, guess, settings, traits)
+    return logits
 
 
 def _best_allowed(logits: Tensor, barred: Tensor) -> Tensor:

@@ -241,6 +241,26 @@ def test_logprobs_are_those_at_each_commit(tiny_server):
     assert ("".join(legacy.logprobs.tokens), legacy.logprobs.text_offset[0]) == (legacy.text, 2)
 
 
+@pytest.mark.parametrize("model", ["llada", "dream"])
+def test_top_logprobs_begin_with_the_greedy_token(tiny_server, model):
+    options = {"model": model, "max_tokens": 6, "temperature": 0, "top_p": 1}
+    tokens = post(tiny_server, logprobs=True, top_logprobs=3, **options).json()["choices"][0]["logprobs"][
+        "content"
+    ]
+    assert tokens
+    for token in tokens:
+        ranked = [other["logprob"] for other in token["top_logprobs"]]
+        assert (len(ranked), ranked, ranked[0]) == (
+            3,
+            sorted(ranked, reverse=True),
+            pytest.approx(token["logprob"]),
+        )
+    legacy = post(tiny_server, "v1/completions", prompt="Hi", logprobs=2, **options).json()["choices"][0][
+        "logprobs"
+    ]
+    assert [max(top.values()) for top in legacy["top_logprobs"]] == pytest.approx(legacy["token_logprobs"])
+
+
 def test_a_stop_string_has_no_logprobs_in_a_stream(tool_server, script):
     body = {"max_tokens": script("abXYc"), "stop": "XY", "block_length": 1, "logprobs": True, "stream": True}
     listed = [event["choices"][0]["logprobs"] for event in events(post(tool_server, **body).text)]

@@ -226,7 +226,7 @@ def test_fields_sent_by_habit_change_nothing(tiny_server):
         ({"presence_penalty": 50}, "presence_penalty"),
         ({"tools": [{"type": "function"}]}, "tools"),
         ({"response_format": {"type": "xml"}}, "response_format"),
-        ({"logprobs": True, "top_logprobs": 3}, "top_logprobs"),
+        ({"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
         ({"stepz": 3}, "stepz"),
         ({"steps": 10**6}, "steps"),
         ({"temperature": float("nan")}, "temperature"),

@@ -51,10 +51,8 @@ def _content(content: Any) -> Any:
     return content or ""
 
 
-def _logprobs(value: Any) -> Any:
-    if value not in (None, 0, 1):
-        raise ValueError("must be 0 or 1, as only the chosen token's probability is kept")
-    return value
+def _as_a_count(value: Any) -> Any:
+    return (0 if value else None) if isinstance(value, bool) else value
 
 
 def _tool_choice(value: Any) -> Any:
@@ -112,6 +110,7 @@ class NamedTool(Tool):
 
 Switch = Annotated[bool, BeforeValidator(lambda value: False if value is None else value)]
 Prompt = str | list[int]
+_Listed = Annotated[int, Field(ge=0, le=20)]
 
 
 class StreamOptions(BaseModel):
@@ -141,12 +140,14 @@ class ChatBody(OpenAIBody):
     ] = None
     parallel_tool_calls: bool | None = Field(None, description="With false, only the first call is kept.")
     logprobs: Annotated[Switch, BeforeValidator(lambda value: value or None)] = False
+    top_logprobs: _Listed | None = None
     continue_final_message: Switch = Field(False, description="Go on from the assistant's last message.")
     add_generation_prompt: bool | None = Field(None, description="False needs continue_final_message.")
 
     @property
-    def wants_logprobs(self) -> bool:
-        return self.logprobs
+    def alternatives(self) -> int | None:
+        """How many to list with each token's logprob. None asks for no logprobs."""
+        return self.top_logprobs or (0 if self.logprobs else None)
 
     def conversation(self) -> list[dict[str, Any]]:
         *earlier, last = [message.plain() for message in self.messages]
@@ -173,13 +174,12 @@ class CompletionBody(OpenAIBody):
         None, ge=0, le=MAX_LENGTH, description="The model chooses the hole's length, from this to max_tokens."
     )
     echo: Switch = False
-    logprobs: Annotated[
-        int | bool | None, PlainValidator(_logprobs, json_schema_input_type=Literal[0, 1] | None)
-    ] = None
+    logprobs: Annotated[_Listed | None, BeforeValidator(_as_a_count)] = None
 
     @property
-    def wants_logprobs(self) -> bool:
-        return self.logprobs is not None and self.logprobs is not False
+    def alternatives(self) -> int | None:
+        """How many to list with each token's logprob. None asks for no logprobs."""
+        return self.logprobs
 
 
 class GenerateBody(TextBody):

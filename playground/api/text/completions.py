@@ -23,8 +23,8 @@ def completions_router(service: Service) -> APIRouter:
 
     async def checked_call(body: ChatBody | CompletionBody, http: Request) -> TextCall:
         _check_streaming(body)
-        call = TextCall(service, http, body)
-        if body.wants_logprobs and not (await call.model()).info.gives_confidence:
+        call = TextCall(service, http, body, body.alternatives or 0)
+        if body.alternatives is not None and not (await call.model()).info.gives_confidence:
             raise PlaygroundError("This model's runner does not report logprobs. Leave it out.", "logprobs")
         return call
 
@@ -78,7 +78,7 @@ def _check_streaming(body: OpenAIBody) -> None:
 async def _begin_infills(call: TextCall, body: CompletionBody, infills: list[Infill]) -> Runs:
     if body.echo and not all(isinstance(prompt, str) for prompt in body.prompt):
         raise PlaygroundError("echo needs the prompt as text, not as token ids.", "echo")
-    if body.echo and body.wants_logprobs:
+    if body.echo and body.alternatives is not None:
         raise PlaygroundError("The prompt's tokens have no logprobs. Leave echo or logprobs out.", "echo")
     if body.min_tokens and any(one.suffix is None for one in infills):
         raise PlaygroundError("min_tokens is the shortest hole before a suffix. Leave it out.", "min_tokens")

@@ -43,7 +43,7 @@ class Reply(ABC, Generic[Body]):
         self.body: Body = body
         self._head = {"id": f"{self.id_prefix}-{uuid4().hex}", "created": int(time()), "model": runs.model}
         self._with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        self._tokens = [Tokens() for _ in self._traces] if body.wants_logprobs else []
+        self._tokens = [Tokens() for _ in self._traces] if body.alternatives is not None else []
         self._parts: list[list[Said]] = [[] for _ in self._traces]
 
     def whole(self) -> Event:

@@ -1,6 +1,7 @@
 """What the text routes share: from a body to its runs."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from fastapi import Request as HttpRequest
@@ -21,8 +22,8 @@ Settings = dict[str, Any]
 class TextCall:
     """Making one checks the body's settings, before any model is waited for."""
 
-    def __init__(self, service: Service, http: HttpRequest, body: TextBody) -> None:
-        self._service, self._http = service, http
+    def __init__(self, service: Service, http: HttpRequest, body: TextBody, alternatives: int = 0) -> None:
+        self._service, self._http, self._alternatives = service, http, alternatives
         self.fields = Fields(body.model_extra or {})
         self._choice = choose_model(service, body.model, body.quantization)
 
@@ -39,10 +40,11 @@ class TextCall:
             message = f"n times the number of prompts may be up to {MAX_CHOICES}; got {len(asked) * n}."
             raise PlaygroundError(message, "n")
         first = asked[0][1].get("seed", self._service.caps.defaults.get("seed", draw_seed()))
-        seeds = [{"seed": (first + i) % (MAX_SEED + 1)} for i in range(n)] if n > 1 else [None]
+        seeds = [{"seed": (first + i) % (MAX_SEED + 1)} for i in range(n)]
+        request = partial(Request, raw=raw, ceiling=self.fields.ceiling, alternatives=self._alternatives)
         with self.fields.in_clients_words():
             requests = [
-                Request(prompt, settings | seed if seed else settings, raw, ceiling=self.fields.ceiling)
+                request(prompt, settings | seed if n > 1 else settings)
                 for prompt, settings in asked
                 for seed in seeds
             ]

@@ -52,6 +52,8 @@ class GemmaRun(TextRun[Transcript]):
             confidence = made.best_confidence[index] if token == made.best[index] else None
             rule: Rule = "entropy_bound" if made.accepted[index] else "quota"
             self.transcript.commit(position, token, confidence, rule)
+            if self.alternatives:
+                self.note_alternatives(position, made.alternatives[index])
         self._block += 1
         return self.trace.append(self.delta(block, complete=span.stop == self.settings.length))
 
@@ -114,7 +116,9 @@ class GemmaEngine(StockEngine[GemmaRun]):
 
     def _advance(self, run: GemmaRun) -> Frame:
         run.loop = run.loop or LibraryLoop(
-            partial(generate, self._model, run.prompt, run.pictures, run.settings, self._ends)
+            partial(
+                generate, self._model, run.prompt, run.pictures, run.settings, self._ends, run.alternatives
+            )
         )
         made = run.loop.advance()
         assert made, "a run ends with its last block, before the library's loop returns"

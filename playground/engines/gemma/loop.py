@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from math import ceil
 from typing import Any
 
@@ -27,6 +27,8 @@ class Pass:
     drawn_confidence: list[float]
     best: list[int]
     best_confidence: list[float]
+    _: KW_ONLY
+    alternatives: list[list[tuple[int, float]]]
     finished: list[int] | None = None  # the block's tokens, after its last pass
 
 
@@ -49,8 +51,8 @@ class _OwnDraws(TorchFunctionMode):
 class _Watcher:
     """The streamer of one run. A pass is handed over once it is known whether it ended its block."""
 
-    def __init__(self, model: Any, hand_over: Callable[[Pass], None]) -> None:
-        self._model, self._hand_over = model, hand_over
+    def __init__(self, model: Any, listed: int, hand_over: Callable[[Pass], None]) -> None:
+        self._model, self._listed, self._hand_over = model, listed, hand_over
         self._pass: Pass | None = None
 
     def forward(self, **inputs: Any) -> Any:
@@ -74,7 +76,10 @@ class _Watcher:
                 best,
                 (highest - total).exp(),
             )
-            self._pass = Pass(*(row.tolist() for row in rows))
+            top, tokens = logits[0].topk(self._listed)
+            ranked = zip(tokens.tolist(), (top - total[:, None]).exp().tolist(), strict=True)
+            alternatives = [list(zip(*row, strict=True)) for row in ranked]
+            self._pass = Pass(*(row.tolist() for row in rows), alternatives=alternatives)
             return canvas
 
         sampler.accept_canvas = accept_and_note
@@ -101,9 +106,10 @@ def generate(
     pictures: Mapping[str, Tensor],
     settings: TextSettings,
     stop_ids: Sequence[int],
+    alternatives: int,
     hand_over: Callable[[Pass], None],
 ) -> None:
-    authors, watcher = authors_settings(model), _Watcher(model, hand_over)
+    authors, watcher = authors_settings(model), _Watcher(model, alternatives, hand_over)
     # A shallow copy shares the weights, and keeps this run's changes from the others.
     view = copy(model)
     view.config = copy(model.config)

@@ -42,7 +42,8 @@ class PictureReader:
             cause = "A text spells the token for a picture, or the template has left a picture out"
             raise PlaygroundError(f"{cause}. Put pictures in the user's messages.", "messages")
         inputs = dict(self._processor(pictures, return_tensors="pt"))
-        counts, tokens = iter(inputs.pop("num_soft_tokens_per_image")), []
+        counts = iter(inputs.pop("num_soft_tokens_per_image"))
+        tokens: list[int] = []
         for token in prompt.tokens:
             is_picture = token == config.image_token_id
             tokens += (

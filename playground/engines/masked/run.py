@@ -26,6 +26,10 @@ class MaskedRun(TextRun[Transcript]):
         self._leave_out(frozenset())
         self.trace.append(self._delta_of(self.sampler.block.index, self.sampler.block.span))
 
+    def list_alternatives(self, count: int, spell: Callable[[int], str]) -> None:
+        super().list_alternatives(count, spell)
+        self.sampler.listed = count
+
     def record(self, outcome: Outcome) -> Frame:
         tokens, confidences, guesses, guess_confidences = (row.tolist() for row in outcome.proposals[:4])
         transcript, canvas, decision = self.transcript, self.sampler.canvas, outcome.decision
@@ -38,6 +42,8 @@ class MaskedRun(TextRun[Transcript]):
             place = self._places[position]
             if rule := decision.chosen.get(position):
                 transcript.commit(place, int(tokens[index]), confidences[index], rule, outcome.drafted)
+                if self.alternatives:
+                    self.note_alternatives(place, self.sampler.alternatives[index])
             elif canvas.noise[position]:
                 transcript.guess(place, int(guesses[index]), guess_confidences[index])
         for position, token in outcome.forced.items():
@@ -67,6 +73,7 @@ class MaskedRun(TextRun[Transcript]):
             self._leave_out(unused)
             self.sampler = self._make_sampler(self._narrowed_setup())
             self.sampler.steps_taken, self.sampler.forward_passes = old.steps_taken, old.forward_passes
+            self.sampler.listed = old.listed
         self.sampler.steer({self._positions[p]: token for p, token in writes.items() if p not in unused})
 
     def _leave_out(self, unused: frozenset[int]) -> None:

@@ -18,7 +18,7 @@ from playground.engines.text.prompts import (
     parse_canvas,
 )
 from playground.engines.text.resolver import TextResolver
-from playground.engines.text.run import EMPTY, Setup
+from playground.engines.text.run import EMPTY, Setup, TextRun
 from playground.engines.text.steering import Fork, check_belongs
 from playground.engines.text.transcript import Transcript
 from playground.engines.text.vocabulary import Vocabulary
@@ -49,6 +49,12 @@ class TextEngine(Engine[RunT]):
     def document_start(self) -> int:
         """The token after which a text with no context is scored."""
         return next(iter((*self._vocabulary.opening, *self._stop_ids, *self._vocabulary.encode("\n"))))
+
+    def begin(self, request: Request) -> RunT:
+        run = super().begin(request)
+        if request.alternatives and isinstance(run, TextRun):
+            run.list_alternatives(request.alternatives, self._vocabulary.spell)
+        return run
 
     def score(
         self,

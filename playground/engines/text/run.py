@@ -1,13 +1,13 @@
 """A text run, and the deltas that tell of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from playground.engines.base import Run
 from playground.engines.text.prompts import EncodedPrompt, Hole
 from playground.engines.text.transcript import Transcribe
-from playground.frames import Cell, Delta, FinishReason, Trace
+from playground.frames import Alternatives, Cell, Delta, FinishReason, Trace
 from playground.sampling.constraints.guide import Guide
 from playground.settings.text import TextSettings
 
@@ -48,6 +48,15 @@ class TextRun(Run, Generic[TranscriptT]):
         super().__init__(trace)
         self.settings, self.transcript = settings, transcript
         self.forward_passes = 0
+        self.alternatives = 0  # how many to list with each commit
+        self._spell: Callable[[int], str] = str
+        self._listed: list[tuple[int, Alternatives]] = []
+
+    def list_alternatives(self, count: int, spell: Callable[[int], str]) -> None:
+        self.alternatives, self._spell = count, spell
+
+    def note_alternatives(self, position: int, ranked: Sequence[tuple[int, float]]) -> None:
+        self._listed.append((position, tuple((self._spell(token), p) for token, p in ranked if p > 0)))
 
     def span(self, block: int) -> range:
         start = block * self.settings.block_length
@@ -60,6 +69,7 @@ class TextRun(Run, Generic[TranscriptT]):
         """All that has changed since the last one. `complete` says that no block is left to fill."""
         transcript, span = self.transcript, self.span(block) if span is None else self.on_canvas(span)
         cells, text, reasoning = transcript.take_changes()
+        listed, self._listed = self._listed, []
         return Delta(
             step=len(self.trace.frames),
             block=block,
@@ -72,6 +82,7 @@ class TextRun(Run, Generic[TranscriptT]):
             forward_passes=self.forward_passes,
             completion_tokens=transcript.completion_tokens,
             finish_reason=self._finish_reason(complete),
+            alternatives=tuple(listed),
         )
 
     def _finish_reason(self, complete: bool) -> FinishReason | None:

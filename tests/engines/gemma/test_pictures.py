@@ -13,6 +13,7 @@ from transformers.models.gemma4.image_processing_pil_gemma4 import Gemma4ImagePr
 
 import playground
 from playground import PlaygroundError, data_uris
+from playground.engines.base import Request
 from playground.traces.feed import heading
 from tests.support.clients import post
 from tests.support.gemma import PICTURE_MARKERS, write_tiny_gemma
@@ -76,6 +77,13 @@ def test_the_pixels_count_and_a_saved_trace_repeats(gemma, tmp_path):
     (tmp_path / "run.json").write_text(json.dumps(document))
     with pytest.raises(PlaygroundError, match="embedded picture"):
         playground.open_trace(tmp_path / "run.json")
+
+
+def test_alternatives_are_listed_for_each_final_token(gemma):
+    last = gemma.complete(Request("Hi", {"length": 8, "steps": 2, "seed": 1}, alternatives=2)).frames[-1]
+    assert [ranked[0][1] for _, ranked in last.delta.alternatives] == pytest.approx(
+        [c.confidence for c in last.cells]
+    )
 
 
 def test_a_quantized_model_reads_pictures(folder):

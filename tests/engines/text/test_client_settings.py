@@ -55,6 +55,9 @@ def test_the_baseline_thinks_and_takes_penalties(tmp_path):
     with playground.load(tmp_path, device="cpu") as engine:
         thought = engine.generate("Hi", length=6, thinking=True, logit_bias={40: 100})
         varied = engine.generate("Hi", length=24, presence_penalty=10, eos_penalty=100)
+        listed = engine.complete(Request("Hi", {"length": 1}, alternatives=2)).frames[-1]
+    [(_, (best, second))] = listed.delta.alternatives
+    assert best[1] == pytest.approx(listed.cells[0].confidence) and best[1] > second[1]
     assert (thought.text, len(thought.reasoning), thought.frames[-1].token_ids) == ("", 6, [40] * 6)
     assert len(set(varied.frames[-1].token_ids)) == 24
 
