@@ -89,7 +89,6 @@ canvas.onlostpointercapture = () => {
   change({ mask: drawn });
 };
 chooser.onchange = () => take(chooser.files[0]);
-part(".choose").textContent = props.invitation;
 part(".choose").onclick = () => chooser.click();
 part(".wipe").onclick = () => change({ mask: null });
 part(".remove").onclick = () => change({ image: null, mask: null });

@@ -59,7 +59,9 @@ class PageDraft:
             with suppress(PlaygroundError):  # it has left the history
                 if run_id:
                     run = await wrap_future(self._keeper.reopen(visitor(self._service), str(run_id)))
-                    updates[player.view] = await player.open(values[player.stage], run, "file" if run.from_file else "run", "")
+                    updates[player.view] = await player.open(
+                        values[player.stage], run, "file" if run.from_file else "run", ""
+                    )
         return updates or {self._components[0]: gr.skip()}
 
 

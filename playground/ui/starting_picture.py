@@ -18,11 +18,10 @@ def picture_editor(invitation: str, visible: Literal["hidden", False]) -> gr.HTM
     template, script = asset("starting-picture.html"), asset("upload.js") + asset("starting-picture.js")
     return gr.HTML(
         {},
-        html_template=template,
+        html_template=template.replace("INVITATION", invitation),
         js_on_load=script,
         apply_default_css=False,
         visible=visible,
-        invitation=invitation,
         crops=False,
     )
 

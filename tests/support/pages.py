@@ -94,3 +94,9 @@ def reload(page):
     page.evaluate("console.error = () => {}")  # Gradio logs its own abort, in the page that is discarded
     page.reload()
     expect(page.locator(".examples button").first).to_be_visible()
+
+
+def finished_traces(server, monkeypatch):
+    traces = []
+    monkeypatch.setattr(server.service, "on_finish", [lambda job: traces.append(job.trace)])
+    return traces

@@ -58,6 +58,7 @@ def test_noise_becomes_a_picture_that_is_saved_and_restored(server, open_page, t
 
 def test_a_mask_is_painted_on_an_upright_upload_and_stop_ends_the_run(server, open_page, tmp_path):
     page = open_images(open_page(server.url))
+    expect(page.get_by_role("button", name="Start from a picture…")).to_be_visible()
     drop(page, b"<b>no picture</b>")
     expect(page.get_by_text("The image is not a picture")).to_be_visible()
     exif = Image.Exif()

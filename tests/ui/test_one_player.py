@@ -47,7 +47,7 @@ def test_compare_has_blanks_and_controls_that_write_its_box(trained_server, open
     inspect_fork_and_save(page, page.locator(".lane").first)
 
 
-def test_a_sweep_marks_its_best_sends_each_cell_once_and_forks(trained_server, open_page):
+def test_a_sweep_marks_its_best_and_its_runs_fork(trained_server, open_page):
     page = open_page(trained_server.url)
     turn_to(page, "Sweep")
     page.get_by_role("textbox", name="Prompt", exact=True).fill("The capital of France is [MASK].")

@@ -15,6 +15,7 @@ from tests.support.pages import (
     drop,
     fill_mode,
     finish,
+    finished_traces,
     generate,
     number,
     open_file,
@@ -29,12 +30,6 @@ from tests.support.pages import (
 from tests.support.servers import Gate, engine_of, served
 
 LLADA, DREAM = str(ORACLE / "llada"), str(ORACLE / "dream")
-
-
-def finished_traces(server, monkeypatch):
-    traces = []
-    monkeypatch.setattr(server.service, "on_finish", [lambda job: traces.append(job.trace)])
-    return traces
 
 
 def test_steps_follow_length_and_a_hidden_chat_is_not_sent(tiny_server, open_page, monkeypatch):
