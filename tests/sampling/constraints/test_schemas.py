@@ -101,7 +101,9 @@ slow = pytest.mark.slow
 )
 def test_all_that_a_schema_admits_is_valid(schema, values):
     table = byte_automaton(schema_regex(schema), "json_schema")
-    validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.FormatChecker())
+    validator = jsonschema.Draft202012Validator(
+        schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER
+    )
     for text in samples(table):
         validator.validate(json.loads(text))
     assert all(accepts(table, json.dumps(value, ensure_ascii=False)) for value in values)
