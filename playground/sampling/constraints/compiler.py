@@ -32,6 +32,8 @@ def byte_automaton(regex: str, setting: str) -> NDArray[np.int32]:
         raise too_complex(setting) from None
     if done.returncode == 1 and b"MemoryError" not in done.stderr:
         raise RuntimeError(f"The compiler of constraints failed: {done.stderr.decode(errors='replace')}")
+    if done.returncode == 3:
+        raise PlaygroundError(f"{setting} has a part that no text can match. Leave that part out.", setting)
     if done.returncode:
         raise too_complex(setting)
     return np.frombuffer(done.stdout, np.int32).reshape(-1, 256)

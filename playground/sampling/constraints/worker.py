@@ -1,7 +1,8 @@
 """The program that turns a regex into an automaton over bytes. It imports none of ours, to start quickly.
 
 It reads the regex from standard input, and writes a row of 256 next states for each state. State 0 is dead,
-and 1 is the start. A state accepts where its column 0 is not 0.
+and 1 is the start. A state accepts where its column 0 is not 0. It exits with 2 if the automaton is too
+large, and with 3 if a part of the regex matches nothing.
 """
 
 import sys
@@ -91,8 +92,8 @@ def main() -> None:
     _limit_resources()
     try:
         table = _table(sys.stdin.read())
-    except (ValueError, KeyError):
-        sys.exit(2)
+    except (ValueError, KeyError) as error:
+        sys.exit(3 if "no transitions" in str(error) else 2)
     if len(table) > _MOST_STATES:
         sys.exit(2)
     table = _with_commas(table) if sys.argv[1] == "json_schema" else table

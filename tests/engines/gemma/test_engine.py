@@ -246,3 +246,8 @@ def test_quantization_reaches_the_experts_and_keeps_them_shared(gemma, folder, s
     exact, rounded = (e.generate(PROMPT, length=8, steps=1, seed=1).frames[-1].cells for e in (gemma, engine))
     assert exact != rounded
     assert sum(a.token_id == b.token_id for a, b in zip(exact, rounded, strict=True)) >= 5
+
+
+def test_it_says_that_it_cannot_be_constrained(gemma):
+    with pytest.raises(PlaygroundError, match="cannot be constrained by choices"):
+        gemma.generate("Hi", choices=["yes", "no"])

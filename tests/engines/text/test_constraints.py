@@ -131,6 +131,7 @@ def test_pins_and_inspection_keep_to_the_constraint():
         ({"regex": "a", "stop": "b"}, "stop cannot be used"),
         ({"regex": "a", "canvas": "[MASK]"}, "canvas cannot be used"),
         ({"regex": "a", "speculate": True}, "speculate cannot be used"),
+        ({"regex": r"a[^\s\S]"}, "a part that no text can match"),
         ({"regex": "(a"}, "not a regular expression"),
         ({"regex": r"(a)\1"}, "backreference"),
         ({"json_schema": "{oops"}, "json_schema must be a JSON object"),
