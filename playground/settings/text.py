@@ -13,6 +13,7 @@ from playground.settings.description import MAX_SEED, Settings, describe
 
 MAX_LENGTH = 8192
 RULE_NAME = r"\w[\w.-]{0,63}"
+_BIASES = "token ids, each with a number from -100 to 100"
 UNCONSTRAINED = ("stop", "speculate", "thinking")  # these cannot go with a constraint
 CONSTRAINTS = ("json_schema", "regex", "choices")
 _LONGEST_SCHEMA = 200_000  # characters, as JSON
@@ -113,7 +114,10 @@ class TextSettings(Settings):
         0.0, "Min-p", "Draw from tokens at least this share as likely as the best. 0 is off.", ge=0, le=1
     )
     logit_bias: dict[str, float] = describe(
-        {}, "Logit bias", "Added to the logits of token ids, from -100 to 100, as in 42=-100."
+        {},
+        "Logit bias",
+        "Added to the logits of token ids, from -100 to 100, as in 42=-100.",
+        json_schema_extra={"x-accepted": _BIASES},
     )
 
     @field_validator("json_schema", mode="before")
@@ -133,10 +137,7 @@ class TextSettings(Settings):
         biases = read_object(value, _LONGEST_SCHEMA)
         for token, bias in biases.items() if isinstance(biases, dict) else ():
             if not (re.fullmatch("[0-9]{1,9}", token) and type(bias) in (int, float) and abs(bias) <= 100):
-                takes = "token ids, each with a number from -100 to 100"
-                raise PlaygroundError(
-                    f"logit_bias takes {takes}; got {token!r:.40}: {bias!r:.40}.", "logit_bias"
-                )
+                raise ValueError("not a bias")
         return biases
 
     @field_validator("stop", mode="before")

@@ -9,6 +9,7 @@ from playground.engines.text.messages import Message, tools_in, with_tools_as_te
 from playground.errors import PlaygroundError
 
 _SWITCHES = ("enable_thinking", "thinking")
+_FAULTS = (TemplateError, TypeError, ValueError, AttributeError, RecursionError)  # a template is a program
 _GREETING = [{"role": "user", "content": "Hi"}]
 _TOOL = {"name": "a_probe", "description": "", "parameters": {"type": "object", "properties": {}}}
 
@@ -31,18 +32,18 @@ class ChatTemplate:
         options: dict[str, Any] = dict(self._unasked) if unasked else dict.fromkeys(_SWITCHES, thinking)
         if self.has_tools:
             options["tools"] = tools_in(messages) or None
-        # Templates read keys that they do not expect in ways of their own.
+        # Some templates read a message's tools too, and would list them twice.
         shown = [{key: value for key, value in message.items() if key != "tools"} for message in messages]
         try:
             return self._apply(shown if self.has_tools else with_tools_as_text(messages), **options)
-        except (TemplateError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        except _FAULTS as error:
             message = f"The model's chat template refused these messages: {error}"
             raise PlaygroundError(message, "messages") from None
 
     def _tried(self, messages: Sequence[Message], **options: Any) -> str:
         try:
             return self._apply(messages, **options) if self._tokenizer.chat_template else ""
-        except (TemplateError, TypeError, ValueError):
+        except _FAULTS:
             return ""
 
     def _apply(self, messages: Sequence[Message], **options: Any) -> str:
