@@ -49,14 +49,16 @@ class TextRun(Run, Generic[TranscriptT]):
         self.settings, self.transcript = settings, transcript
         self.forward_passes = 0
         self.alternatives = 0  # how many to list with each commit
-        self._spell: Callable[[int], str] = str
+        self._spell_alternative: Callable[[int], str] = str
         self._listed: list[tuple[int, Alternatives]] = []
 
     def list_alternatives(self, count: int, spell: Callable[[int], str]) -> None:
-        self.alternatives, self._spell = count, spell
+        self.alternatives, self._spell_alternative = count, spell
 
     def note_alternatives(self, position: int, ranked: Sequence[tuple[int, float]]) -> None:
-        self._listed.append((position, tuple((self._spell(token), p) for token, p in ranked if p > 0)))
+        self._listed.append(
+            (position, tuple((self._spell_alternative(token), p) for token, p in ranked if p > 0))
+        )
 
     def span(self, block: int) -> range:
         start = block * self.settings.block_length
