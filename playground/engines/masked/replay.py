@@ -107,7 +107,7 @@ class InspectionRun(_Replay):
         self, setup: Setup, make_sampler: MakeSampler, request: InspectionRequest, spell: Callable[[int], str]
     ) -> None:
         self._inspection = inspection = request.inspection
-        self._spell = spell
+        self._spell_candidate = spell
         open_ended = inspection.committed_at is None or make_sampler(setup).drafts
         last_step = len(request.trace.frames) - 1 if open_ended else inspection.committed_at or 0
         super().__init__(setup, make_sampler, unfinished_deltas(request.trace, last_step))
@@ -118,7 +118,7 @@ class InspectionRun(_Replay):
         return super().record(outcome)
 
     def _spelt(self, candidates: Iterable[tuple[int, float]]) -> list[Candidate]:
-        return [Candidate(token, self._spell(token), probability) for token, probability in candidates]
+        return [Candidate(token, self._spell_candidate(token), share) for token, share in candidates]
 
     def _needs_model(self) -> bool:
         position = self._positions.get(self._inspection.position)
