@@ -38,7 +38,7 @@ def self_test(options: LoadOptions) -> SelfTest:
     # Windows cannot delete a file that is still mapped.
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         reference, mask = _write_model(Path(folder))
-        with engines.recognise(folder, options).load() as engine:
+        with engines.recognise(folder, options.model_copy(update={"family": "mdlm"})).load() as engine:
             is_exact = engine.info.dtype == "float32" and engine.info.quantization == "none"
             faults = []
             for cache in ("none", "dual"):
