@@ -53,7 +53,8 @@ def test_the_page_asks_for_the_key_and_shows_no_path(public, browser):
         expect(page.locator(".snippets pre")).to_contain_text("Bearer $PLAYGROUND_API_KEY")
         for secret in (str(ORACLE), "s3cret"):
             assert secret not in page.content() + page.request.get(public.url + "config").text()
-        assert [cookie["httpOnly"] for cookie in context.cookies()] == [True]
+        hidden = {cookie["name"].rstrip("0123456789"): cookie["httpOnly"] for cookie in context.cookies()}
+        assert hidden == {"playground-key-": True, "playground-visitor": False}
 
 
 def test_gradio_client_gets_only_the_served_models_and_no_conversion(public, hub):

@@ -107,7 +107,8 @@ class PipelineLoader(Loader):
             notices = [lora.merge(pipeline, files, self._repository.name) for files in self._adapters]
         networks = {network.name: getattr(pipeline, network.name) for network in self._networks}
         for network in self._networks:
-            self._quantize(network, networks[network.name], placement.device)
+            if self._adapters or network not in self._stored_apart():  # else it was, as it was read
+                self._quantize(network, networks[network.name], placement.device)
             if network.name in _AUTOENCODERS:
                 overflow.watch_decoder(networks[network.name])
         pipeline.set_progress_bar_config(disable=True)
@@ -187,7 +188,7 @@ class PipelineLoader(Loader):
         return loaded
 
     def _quantize(self, network: Network, model: torch.nn.Module, device: torch.device) -> None:
-        """The layers that are not yet. They visit the card for it one at a time."""
+        """Its layers visit the card for that one at a time."""
         if network.is_quantized and self._scheme != "none":
             quantization.quantize(model, self._scheme, device)
 
