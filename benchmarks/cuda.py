@@ -1,25 +1,17 @@
 """What a step costs on a card, for each step path and scheme: python -m benchmarks.cuda"""
 
 import argparse
-import json
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
 
 import playground
-from benchmarks.workload import PROMPT, TOKENIZER, WORK
+from benchmarks.workload import PROMPT, SHAPES, TOKENIZER, WORK, resized
 from playground.engines.base import Request
-from playground.engines.loading import hardware, quantization
-from playground.engines.masked.clues import Clues
-from playground.engines.masked.detection import detect
+from playground.engines.loading import quantization
 
 CARD = torch.device("cuda", 0)
 BATCH = 16
@@ -29,12 +21,9 @@ HEADING = (
     "| Held, GB | Reserved, GB | Load, s | Notice |\n" + "|---" * 10 + "|"
 )
 
-# A tiny checkpoint of the family, and the real model's sizes.
-SHAPES: dict[str, tuple[str, dict[str, Any]]] = {
-    "qwen3-0.6b": ("a2d-qwen3-mdlm", {
-        "vocab_size": 151936, "hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 28,
-        "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128, "tie_word_embeddings": True,
-    }),
+# Each in its family's own layout: a tiny checkpoint of the family, and the real model's sizes.
+MODELS: dict[str, tuple[str, dict[str, Any]]] = {
+    "qwen3-0.6b": (TOKENIZER.name, SHAPES["qwen3-0.6b"] | {"head_dim": 128}),
     "llada-8b": ("llada", {
         "embedding_size": 126464, "d_model": 4096, "mlp_hidden_size": 12288, "n_layers": 32, "n_heads": 32,
         "n_kv_heads": 32,
@@ -45,23 +34,6 @@ SHAPES: dict[str, tuple[str, dict[str, Any]]] = {
         "num_experts_per_tok": 8,
     }),
 }  # fmt: skip
-
-
-@contextmanager
-def checkpoint(shape: str) -> Iterator[Path]:
-    """Random weights, drawn on the card."""
-    tiny, sizes = SHAPES[shape]
-    with TemporaryDirectory() as name:
-        folder = Path(name) / tiny / shape
-        shutil.copytree(TOKENIZER.with_name(tiny), folder, ignore=shutil.ignore_patterns("*.safetensors*"))
-        raw = json.loads((folder / "config.json").read_text()) | sizes
-        torch.manual_seed(0)
-        with CARD:
-            config = detect(raw, shape, Clues(tiny)).family.stock_config(raw)
-            AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
-        (folder / "config.json").write_text(json.dumps(raw))
-        hardware.return_freed_memory()
-        yield folder
 
 
 def step_times(engine: Any, requests: int = 1, blocks: int = 4) -> list[float]:
@@ -110,9 +82,9 @@ def bytes_a_second() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--shape", choices=SHAPES, action="append", help="repeatable; the first two by default"
+        "--shape", choices=MODELS, action="append", help="repeatable; the first two by default"
     )
-    shapes = parser.parse_args().shape or list(SHAPES)[:2]
+    shapes = parser.parse_args().shape or list(MODELS)[:2]
     print(f"{torch.cuda.get_device_name(CARD)} copies {bytes_a_second() / 1e12:.2f} TB a second.")
     sides = [
         {"cuda_graphs": False},
@@ -122,7 +94,7 @@ def main() -> None:
     for shape in shapes:
         print(f"\n### {shape}\n")
         try:
-            with checkpoint(shape) as folder:
+            with resized(*MODELS[shape], str(CARD)) as (folder, _):
                 print(HEADING)
                 for options in sides:
                     print(measure(folder, **options), flush=True)

@@ -20,7 +20,7 @@ from safetensors.torch import save_file
 
 import playground
 from benchmarks.peer import PEER, peer_log
-from benchmarks.quantization import PROSE, masked_samples, picks, share_equal
+from benchmarks.quantization import PROSE, masked_samples, share_equal, timed_picks
 from playground.catalog import FALLBACK
 from playground.engines.gguf.checkpoint_reader import CheckpointReader
 from playground.engines.gguf.convert import convert
@@ -105,13 +105,8 @@ def bare_pass(engine: Any) -> float:
 
 def quality() -> None:
     engines = {k: playground.load(FALLBACK.name, device="cpu", quantization=k) for k in ("none", *GGUF_TYPES)}
-    picked: dict[str, list[int]] = {kind: [] for kind in engines}
-    seconds = dict.fromkeys(engines, 0.0)
-    for query, _ in masked_samples(engines["none"], PROSE.read_text().split("\n\n"), draws=8):
-        for kind, engine in engines.items():
-            began = perf_counter()
-            picked[kind] += picks(engine, query)
-            seconds[kind] += perf_counter() - began
+    samples = masked_samples(engines["none"], PROSE.read_text().split("\n\n"), draws=8)
+    picked, seconds = timed_picks(engines, samples)
     print(f"{len(picked['none'])} masked positions")
     print("| Type | Held | Same token as torch float32 | Speed |\n|---|---|---|---|")
     for kind, engine in engines.items():

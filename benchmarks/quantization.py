@@ -40,6 +40,20 @@ def picks(engine: Any, query: Query) -> list[int]:
     return tokens
 
 
+def timed_picks(
+    engines: dict[str, Any], samples: list[Sample]
+) -> tuple[dict[str, list[int]], dict[str, float]]:
+    """Each engine's tokens and seconds. The engines take turns, so that all meet the same machine."""
+    picked: dict[str, list[int]] = {name: [] for name in engines}
+    seconds = dict.fromkeys(engines, 0.0)
+    for query, _ in samples:
+        for name, engine in engines.items():
+            began = perf_counter()
+            picked[name] += picks(engine, query)
+            seconds[name] += perf_counter() - began
+    return picked, seconds
+
+
 def share_equal(left: list[int], right: list[int]) -> float:
     return sum(a == b for a, b in zip(left, right, strict=True)) / len(left)
 
@@ -68,13 +82,7 @@ def main() -> None:
     for title, (paragraphs, draws) in texts.items():
         samples = masked_samples(engines["none"], paragraphs, draws)
         truth = [token for _, tokens in samples for token in tokens]
-        picked: dict[str, list[int]] = {scheme: [] for scheme in engines}
-        seconds = dict.fromkeys(engines, 0.0)
-        for query, _ in samples:
-            for scheme, engine in engines.items():
-                began = perf_counter()
-                picked[scheme] += picks(engine, query)
-                seconds[scheme] += perf_counter() - began
+        picked, seconds = timed_picks(engines, samples)
         print(f"\n{title}: {len(truth)} masked positions")
         print("| Quantization | Held | Same token as float32 | Original recovered | Speed |")
         print("|---|---|---|---|---|")

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -11,6 +11,10 @@ from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
+
+from playground.engines.loading.clues import Clues
+from playground.engines.loading.hardware import return_freed_memory
+from playground.engines.masked.detection import detect
 
 TOKENIZER = Path(__file__).parent.parent / "tests" / "data" / "oracle" / "a2d-qwen3-mdlm"
 MASK = 301
@@ -37,16 +41,28 @@ SHAPES = {
 }
 
 
-@contextmanager
-def random_checkpoint(shape: str, device: str = "cpu") -> Iterator[tuple[Path, Any]]:
-    """A folder that the playground loads, and the config under which transformers loads it."""
+def random_checkpoint(shape: str, device: str = "cpu") -> AbstractContextManager[tuple[Path, Any]]:
+    """One of SHAPES as a Qwen3, which the plain loop can run too."""
     config = AutoConfig.for_model("qwen3", head_dim=128, max_position_embeddings=4096, **SHAPES[shape])
+    return resized(TOKENIZER.name, config.to_dict() | {"model_type": "a2d-qwen3"}, device)
+
+
+@contextmanager
+def resized(tiny: str, changes: Mapping[str, Any], device: str) -> Iterator[tuple[Path, Any]]:
+    """A tiny checkpoint of the tests, with a changed config and random weights drawn on `device`.
+
+    It gives a folder that the playground loads, and the config under which transformers loads it.
+    """
     with TemporaryDirectory() as name:
-        folder = Path(shutil.copytree(TOKENIZER, Path(name) / TOKENIZER.name / shape))
+        folder = Path(name) / tiny
+        shutil.copytree(TOKENIZER.with_name(tiny), folder, ignore=shutil.ignore_patterns("*.safetensors*"))
+        raw = json.loads((folder / "config.json").read_text()) | dict(changes)
+        config = detect(raw, tiny, Clues(tiny)).family.stock_config(raw)
         torch.manual_seed(0)
         with torch.device(device):
             AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
-        (folder / "config.json").write_text(json.dumps(config.to_dict() | {"model_type": "a2d-qwen3"}))
+        (folder / "config.json").write_text(json.dumps(raw))
+        return_freed_memory()
         yield folder, config
 
 
