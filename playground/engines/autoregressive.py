@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from playground.engines.base import ForkRequest, InspectionRequest, ModelInfo, Request
+from playground.engines.faults import not_a_number
 from playground.engines.stock.engine import StockEngine
 from playground.engines.text.resolver import TextResolver
 from playground.engines.text.run import Setup, TextRun
 from playground.engines.text.steering import Fork
 from playground.engines.text.transcript import Transcript
 from playground.engines.text.vocabulary import Vocabulary
-from playground.errors import PlaygroundError
 from playground.frames import Delta, Frame
 from playground.sampling.processors import TextSoFar, processors_for
 from playground.sampling.propose import Proposals, likeliest, propose
@@ -144,7 +144,7 @@ class AutoregressiveEngine(StockEngine[AutoregressiveRun]):
             run.note_alternatives(len(run.written), likeliest(logits[0], none_barred, run.alternatives))
         rows = propose(logits, none_barred, draw(logits.device), settings, SamplerTraits()).cpu()
         if rows.isnan().any():
-            raise PlaygroundError("The model's output is not a number. Try dtype bfloat16 or float32.")
+            raise not_a_number()
         proposals = Proposals(*rows.numpy())
         return int(proposals.token[0]), float(proposals.confidence[0])
 

@@ -119,9 +119,9 @@ def _recognise_gguf(name: str, options: LoadOptions, progress: Progress) -> Load
 
     file = locate(name, progress, options.revision)
     if file.architecture == GEMMA:
-        from playground.engines.gemma.runner import runner_loader
+        from playground.engines.gemma.runner import RunnerLoader
 
-        return runner_loader(name, file.path, options, file.download)
+        return RunnerLoader(name, file.path, options, file.download)
 
     check_architecture(name, file.architecture)  # first, so that nobody compiles the extra in vain
     require_extra()

@@ -8,7 +8,7 @@ import sys
 
 import psutil
 
-from playground.engines.gemma.runner import runner_loader
+from playground.engines.gemma.runner import RunnerLoader
 from playground.settings.loading import LoadOptions
 from tests.support.servers import ROOT
 
@@ -44,7 +44,7 @@ class StandIn:
 
     def loader(self, **options):
         options = LoadOptions(**{"gemma_runner": str(self.program)} | options)
-        return runner_loader("gemma", self.model, options, lambda: None)
+        return RunnerLoader("gemma", self.model, options, lambda: None)
 
     def load(self, start="", **options):
         (self.folder / "start").write_text(start)

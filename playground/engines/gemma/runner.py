@@ -156,8 +156,9 @@ class RunnerEngine(Engine[RunnerRun]):
         return with_tools_as_text(messages)
 
 
-class _RunnerLoader(Loader):
+class RunnerLoader(Loader):
     def __init__(self, name: str, path: Path, options: LoadOptions, download: Callable[[], object]) -> None:
+        """`download` makes the file at `path` exist."""
         self.name, self._path, self._options, self._download = name, path, options, download
         self._program = _program(name, options.gemma_runner)
         allowed: dict[str, list[Any]] = {"dtype": ["auto"], "quantization": ["none"], "family": [None, GEMMA]}
@@ -206,11 +207,6 @@ class _RunnerLoader(Loader):
         engine = RunnerEngine(info, runner, metadata)
         if_interrupted.detach()
         return engine
-
-
-def runner_loader(name: str, path: Path, options: LoadOptions, download: Callable[[], object]) -> Loader:
-    """`download` makes the file at `path` exist."""
-    return _RunnerLoader(name, Path(path), options, download)
 
 
 def _program(name: str, given: str | None) -> str:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path, PurePath
-from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from playground.engines.loading.adapters.files import AdapterFiles
 from playground.engines.loading.gguf_offer import architecture_for
 from playground.engines.loading.repository import Repository
 from playground.engines.loading.tokenizer_files import stop_ids
-from playground.engines.loading.weights import download_weights
+from playground.engines.loading.weights import download_weights, read_tensors, tensor_shapes
 from playground.engines.masked import families
 from playground.engines.masked.loader import MaskedLoader
 from playground.errors import PlaygroundError
@@ -53,8 +52,7 @@ class CheckpointReader(MaskedLoader):
 
     @property
     def family(self) -> families.Family:
-        chats = self.architecture == "modern-bert" and self.tokenizer.chat_template
-        return families.named("modernbert-chat") if chats and not self._options.family else self._family
+        return self._family_with(self.tokenizer)
 
     @property
     def adapters(self) -> Sequence[AdapterFiles]:
@@ -105,15 +103,15 @@ class CheckpointReader(MaskedLoader):
         files = download_weights(self.repository)
         return {self._stock_name(name): read for file in files for name, read in self._open(file).items()}
 
-    def _open(self, path: Path) -> dict[str, Callable[[], Tensor]]:
-        if path.suffix == ".safetensors":
-            with safe_open(path, "pt") as file:
-                return {name: partial(_read_safetensor, path, name) for name in file.keys()}  # noqa: SIM118
-        try:
-            tensors = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-        except (RuntimeError, EOFError, UnpicklingError) as error:
-            raise self.repository.damaged(path.name, str(error).partition(".")[0]) from error
-        return {name: partial(tensors.get, name) for name in tensors}
+    def _open(self, filename: str) -> dict[str, Callable[[], Tensor]]:
+        if filename.endswith(".safetensors"):
+            path = self.repository.folder / filename
+            return {
+                name: partial(_read_safetensor, path, name)
+                for name in tensor_shapes(self.repository, filename)
+            }
+        tensors = read_tensors(self.repository, filename)
+        return {name: partial(tensors.__getitem__, name) for name in tensors}
 
     def _stock_name(self, name: str) -> str:
         for pattern, replacement in self._family.tensor_names.items():

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from playground.engines.faults import engine_closed
 from playground.engines.gguf import library
 from playground.engines.gguf.head import MaskedLmHead
 from playground.engines.gguf.placement import LayerPlacement
@@ -55,7 +56,7 @@ class LlamaDenoiser:
         # all of them and then masks it away.
         with self._one_pass_at_a_time:
             if not self._model:
-                raise PlaygroundError("This engine has been closed. Load the model again.")
+                raise engine_closed()
             context = self._context_for(max(len(query.tokens) for query in queries))
             if self._head is None:
                 return [context.logits(query, self._vocabulary_size) for query in queries]

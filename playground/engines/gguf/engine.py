@@ -13,14 +13,13 @@ from playground.engines.gguf.header import Header
 from playground.engines.gguf.location import GgufFile
 from playground.engines.gguf.placement import LayerPlacement
 from playground.engines.gguf.tokenizer import read_tokenizer
+from playground.engines.loading.clues import Clues
 from playground.engines.loading.gguf_offer import ARCHITECTURES
 from playground.engines.masked import families
-from playground.engines.masked.clues import Clues
 from playground.engines.masked.detection import detect
 from playground.engines.masked.engine import MaskedEngine
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
-from playground.sampling.traits import SpecialIds
 from playground.settings.loading import LoadOptions
 
 FAMILY_KEY = "playground.family"
@@ -38,10 +37,7 @@ def load_engine(
     tokenizer.chat_template = tokenizer.chat_template or family.chat_template
     mask_id = _mask_id(name, header, tokenizer, size)
     vocabulary = Vocabulary(tokenizer, mask_id)
-    if family.writes_special_tokens:
-        ids = SpecialIds(mask_id, _stop_ids(header, tokenizer, family, size), barred=(mask_id,))
-    else:
-        ids = SpecialIds(mask_id, (), barred=tuple(i for i in vocabulary.markers if i < size))
+    ids = family.special_ids(mask_id, _stop_ids(header, tokenizer, family), vocabulary.markers, size)
 
     kind = file_type(header)
     flash_attention = kind != "f32" if options.flash_attention is None else options.flash_attention
@@ -106,13 +102,13 @@ def _mask_id(name: str, header: Header, tokenizer: Any, size: int) -> int:
     )
 
 
-def _stop_ids(header: Header, tokenizer: Any, family: families.Family, size: int) -> tuple[int, ...]:
+def _stop_ids(header: Header, tokenizer: Any, family: families.Family) -> tuple[int, ...]:
     ids = {
         *header.metadata.get(STOPS_KEY, ()),
         *(header.metadata.get(f"tokenizer.ggml.{role}_token_id") for role in ("eos", "eot", "padding")),
         *map(tokenizer.get_added_vocab().get, family.stop_tokens),
     }
-    return tuple(sorted(token for token in ids if isinstance(token, int) and 0 <= token < size))
+    return tuple(sorted(token for token in ids if isinstance(token, int) and token >= 0))
 
 
 def _longest(header: Header, vocabulary_size: int, flash_attention: bool, room: int) -> int:

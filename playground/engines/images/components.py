@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 
 from playground.engines.loading.prequantized import check_unquantized
 from playground.engines.loading.repository import Repository
+from playground.engines.loading.weights import download_shards
 from playground.errors import PlaygroundError
 
 _SMALL_FILES = (".json", ".txt", ".model", ".jinja")
@@ -55,10 +56,7 @@ class Network:
         if filename is None:
             message = f"{self.repository.name} is incomplete: it has no weights for its {self.name}."
             raise PlaygroundError(message, "model")
-        self.repository.download([filename])
-        if filename.endswith(".json"):
-            shards = set(self.repository.read_json(filename).get("weight_map", {}).values())
-            self.repository.download(self.prefix + shard for shard in sorted(shards))
+        download_shards(self.repository, filename)
 
     def load(self, dtype: torch.dtype) -> torch.nn.Module:
         """On the CPU. Call it under `BUILDING`."""

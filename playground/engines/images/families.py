@@ -11,7 +11,7 @@ import torch
 from playground.engines.images import schedulers
 from playground.engines.images.guidance import guidance_of
 from playground.engines.images.resolver import ImageResolver, ImageTask
-from playground.engines.masked.clues import Clues
+from playground.engines.loading.clues import Clues
 from playground.errors import PlaygroundError
 from playground.settings.images import MAX_SIDE
 

@@ -11,6 +11,7 @@ import torch
 import transformers
 
 from playground.engines.base import Loader, ModelInfo
+from playground.engines.faults import out_of_memory_loading
 from playground.engines.images import autoencoder, lora, overflow
 from playground.engines.images.components import Network, find_networks
 from playground.engines.images.engine import ImageEngine
@@ -19,11 +20,11 @@ from playground.engines.images.offload import Offload, choose_placement
 from playground.engines.images.previews import Previewer
 from playground.engines.loading import hardware, quantization
 from playground.engines.loading.adapters.files import AdapterFiles
+from playground.engines.loading.clues import Clues
 from playground.engines.loading.hardware import BUILDING, memory_budget, pick_device, pick_dtype
 from playground.engines.loading.names import LocalPath, decide
 from playground.engines.loading.repository import Repository
 from playground.engines.loading.unmapping import unmap
-from playground.engines.masked.clues import Clues
 from playground.errors import PlaygroundError
 from playground.settings.loading import LoadOptions
 
@@ -90,8 +91,7 @@ class PipelineLoader(Loader):
         try:
             return self._build(placement)
         except torch.OutOfMemoryError:
-            message = f"The device ran out of memory for {self.name}. Free some, or use quantization."
-            raise PlaygroundError(message, "model") from None
+            raise out_of_memory_loading(self.name) from None
 
     def _pick_card(self) -> torch.device:
         if not self._cards:

@@ -14,11 +14,11 @@ from diffusers.loaders import single_file_utils
 from playground.engines.images.components import Network, find_networks
 from playground.engines.images.loader import PipelineLoader
 from playground.engines.loading.adapters.files import is_an_adapter
+from playground.engines.loading.clues import Clues
 from playground.engines.loading.hardware import BUILDING
 from playground.engines.loading.prequantized import already_quantized
 from playground.engines.loading.repository import Repository, split_file_name
 from playground.engines.loading.weights import tensor_shapes
-from playground.engines.masked.clues import Clues
 from playground.errors import ModelUnavailableError, PlaygroundError
 from playground.settings.loading import LoadOptions
 from playground.status import Progress

@@ -13,7 +13,7 @@ from playground.engines.loading import hardware, quantization
 from playground.engines.loading.known_models import KNOWN_IMAGE_MODELS, KNOWN_MODELS, KnownModel
 from playground.engines.loading.quantization.schemes import BYTES_PER_WEIGHT
 from playground.engines.loading.repository import Repository, split_file_name
-from playground.engines.loading.weights import tensor_shapes
+from playground.engines.loading.weights import shards_of, tensor_shapes
 from playground.errors import PlaygroundError
 from playground.settings.loading import LoadOptions
 from playground.status import format_bytes
@@ -28,7 +28,7 @@ _STEMS = ("model", "diffusion_pytorch_model", "pytorch_model")
 
 @dataclass(frozen=True)
 class Outlook:
-    bytes_needed: int | None  # an estimate, until it is loaded. None where nothing at hand tells
+    bytes_needed: int | None  # an estimate, until it is loaded. None if no local file gives it
     fits: bool | None
     cached: bool
     fits_with: str | None = None  # the mildest quantization with which it would, if it does not
@@ -70,19 +70,19 @@ def estimated_bytes(model: KnownModel, scheme: str, dtype: torch.dtype) -> int:
 
 
 def _weights_at_hand(name: str, revision: str | None) -> tuple[Repository | None, list[str]]:
-    """No files unless all are here: a download that was stopped has left some."""
+    """The weight files, or none unless all are here, since a stopped download leaves only some."""
     with suppress(PlaygroundError):
         holder, filename = split_file_name(name, "model")
         repository = Repository(holder, revision=revision)
         if filename:
-            return repository, [filename] * repository.holds(filename)
+            return repository, [filename] if repository.holds(filename) else []
         if repository.holds("model_index.json"):
             parts = [f"{part}/" for part in repository.read_json("model_index.json")]
             networks = [
                 _weights_in(repository, part) for part in parts if repository.holds(f"{part}config.json")
             ]
             if networks:
-                return repository, [file for files in networks for file in files] * all(networks)
+                return repository, [file for files in networks for file in files] if all(networks) else []
         elif repository.holds("adapter_config.json") and not _weights_in(repository, ""):
             config = repository.read_json("adapter_config.json")
             base = Repository(str(config.get("base_model_name_or_path")), revision=config.get("revision"))
@@ -95,18 +95,15 @@ def _weights_in(repository: Repository, folder: str) -> list[str]:
     for stem in _STEMS:
         for extension in ("safetensors", "bin"):
             for variant in ("", ".fp16"):
-                if repository.holds(whole := f"{folder}{stem}{variant}.{extension}"):
-                    return [whole]
-                if repository.holds(index := f"{folder}{stem}.{extension}.index{variant}.json"):
-                    shards = {
-                        folder + shard for shard in repository.read_json(index).get("weight_map", {}).values()
-                    }
-                    return sorted(shards) * all(map(repository.holds, shards))
+                for name in (f"{stem}{variant}.{extension}", f"{stem}.{extension}.index{variant}.json"):
+                    if repository.holds(folder + name):
+                        shards = shards_of(repository, folder + name)
+                        return shards if all(map(repository.holds, shards)) else []
     return []
 
 
 def _count_parameters(repository: Repository | None, files: Iterable[str]) -> int:
-    """0 unless the files' headers tell."""
+    """From the files' headers, or 0 if they have none."""
     with suppress(PlaygroundError):
         if repository and all(Path(file).suffix == ".safetensors" for file in files):
             return sum(prod(shape) for file in files for shape in tensor_shapes(repository, file).values())

@@ -3,19 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
-from transformers import (
-    PreTrainedConfig,
-    PreTrainedModel,
-)
+from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.utils import logging as transformers_logging
 
+from playground.engines.faults import out_of_memory_loading
 from playground.engines.loading.hardware import return_freed_memory
 from playground.engines.loading.repository import WEIGHT_FILES, Repository
 from playground.engines.loading.unmapping import unmap
@@ -25,16 +22,33 @@ from playground.errors import PlaygroundError
 _OTHER_HEADS = re.compile(r"(^|\.)(pooler|seq_relationship|sop_classifier)\.")
 
 
-def download_weights(repository: Repository) -> list[Path]:
-    filename = repository.require(*WEIGHT_FILES)
-    shards = [filename]
-    if filename.endswith(".index.json"):
-        shards = sorted(set(repository.read_json(filename).get("weight_map", {}).values()))
-        repository.download(shards)
+def download_weights(repository: Repository) -> list[str]:
+    """The names of the files that hold a transformers checkpoint's tensors."""
+    return download_shards(repository, repository.require(*WEIGHT_FILES))
+
+
+def download_shards(repository: Repository, filename: str) -> list[str]:
+    """Fetch a weight file, or an index and its shards. A damaged file is refused now, and not as it loads.
+
+    By then, another model may have been unloaded to make room.
+    """
+    repository.download([filename])
+    shards = shards_of(repository, filename)
+    repository.download(shards)
     for shard in shards:
         if shard.endswith(".safetensors"):
-            tensor_shapes(repository, shard)  # a damaged file is refused before any model is unloaded for it
-    return [repository.folder / shard for shard in shards]
+            tensor_shapes(repository, shard)
+    return shards
+
+
+def shards_of(repository: Repository, filename: str) -> list[str]:
+    """The files that an index lists. Any other weight file is its own single shard."""
+    if not filename.endswith(".json"):
+        return [filename]
+    folder, slash, _ = filename.rpartition("/")
+    return sorted(
+        {folder + slash + shard for shard in repository.read_json(filename).get("weight_map", {}).values()}
+    )
 
 
 def tensor_shapes(repository: Repository, filename: str) -> dict[str, list[int]]:
@@ -53,7 +67,7 @@ def read_tensors(repository: Repository, filename: str) -> dict[str, torch.Tenso
 
 
 def mapped_tensors(repository: Repository) -> dict[str, torch.Tensor]:
-    shards = [path.relative_to(repository.folder).as_posix() for path in download_weights(repository)]
+    shards = download_weights(repository)
     return {name: tensor for shard in shards for name, tensor in read_tensors(repository, shard).items()}
 
 
@@ -84,8 +98,7 @@ def load_model(
             **options,
         )
     except torch.OutOfMemoryError:
-        message = f"The device ran out of memory for {repository.name}. Free some, or use quantization."
-        raise PlaygroundError(message, "model") from None
+        raise out_of_memory_loading(repository.name) from None
     except (RuntimeError, EOFError) as error:  # a damaged pickle, or experts that do not stack
         raise repository.damaged("A weight file", str(error).partition(".")[0]) from error
     faults = {

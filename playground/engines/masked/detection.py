@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import transformers
 
+from playground.engines.loading.clues import Clues
 from playground.engines.masked import configs
-from playground.engines.masked.clues import Clues
 from playground.engines.masked.families import ACCEPTED, FAMILIES, Family
 from playground.errors import PlaygroundError
 

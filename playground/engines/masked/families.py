@@ -1,6 +1,6 @@
 """The families of masked text models, one row each."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from playground.engines.base import STOCK_FAMILIES
 from playground.engines.masked import configs
 from playground.errors import PlaygroundError
 from playground.sampling.quotas import even_split, rounded_split, timestep_split
-from playground.sampling.traits import SamplerTraits
+from playground.sampling.traits import SamplerTraits, SpecialIds
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,12 @@ class Family:
     fast: Mapping[str, Any] = field(default_factory=lambda: {"cache": "dual", "threshold": 0.9})
     opens_on_fast: bool = True  # where the fast preset is known to keep the text readable
     steps_for_whole_blocks: bool = False  # a canvas shorter than a block still gets a block's steps
+
+    def special_ids(self, mask: int, stops: Iterable[int], markers: Iterable[int], size: int) -> SpecialIds:
+        """`markers` are all the special tokens. Ids beyond the model's `size` logits are left out."""
+        if self.writes_special_tokens:
+            return SpecialIds(mask, tuple(token for token in stops if token < size), barred=(mask,))
+        return SpecialIds(mask, (), barred=tuple(token for token in markers if token < size))
 
 
 _TAGGED_TURNS = (

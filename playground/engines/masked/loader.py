@@ -7,19 +7,18 @@ from typing import Any
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedModel
 
 from playground.engines.loading import weights
+from playground.engines.loading.clues import Clues
 from playground.engines.loading.gguf_offer import gguf_types_for
 from playground.engines.loading.repository import Repository
 from playground.engines.loading.tokenizer_files import stop_ids
 from playground.engines.loading.transformers_loader import TransformersLoader
 from playground.engines.masked import families
 from playground.engines.masked.attention import attention_for
-from playground.engines.masked.clues import Clues
 from playground.engines.masked.detection import Detected, detect
 from playground.engines.masked.engine import MaskedEngine
 from playground.engines.masked.step_paths import choose_step_path
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
-from playground.sampling.traits import SpecialIds
 from playground.settings.loading import LoadOptions
 
 log = logging.getLogger(__name__)
@@ -46,23 +45,14 @@ class MaskedLoader(TransformersLoader):
 
     def load(self) -> MaskedEngine:
         tokenizer = self._load_tokenizer(self._family.tokenizer_class)
-        family = self._family
-        if not self._options.family and self._config.model_type == "modernbert" and tokenizer.chat_template:
-            family = families.named("modernbert-chat")
+        family = self._family_with(tokenizer)
         if family.traits.block_causal and (block_length := self._trained_block_length()):
             family = replace(family, defaults={**family.defaults, "block_length": block_length})
         tokenizer.chat_template = tokenizer.chat_template or family.chat_template
         mask_id = self._mask_id(tokenizer)
         vocabulary = Vocabulary(tokenizer, mask_id, family.thinks)
-        if family.writes_special_tokens:
-            stops = stop_ids(self._repository, self._raw, tokenizer, family.stop_tokens)
-            ids = SpecialIds(
-                mask_id, tuple(i for i in stops if i < self._config.vocab_size), barred=(mask_id,)
-            )
-        else:
-            ids = SpecialIds(
-                mask_id, (), barred=tuple(i for i in vocabulary.markers if i < self._config.vocab_size)
-            )
+        stops = stop_ids(self._repository, self._raw, tokenizer, family.stop_tokens)
+        ids = family.special_ids(mask_id, stops, vocabulary.markers, self._config.vocab_size)
 
         tensors = self._adapted_tensors()
         if split := family.split_tensors:
@@ -82,6 +72,12 @@ class MaskedLoader(TransformersLoader):
         engine = self._engine_class(info, family, denoiser, vocabulary, ids, self._config.vocab_size)
         engine.quantizations = self.quantizations + gguf_types_for(family.name, self._config.model_type)
         return engine
+
+    def _family_with(self, tokenizer: Any) -> families.Family:
+        """A ModernBERT whose tokenizer has a chat template is a chat model, whatever its name."""
+        if not self._options.family and self._config.model_type == "modernbert" and tokenizer.chat_template:
+            return families.named("modernbert-chat")
+        return self._family
 
     def _trained_block_length(self) -> int | None:
         """SDAR's variants declare it, or end their names with it, as in -b32."""

@@ -8,9 +8,9 @@ from typing import Any
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from playground.engines.faults import engine_closed
 from playground.engines.loading.hardware import return_freed_memory
 from playground.engines.masked.attention import Segment, attend_by_segment, attention_for
-from playground.errors import PlaygroundError
 from playground.sampling.denoiser import Query
 from playground.sampling.upload import OnDevice
 
@@ -53,7 +53,7 @@ class TorchDenoiser:
 
     def _open_model(self) -> PreTrainedModel:
         if self._model is None:
-            raise PlaygroundError("This engine has been closed. Load the model again.")
+            raise engine_closed()
         return self._model
 
     def _logits(self, tokens: OnDevice, rows: OnDevice, **inputs: Any) -> Tensor:

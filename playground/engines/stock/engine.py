@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from playground.engines.base import ModelInfo, Request, RunT
+from playground.engines.faults import engine_closed
 from playground.engines.loading.hardware import return_freed_memory
 from playground.engines.loading.repository import Repository
 from playground.engines.text.engine import TextEngine
@@ -43,7 +44,7 @@ class StockEngine(TextEngine[RunT]):
 
     def _open_model(self) -> Any:
         if self._model is None:
-            raise PlaygroundError("This engine has been closed. Load the model again.")
+            raise engine_closed()
         return self._model
 
     @abstractmethod

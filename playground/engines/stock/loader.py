@@ -12,11 +12,11 @@ from transformers import (
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from playground.engines.base import AUTOREGRESSIVE, GEMMA, Engine
+from playground.engines.loading.clues import Clues
 from playground.engines.loading.repository import Repository
 from playground.engines.loading.tokenizer_files import stop_ids
 from playground.engines.loading.transformers_loader import TransformersLoader
 from playground.engines.masked import configs
-from playground.engines.masked.clues import Clues
 from playground.engines.masked.detection import check_is_autoregressive
 from playground.engines.stock.engine import StockEngine
 from playground.engines.text.vocabulary import Vocabulary

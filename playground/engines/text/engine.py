@@ -6,24 +6,21 @@ from math import isnan
 from typing import Any
 
 from playground.engines.base import Continuation, Engine, ForkRequest, ModelInfo, Prompt, Request, RunT
+from playground.engines.faults import not_a_number
 from playground.engines.text.answer import Answer
 from playground.engines.text.ceiling import fitted
 from playground.engines.text.constraints import Guides, MatchTranscript, check_room
 from playground.engines.text.edits import EditReader
 from playground.engines.text.messages import checked_text
-from playground.engines.text.prompts import (
-    EncodedPrompt,
-    encode_prompt,
-    holes_of,
-    parse_canvas,
-)
+from playground.engines.text.prompts import EncodedPrompt, encode_prompt, holes_of, parse_canvas
 from playground.engines.text.resolver import TextResolver
 from playground.engines.text.run import EMPTY, Setup, TextRun
 from playground.engines.text.steering import Fork, check_belongs
-from playground.engines.text.transcript import Transcript
+from playground.engines.text.transcript import Transcribe, Transcript
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.frames import Cell, Trace
+from playground.sampling.constraints.guide import Guide
 from playground.settings.caps import Caps
 from playground.settings.description import MAX_SEED, whole_number
 from playground.settings.text import MAX_LENGTH, TextSettings, constraint_in
@@ -72,7 +69,7 @@ class TextEngine(Engine[RunT]):
         settings = self.scoring_settings(len(tokens))
         likelihood = self._log_likelihood(self._set_up(Request(prompt, settings, raw)), tokens, samples, seed)
         if isnan(likelihood):
-            raise PlaygroundError("The model's output is not a number. Try dtype bfloat16 or float32.")
+            raise not_a_number()
         return likelihood
 
     def continuation_ids(self, prompt: Prompt, continuation: Continuation, raw: bool) -> list[int]:
@@ -91,7 +88,7 @@ class TextEngine(Engine[RunT]):
         return vocabulary.encode(continuation)
 
     def scoring_settings(self, length: int) -> dict[str, Any]:
-        """Those with which the model sees as much of a continuation as it did in training."""
+        """The settings with which the model sees as much of a continuation as it did in training."""
         return {"length": length}
 
     def _log_likelihood(self, setup: Setup, tokens: list[int], samples: int, seed: int) -> float:
@@ -120,7 +117,7 @@ class TextEngine(Engine[RunT]):
     def _under_ceiling(
         self, request: Request, prompt: EncodedPrompt, cells: Sequence[Cell]
     ) -> dict[str, Any]:
-        """The settings that stand for the request's ceiling."""
+        """The length, and any settings that it needs, for a request that gives only a ceiling."""
         if request.ceiling is None or "length" in request.settings:
             return {}
         if (holes := sum(cell.state == "noise" for cell in cells)) > request.ceiling:
@@ -153,29 +150,44 @@ class TextEngine(Engine[RunT]):
 
     def _set_up(self, request: Request) -> Setup:
         prompt, cells = self._read_input(request)
-        implied: dict[str, Any] = {"length": len(cells)} if cells else {}
-        implied |= {"lookahead": "off"} if prompt.are_ids else {}
-        implied |= {} if prompt.opens_a_turn else {"thinking": False}
-        implied |= self._under_ceiling(request, prompt, cells)
-        settings = self.resolver.resolve(self.info.name, {**implied, **request.settings}, request.caps)
+        settings = self._settings_for(request, prompt, cells)
         self._check_takes_effect(settings, prompt)
         if not cells and not prompt.tokens:
             raise nothing_to_generate_from("canvas" in self.controls)
-
         if guide := self._guides.find(dict(settings)):
-            needed = guide.automaton.shortest
-            if "length" not in request.settings and settings.length < 2 * needed:
-                longer = min(settings.length + needed, request.ceiling or MAX_LENGTH)
-                implied |= self._under_ceiling(replace(request, ceiling=longer), prompt, cells)
-                settings = self.resolver.resolve(
-                    self.info.name, {**implied, **request.settings}, request.caps
-                )
+            if "length" not in request.settings and settings.length < 2 * guide.automaton.shortest:
+                # The default length would leave little room beyond the shortest answer that fits.
+                longer = min(settings.length + guide.automaton.shortest, request.ceiling or MAX_LENGTH)
+                settings = self._settings_for(replace(request, ceiling=longer), prompt, cells)
             check_room(guide, settings.length)
 
         holes = holes_of(settings.canvas or "", cells)
         word_starts = frozenset(hole.start for hole in holes if hole.begins_a_word)
-        ranged = [hole for hole in holes if hole.least < hole.most]
+        prompt_tokens = len(prompt.opening) + len(prompt.tokens) + len(prompt.closing)
+        return Setup(
+            trace=Trace(self.info.name, prompt.as_given, settings.model_dump(), prompt_tokens, ()),
+            settings=settings,
+            prompt=prompt,
+            cells=cells or [self._noise] * settings.length,
+            transcribe=self._transcriber(settings, prompt, word_starts, guide),
+            word_starts=word_starts,
+            guide=guide,
+            ranged_holes=[hole for hole in holes if hole.least < hole.most],
+        )
 
+    def _settings_for(self, request: Request, prompt: EncodedPrompt, cells: Sequence[Cell]) -> TextSettings:
+        """The request's own settings, then those that its prompt, canvas and ceiling imply, then defaults."""
+        implied: dict[str, Any] = {"length": len(cells)} if cells else {}
+        if prompt.are_ids:
+            implied["lookahead"] = "off"
+        if not prompt.opens_a_turn:
+            implied["thinking"] = False
+        implied |= self._under_ceiling(request, prompt, cells)
+        return self.resolver.resolve(self.info.name, {**implied, **request.settings}, request.caps)
+
+    def _transcriber(
+        self, settings: TextSettings, prompt: EncodedPrompt, word_starts: frozenset[int], guide: Guide | None
+    ) -> Transcribe:
         def transcribe(cells: Sequence[Cell]) -> Transcript:
             if guide:
                 return MatchTranscript(cells, self._vocabulary, self._stop_ids, guide.automaton)
@@ -184,18 +196,7 @@ class TextEngine(Engine[RunT]):
                 cells, self._vocabulary, self._stop_ids, answer, prompt.drops_leading_space, word_starts
             )
 
-        prompt_tokens = len(prompt.opening) + len(prompt.tokens) + len(prompt.closing)
-        trace = Trace(self.info.name, prompt.as_given, settings.model_dump(), prompt_tokens, ())
-        return Setup(
-            trace,
-            settings,
-            prompt,
-            cells or [self._noise] * settings.length,
-            transcribe,
-            word_starts,
-            guide,
-            ranged,
-        )
+        return transcribe
 
     def _set_up_again(self, trace: Trace, caps: Caps) -> Setup:
         setup = self._set_up(_repeating(trace, trace.settings, caps))
@@ -241,7 +242,7 @@ class TextEngine(Engine[RunT]):
 
 
 def _repeating(trace: Trace, settings: Mapping[str, Any], caps: Caps) -> Request:
-    """What a trace does not record was not set, so the server's defaults have no part in it."""
+    """The request that repeats a trace. The server's defaults are dropped, as they could change it."""
     return Request(
         trace.prompt, settings, trace.made_with.get("raw") is True, caps=replace(caps, defaults={})
     )

@@ -237,10 +237,10 @@ def test_a_forgotten_engine_leaves_no_child(stand_in):
 def test_a_busy_child_does_not_outlive_the_program(stand_in):
     program = f"""
 import pathlib
-from playground.engines.gemma.runner import runner_loader
+from playground.engines.gemma.runner import RunnerLoader
 from playground.settings.loading import LoadOptions
 options = LoadOptions(gemma_runner={str(stand_in.program)!r})
-engine = runner_loader("gemma", pathlib.Path({str(stand_in.model)!r}), options, print).load()
+engine = RunnerLoader("gemma", pathlib.Path({str(stand_in.model)!r}), options, print).load()
 frames = engine.stream({script("a", fault="hang")!r})
 next(frames), next(frames)
 """

@@ -9,8 +9,8 @@ from transformers import AutoModelForCausalLM
 
 from playground.engines.base import Request
 from playground.engines.loading import quantization, triton_support
+from playground.engines.loading.clues import Clues
 from playground.engines.masked.attention import PACKED
-from playground.engines.masked.clues import Clues
 from playground.engines.masked.detection import detect
 from playground.engines.masked.static.denoiser import StaticDenoiser
 from playground.engines.masked.torch_denoiser import TorchDenoiser
