@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m pytest -p xdist -p hypothesispytest \
 	-n 2 --dist worksteal
 
-.PHONY: run gguf test test-slow lint installs card-report
+.PHONY: run gguf ray test test-slow lint installs card-report
 
 run: .venv/.app
 	$(BIN)/python app.py $(ARGS)
@@ -12,6 +12,9 @@ run: .venv/.app
 # Always run, so that it can be repeated with other CMAKE_ARGS.
 gguf: .venv/.app
 	.ci/install-gguf $(BIN)/python
+
+ray: .venv/.app
+	$(BIN)/pip install -e ".[ray]"
 
 test: .venv/.dev .venv/.gguf
 	$(PYTEST) -m "not slow" $(ARGS)

@@ -1,5 +1,6 @@
 """What a request or a model is waiting for."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,13 @@ Progress = Callable[[Status], None]
 
 def ignore_progress(status: Status) -> None:
     pass
+
+
+def log_to_stderr() -> None:
+    log = logging.getLogger("playground")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
 
 
 def format_bytes(count: float) -> str:

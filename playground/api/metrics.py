@@ -22,6 +22,8 @@ def metrics_router(service: Service) -> APIRouter:
     router, registry = APIRouter(tags=["Server"]), CollectorRegistry()
     _add_gauges(service, registry)
     _add_counters(service, registry)
+    if service.executor.replicas:
+        _add_replica_gauges(service, registry)
 
     @router.get("/metrics", response_class=Response)
     async def metrics() -> Response:
@@ -54,6 +56,13 @@ def _add_gauges(service: Service, registry: CollectorRegistry) -> None:
         ("process_memory_bytes", "The server's resident memory.", lambda: psutil.Process().memory_info().rss),
     ):
         Gauge(f"playground_{name}", meaning, registry=registry).set_function(read)
+
+
+def _add_replica_gauges(service: Service, registry: CollectorRegistry) -> None:
+    running = Gauge("playground_replicas", "Replicas that are running.", registry=registry)
+    running.set_function(lambda: service.health()["replicas"])
+    wanted = Gauge("playground_replicas_wanted", "Replicas that should be running.", registry=registry)
+    wanted.set_function(lambda: service.health()["replicas_wanted"])
 
 
 def _add_counters(service: Service, registry: CollectorRegistry) -> None:

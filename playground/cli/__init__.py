@@ -1,6 +1,5 @@
 """The command line. Heavy imports wait until a command needs them, so that --help is quick."""
 
-import logging
 import sys
 
 import typer
@@ -15,6 +14,7 @@ from playground.cli.serve import serve
 from playground.cli.sweep import sweep
 from playground.cli.text import text
 from playground.errors import PlaygroundError
+from playground.status import log_to_stderr
 
 COMMANDS = (
     serve,
@@ -42,10 +42,7 @@ def main() -> None:
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help")):
         arguments.insert(0, "serve")
 
-    log = logging.getLogger("playground")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
-    log.propagate = False
+    log_to_stderr()
     try:
         app(arguments, prog_name="diffusion-playground")
     except PlaygroundError as error:

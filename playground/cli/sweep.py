@@ -22,6 +22,7 @@ from playground.lab.sweep.results import Sweep
 from playground.settings.assignments import read_assignments
 from playground.settings.images import ImageSettings
 from playground.settings.loading import LoadOptions
+from playground.settings.replicas import ReplicaOptions
 from playground.settings.signatures import with_settings
 from playground.settings.text import TextSettings
 
@@ -29,7 +30,7 @@ _INTERRUPTED = 130
 _PREVIEW = 60
 
 
-@with_settings(flags(ImageSettings) | flags(TextSettings) | flags(LoadOptions))
+@with_settings(flags(ImageSettings) | flags(TextSettings) | flags(LoadOptions) | flags(ReplicaOptions))
 def sweep(
     prompt: Annotated[str, typer.Argument(help="One prompt. For several, use --prompts.")] = "",
     vary: Annotated[
@@ -85,6 +86,8 @@ def sweep(
     targets = [sweep_files.check_target(path) for path in out or _unused_names()]
     if prompts and prompts.exists() and any(path.exists() and path.samefile(prompts) for path in targets):
         raise PlaygroundError(f"--out would overwrite the prompts in {prompts}. Name another file.", "out")
+    # These change no result, so a sweep resumes with other replicas too.
+    spread = {name: settings.pop(name, None) for name in ReplicaOptions.model_fields}
     arguments: dict[str, Any] = settings | {
         "vary": read_assignments(vary or (), one_a_line=True),
         "prompts": prompts,
@@ -101,7 +104,9 @@ def sweep(
     kept = store or targets[0].with_name(f"sweep-{digest(prompt, arguments)[:8]}.runs")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     progress = sys.stderr.isatty() or _log
-    result = run_sweep(prompt, scorer=scorer, batch=batch, store=kept, progress=progress, **arguments)
+    result = run_sweep(
+        prompt, scorer=scorer, batch=batch, store=kept, progress=progress, **spread, **arguments
+    )
     saved = targets if any(cell.text is not None for cell in result.cells) else []
     try:
         for path in saved:

@@ -18,6 +18,8 @@ class ModelDescription:
     info: ModelInfo
     resolver: Resolver
     sizes: Mapping[str, int]  # in bytes, for each quantization that it can be loaded with here
+    max_batch: int = 1
+    can_replay: bool = False
 
     @property
     def controls(self) -> frozenset[str]:

@@ -6,9 +6,16 @@ from pathlib import Path
 from traceback import extract_tb
 
 from playground.errors import PlaygroundError
-from playground.sampling.registry import registered
+from playground.sampling.registry import NamedRule, registered
 
 PLUGIN_HELP = "A Python file that registers rules with @playground.rule. Repeatable."
+
+_files: list[tuple[NamedRule, Path]] = []
+
+
+def file_of(rule: NamedRule) -> Path | None:
+    """The plugin that registered the rule, if one did."""
+    return next((path for known, path in _files if known is rule), None)
 
 
 def load_plugins(files: Iterable[str | Path]) -> None:
@@ -20,7 +27,9 @@ def load_plugins(files: Iterable[str | Path]) -> None:
             runpy.run_path(str(path), run_name=f"playground_plugin_{path.stem}")
         except (Exception, SystemExit) as error:
             raise PlaygroundError(f"The plugin {path} failed: {describe(error)}", "plugin") from error
-        if all(rule is before.get(name) for name, rule in registered().items()):
+        added = [rule for name, rule in registered().items() if rule is not before.get(name)]
+        _files.extend((rule, path.absolute()) for rule in added)
+        if not added:
             message = f'The plugin {path} registers no rule. Put @playground.rule("name") above a function.'
             raise PlaygroundError(message, "plugin")
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from playground.engines.base import Kind
 from playground.engines.description import ModelDescription
-from playground.errors import PlaygroundError
+from playground.errors import InternalError, PlaygroundError
 from playground.frames import Frame, Trace
 from playground.status import Status
 
@@ -39,6 +39,10 @@ class NoGpuError(PlaygroundError):
     """The platform lends the request no GPU: none is free, or the visitor's quota is spent."""
 
 
+class ReplicaLostError(InternalError):
+    """The process that had the run has died, and no other can go on with it."""
+
+
 class Job:
     """Frames are read from the run's own trace, so a slow reader holds up nobody and needs no buffer."""
 
@@ -50,6 +54,8 @@ class Job:
         self.model_name: str | None = None  # as its caller may see it
         self.adapter_names: list[str] = []  # likewise
         self.defaults: Mapping[str, Any] = {}  # the server's own
+        self.seconds = 0.0  # its share of the steps that it took part in
+        self.on_cancel: Callable[[], object] = lambda: None  # for an executor that has to pass it on
         self._trace: Trace | None = None
         self.error: PlaygroundError | None = None
         self._cancelled = False
@@ -95,6 +101,7 @@ class Job:
     def cancel(self) -> None:
         """End the run after the step in progress."""
         self._cancelled = True
+        self.on_cancel()
 
     def cancel_with_download(self, for_everyone: bool) -> None:
         self._leaving = lambda: StopDownloadError(for_everyone)

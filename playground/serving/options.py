@@ -16,10 +16,11 @@ from playground.settings.adapters import read_adapters
 from playground.settings.assignments import read_assignments
 from playground.settings.description import checked, describe, validate
 from playground.settings.loading import AS_SERVED, LoadOptions, Variant
+from playground.settings.replicas import ReplicaOptions
 from playground.settings.text import CONSTRAINTS, MAX_LENGTH, TextSettings
 
 
-class ServeOptions(BaseSettings, LoadOptions):
+class ServeOptions(BaseSettings, ReplicaOptions, LoadOptions):
     model_config = SettingsConfigDict(
         env_prefix=env_file.PREFIX,
         env_file_encoding=env_file.ENCODING,

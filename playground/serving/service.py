@@ -7,7 +7,7 @@ from contextvars import copy_context
 from dataclasses import asdict, replace
 from functools import cache
 from threading import Lock, Thread
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from playground import catalog
 from playground.engines.base import ForkRequest, InspectionRequest, Kind, Request
@@ -16,48 +16,21 @@ from playground.engines.loading.heap import share_one_heap
 from playground.engines.loading.names import decide
 from playground.errors import PlaygroundError, QueueFullError, presentable
 from playground.sampling.plugins import load_plugins
-from playground.serving import space
 from playground.serving.access import ModelAccess
-from playground.serving.background import BackgroundWork
+from playground.serving.default_model import DefaultModel
 from playground.serving.executors.base import Executor, ModelKey
-from playground.serving.executors.local.executor import LocalExecutor
+from playground.serving.executors.choice import executor_for, on_replicas
 from playground.serving.jobs import CancelledError, Job
 from playground.serving.options import ServeOptions
 from playground.settings.adapters import Adapter
 from playground.settings.caps import Caps
 from playground.settings.loading import AS_SERVED, Variant
-from playground.status import Progress, Status, ignore_progress
+from playground.status import Status, ignore_progress
 
 if TYPE_CHECKING:
     from playground.engines.loading.outlook import Outlook
 
 log = logging.getLogger(__name__)
-
-
-class DefaultModel:
-    """The model for requests that name none. It is chosen on first need, and again after a failure."""
-
-    def __init__(
-        self, named: str | None, access: ModelAccess, fetch: Callable[[Progress], catalog.Default]
-    ) -> None:
-        self._named, self._access, self._fetch = named, access, fetch
-        self._choosing: BackgroundWork[catalog.Default] | None = None
-        self._lock = Lock()
-
-    @property
-    def chosen(self) -> catalog.Default | None:
-        if self._named:
-            return catalog.Default(self._access.shown(self._named))
-        return self._choosing.result if self._choosing else None
-
-    def wait(self, progress: Progress) -> str:
-        if self._named:
-            return self._access.shown(self._named)
-        with self._lock:
-            if self._choosing is None or self._choosing.failed:
-                self._choosing = BackgroundWork("Choosing a model for this machine", self._fetch)
-            choosing = self._choosing
-        return choosing.wait(progress).name
 
 
 class _Wanted(NamedTuple):
@@ -78,7 +51,7 @@ class Service:
         share_one_heap()
         load_plugins(options.plugin)
         self.options = options
-        self.executor = executor or _executor_for(options)
+        self.executor = executor or executor_for(options)
         self.caps = Caps(options.max_length, options.max_steps, options.text_defaults)
         self.access = ModelAccess(options, self._default_name, fixed=not self.executor.loads_on_demand)
         self.default = DefaultModel(
@@ -101,6 +74,17 @@ class Service:
         self._closed = False
         if self.access.fixed:
             self._prepare_all()
+
+    @classmethod
+    def for_a_sweep(cls, options: ServeOptions, batch: int | None) -> Self:
+        """On replicas, with at most `batch` runs in a pass."""
+        return cls(options, on_replicas(options, batch, watched=False))
+
+    @property
+    def places(self) -> int:
+        """How many passes can be computed at once."""
+        replicas = self.executor.replicas
+        return max(replicas.ready, 1) if replicas else 1
 
     @property
     def jobs(self) -> list[Job]:
@@ -215,13 +199,12 @@ class Service:
         return list(dict.fromkeys([*(adapter.name for adapter in self.served_adapters(model, kind)), *used]))
 
     def health(self) -> dict[str, Any]:
-        job, name = self._warm_up, self._default_name("text")
-        if name and (self.describe() or (job and job.done and not job.error)):
-            return {"status": "ok", "ok": True, "model": self.access.public_id(name)}
-        if job and job.error:
-            return {"status": "error", "ok": False, "message": self.access.redact(str(job.error))}
-        message = self.access.redact(job.status.message) if job else "Starting"
-        return {"status": "loading", "ok": False, "message": message}
+        report, replicas = self._model_health(), self.executor.replicas
+        if replicas is None:
+            return report
+        if report["ok"] and not replicas.ready:
+            report = {"status": "loading", "ok": False, "message": "No replica is running"}
+        return report | {"replicas": replicas.ready, "replicas_wanted": replicas.wanted}
 
     def models(self, kind: Kind = "text") -> list[dict[str, Any]]:
         """The offered, loaded and known models that a caller may name, with the default first."""
@@ -246,14 +229,14 @@ class Service:
 
     def outlook(self, model: str, kind: Kind = "text", quantization: str | None = None) -> "Outlook":
         """For a name from `models`. It never asks the network, but the first call loads torch."""
-        from playground.engines.loading.outlook import Outlook, outlook_of
+        from playground.engines.loading.outlook import Outlook
 
         key = self.key(model, quantization)
         if not self.access.may_name(key.location):
             self.access.check_offered(model, kind)
         if loaded := self.describe(model, quantization, kind):
             return Outlook(loaded.info.bytes_held, fits=True, cached=True)
-        return outlook_of(key.location, kind, key.options, self.options.memory_budget)
+        return self.executor.outlook(key, kind, self.options.memory_budget)
 
     def close(self) -> None:
         with self._lock:
@@ -261,6 +244,15 @@ class Service:
         for job in self.jobs:
             job.cancel()
         self.executor.close()
+
+    def _model_health(self) -> dict[str, Any]:
+        job, name = self._warm_up, self._default_name("text")
+        if name and (self.describe() or (job and job.done and not job.error)):
+            return {"status": "ok", "ok": True, "model": self.access.public_id(name)}
+        if job and job.error:
+            return {"status": "error", "ok": False, "message": self.access.redact(str(job.error))}
+        message = self.access.redact(job.status.message) if job else "Starting"
+        return {"status": "loading", "ok": False, "message": message}
 
     def _default_name(self, kind: Kind) -> str | None:
         chosen = self.default_for(kind).chosen
@@ -351,12 +343,3 @@ def _variant_for(request: Request, asked: Variant) -> Variant:
     if isinstance(request, ForkRequest):
         return Variant.of(request.parent.made_with)
     return Variant.of(request.trace.made_with) if isinstance(request, InspectionRequest) else asked
-
-
-def _executor_for(options: ServeOptions) -> Executor:
-    if not space.on_zero_gpu():
-        return LocalExecutor(options.memory_budget, options.cooldown)
-
-    from playground.serving.executors.zerogpu import ZeroGpuExecutor
-
-    return ZeroGpuExecutor(options)

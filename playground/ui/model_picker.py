@@ -6,7 +6,8 @@ import gradio as gr
 
 from playground.engines.base import Kind
 from playground.engines.description import ModelDescription
-from playground.serving.service import DefaultModel, Service
+from playground.serving.default_model import DefaultModel
+from playground.serving.service import Service
 from playground.settings.description import controls
 from playground.settings.loading import GGUF_TYPES, LoadOptions
 from playground.status import format_bytes

@@ -26,6 +26,8 @@ def sweep(
     scorer: Scorer = "auto",
     raw: bool = False,
     batch: int | None = None,
+    replicas: int | None = None,
+    ray_address: str | None = None,
     store: str | PathLike[str] | None = None,
     model: str | PathLike[str] | None = None,
     kind: Literal["text", "image"] | None = None,
@@ -41,6 +43,8 @@ def sweep(
     Up to `batch` runs share a pass. The file `store` keeps each finished run, and a sweep that finds its runs
     there does not repeat them. `progress` is called with the sweep so far; True draws a bar in a terminal or
     a notebook. Ctrl-C returns what is finished.
+
+    `replicas` spreads the runs over that many processes on Ray Serve, on this machine or at `ray_address`.
     """
     from playground.lab.sweep.local import open_pictures, run_here
     from playground.lab.sweep.plan import kind_from_files, plan_sweep
@@ -48,10 +52,12 @@ def sweep(
     from playground.lab.sweep.store import RunStore
     from playground.settings.description import validate, whole_number
     from playground.settings.loading import LoadOptions
+    from playground.settings.replicas import ReplicaOptions
     from playground.status import progress_bar
 
     holding = {name: settings.pop(name, None) for name in LoadOptions.model_fields if name != "quantization"}
     options = validate(LoadOptions, holding)
+    spread = validate(ReplicaOptions, {"replicas": replicas, "ray_address": ray_address})
     batch = None if batch is None else whole_number(batch, "batch", 1, 1024)
     opened = cache(lambda: RunStore(store))  # late, so that a sweep which is refused leaves no file
     plan = plan_sweep(
@@ -74,5 +80,5 @@ def sweep(
     result = Sweep(plan, opened())
     with progress_bar(shown=progress is True) as draw:
         report = progress if callable(progress) else lambda now: draw(now.status, now.done, now.total)
-        run_here(result, options, report, batch)
+        run_here(result, options, spread, report, batch)
     return result

@@ -1,4 +1,4 @@
-"""Runs a sweep in this process, with one model in memory at a time."""
+"""Runs a sweep without a server, in this process or on replicas, with one model in memory at a time."""
 
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from playground import catalog
-from playground.engines.base import Engine
 from playground.engines.batch import run_together
 from playground.errors import presentable
 from playground.lab.sweep.plan import Trial, digest
+from playground.lab.sweep.replicated import ReplicatedModel
 from playground.lab.sweep.results import Sweep
 from playground.settings.images import PICTURES, with_picture_paths
 from playground.settings.loading import LoadOptions
+from playground.settings.replicas import ReplicaOptions
 
 Report = Callable[[Sweep], object]
 
@@ -21,7 +22,9 @@ Report = Callable[[Sweep], object]
 _TIMED = {"cache", "preset", "model", "quantization"}
 
 
-def run_here(sweep: Sweep, options: LoadOptions, report: Report, batch: int | None) -> None:
+def run_here(
+    sweep: Sweep, options: LoadOptions, replicas: ReplicaOptions, report: Report, batch: int | None
+) -> None:
     @cache
     def default_model() -> str:
         """One for the whole sweep, whatever else would fit with fewer bits."""
@@ -41,15 +44,19 @@ def run_here(sweep: Sweep, options: LoadOptions, report: Report, batch: int | No
                 name = model or default_model()
                 if not (left := _resume(sweep, trials, _circumstances(sweep, name, holding))):
                     continue
-                engine = catalog.load(name, **holding)
+                loaded = (
+                    ReplicatedModel(sweep, name, holding | dict(replicas), batch)
+                    if replicas.uses_ray
+                    else _LocalModel(sweep, name, holding, batch)
+                )
             except Exception as error:
                 message = str(presentable(error, "Loading the model"))
                 for trial in trials:
                     if not trial.ended:
                         sweep.fail(trial, message)
                 continue
-            with engine:
-                _run(sweep, engine, left, min(batch or engine.max_batch, engine.max_batch), report)
+            with closing(loaded):
+                loaded.run(left, report)
     sweep.end()
     report(sweep)
 
@@ -76,20 +83,29 @@ def _resume(sweep: Sweep, trials: list[Trial], circumstances: str) -> list[Trial
     return [trial for trial in trials if not trial.ended]
 
 
-def _run(sweep: Sweep, engine: Engine[Any], trials: list[Trial], batch: int, report: Report) -> None:
-    def begin(trial: Trial) -> Any:
-        engine.info.check_makes(trial.request.kind)
-        return engine.begin(trial.request)
+class _LocalModel:
+    def __init__(self, sweep: Sweep, name: str, options: Mapping[str, Any], batch: int | None) -> None:
+        self._sweep, self._engine = sweep, catalog.load(name, **options)
+        self._batch = min(batch or self._engine.max_batch, self._engine.max_batch)
 
-    with closing(run_together(engine, (partial(begin, trial) for trial in trials), batch)) as members:
-        for trial in trials:
-            sweep.announce(trial)
-            report(sweep)
-            member = next(members)
-            if member.error:
-                sweep.fail(trial, str(presentable(member.error, "The run")))
-            else:
-                sweep.record(trial, member.run.trace, member.seconds)
+    def run(self, trials: list[Trial], report: Report) -> None:
+        sweep, beginnings = self._sweep, (partial(self._begin, trial) for trial in trials)
+        with closing(run_together(self._engine, beginnings, self._batch)) as members:
+            for trial in trials:
+                sweep.announce(trial)
+                report(sweep)
+                member = next(members)
+                if member.error:
+                    sweep.fail(trial, str(presentable(member.error, "The run")))
+                else:
+                    sweep.record(trial, member.run.trace, member.seconds)
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def _begin(self, trial: Trial) -> Any:
+        self._engine.info.check_makes(trial.request.kind)
+        return self._engine.begin(trial.request)
 
 
 def open_pictures(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Where models are held and runs are stepped: this process, or ZeroGPU's."""
+"""Where models are held and runs are stepped: this process, ZeroGPU's, or replicas on Ray Serve."""

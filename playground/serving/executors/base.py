@@ -3,14 +3,17 @@
 import logging
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from playground import engines
-from playground.engines.base import Engine, Loader, Request
+from playground.engines.base import Engine, Kind, Loader, Request
 from playground.engines.description import ModelDescription
 from playground.serving.jobs import Job
 from playground.settings.loading import LoadOptions
 from playground.status import Progress, format_bytes
+
+if TYPE_CHECKING:
+    from playground.engines.loading.outlook import Outlook
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +24,11 @@ class ModelKey(NamedTuple):
     name: str  # in traces and messages and on the page, where a path may have to be hidden
 
 
+class ReplicaCount(NamedTuple):
+    ready: int
+    wanted: int
+
+
 class Executor(ABC):
     """It takes a request and gives back deltas. Its engines never leave it.
 
@@ -29,6 +37,17 @@ class Executor(ABC):
     """
 
     loads_on_demand = True  # otherwise it runs only the models that were prepared before launch
+
+    @property
+    def replicas(self) -> ReplicaCount | None:
+        """None where there is one set of engines. It never blocks."""
+        return None
+
+    def outlook(self, key: ModelKey, kind: Kind, budget: int | None) -> "Outlook":
+        """Of a model that is not loaded, on the machine that would hold it."""
+        from playground.engines.loading.outlook import outlook_of
+
+        return outlook_of(key.location, kind, key.options, budget)
 
     @abstractmethod
     def prepare(self, key: ModelKey) -> None:
@@ -72,4 +91,5 @@ def load_as(key: ModelKey, loader: Loader, requantizes: bool = True) -> LoadedMo
         size,
         info.step_path,
     )
-    return LoadedModel(engine, ModelDescription(info, engine.resolver, sizes))
+    description = ModelDescription(info, engine.resolver, sizes, engine.max_batch, engine.can_replay)
+    return LoadedModel(engine, description)

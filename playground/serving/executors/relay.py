@@ -28,7 +28,7 @@ Message = Trace | StepResult | Failure
 
 def step_through(engine: Engine[Any], request: Request) -> Generator[Message, None, None]:
     """Call this where the engine is. It yields the trace as it starts, and then each step."""
-    looks = _looks(request)
+    looks = looks_of(request)
     try:
         run = engine.begin(request)
         try:
@@ -64,12 +64,12 @@ def _take(message: Message, request: Request, job: Job) -> None:
         job.trace, job.status = message, Status("running", "Generating")
     else:
         assert job.trace
-        _looks(request).extend(message.looks)
+        looks_of(request).extend(message.looks)
         for delta in message.deltas:
             job.trace.append(delta)
         job.trace.finish_reason = message.finish_reason
     job.notify()
 
 
-def _looks(request: Request) -> list[Look]:
+def looks_of(request: Request) -> list[Look]:
     return request.inspection.looks if isinstance(request, InspectionRequest) else []

@@ -12,8 +12,8 @@ from playground.status import Progress
 
 
 class LocalExecutor(Executor):
-    def __init__(self, budget: int | None = None, cooldown: float = 0) -> None:
-        self.pool, self._scheduler = Pool(budget), Scheduler(cooldown)
+    def __init__(self, budget: int | None = None, cooldown: float = 0, batch: int | None = None) -> None:
+        self.pool, self._scheduler = Pool(budget), Scheduler(cooldown, batch)
 
     def prepare(self, key: ModelKey) -> None:
         """It is only downloaded, since memory goes to the models that are in use."""

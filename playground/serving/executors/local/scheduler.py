@@ -38,8 +38,8 @@ class _Lane:
 class Scheduler:
     """With a cooldown, no run begins after one has ended, until the others end and the device rests."""
 
-    def __init__(self, cooldown: float = 0) -> None:
-        self._cooldown = cooldown
+    def __init__(self, cooldown: float = 0, batch: int | None = None) -> None:
+        self._cooldown, self._batch = cooldown, batch
         self._rest_ends = 0.0  # infinite while a rest is due and has not begun
         self._lanes: dict[Engine[Any], _Lane] = {}
         self._changed = Condition()
@@ -101,7 +101,10 @@ class Scheduler:
             admitted = {e: [x for x in lane.entries if x.begun] for e, lane in self._lanes.items()}
         else:
             admitted = {engine: lane.entries for engine, lane in self._lanes.items()}
-        return {engine: batch[: engine.max_batch] for engine, batch in admitted.items() if batch}
+        return {engine: batch[: self._places(engine)] for engine, batch in admitted.items() if batch}
+
+    def _places(self, engine: Engine[Any]) -> int:
+        return min(self._batch or engine.max_batch, engine.max_batch)
 
     def _step(self, engine: Engine[Any], batch: list[_Entry]) -> None:
         began = perf_counter()
@@ -109,8 +112,10 @@ class Scheduler:
         if isinstance(batch[0].error, OutOfMemoryError) and batch[1:]:
             for entry in batch:  # one by one, so that only the request that is too large fails
                 _attempt(engine, [entry])
-        self._lanes[engine].spent += perf_counter() - began
+        seconds = perf_counter() - began
+        self._lanes[engine].spent += seconds
         for entry in batch:
+            entry.job.seconds += seconds / len(batch)
             entry.job.notify()
 
     def _retire(self) -> None:
@@ -131,7 +136,7 @@ class Scheduler:
                 self._show_places(engine)
 
     def _show_places(self, engine: Engine[Any]) -> None:
-        for place, entry in enumerate(self._lanes[engine].entries, 1 - engine.max_batch):
+        for place, entry in enumerate(self._lanes[engine].entries, 1 - self._places(engine)):
             entry.job.status = (
                 Status("queued", f"Waiting in the queue, place {place}") if place > 0 else _RUNNING
             )
