@@ -58,10 +58,12 @@ def main() -> None:
         write_large_vocabulary(folder)
         engine = playground.load(folder, device="cpu", dtype="float32")
 
+    reordered = Customer.model_json_schema()
+    reordered["properties"] = dict(reversed(reordered["properties"].items()))
     for label, constraint in {
-        "The first constraint, which also reads the vocabulary": {"choices": ["yes", "no"]},
-        "Compiling 12 fields": {"json_schema": Customer},
-        "Compiling any JSON object": {"json_schema": {"type": "object"}},
+        "12 fields as the first constraint, which also reads the vocabulary": {"json_schema": Customer},
+        "The same fields in another order": {"json_schema": reordered},
+        "Any JSON object": {"json_schema": {"type": "object"}},
     }.items():
         began = perf_counter()
         engine.stream(PROMPT, **constraint)

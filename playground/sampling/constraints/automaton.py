@@ -31,8 +31,8 @@ class Spellings:
 class Automaton:
     """Tokens that move every state alike form a class, so its tables stay small with any vocabulary.
 
-    The answer ends before the first token that cannot continue a complete match, and anything may follow. So
-    a stop token ends it, and so does other text from a model that has none.
+    Once the match is complete, the first token that cannot extend it ends the answer, and anything may follow
+    that. Usually it is a stop token, but a model without stop tokens ends its answer with other text.
     """
 
     def __init__(self, regex: str, setting: str, spellings: Spellings) -> None:
@@ -47,9 +47,8 @@ class Automaton:
         if self.drops_leading_space:
             self._bytes[self.start, ord(" ")] = START
 
-        self._moves, self._class_of = _classes(
-            self._bytes, spellings, setting
-        )  # (states, classes), (tokens,)
+        # The next state by state and class, and the class of each token.
+        self._moves, self._class_of = _classes(self._bytes, spellings, setting)
         self._moves[:, 1:][(self._moves[:, 1:] == DEAD) & self._accepts[:, None]] = self.ended
         self._sources, self._targets = _edges(self._moves)
         self._distances = self._tokens_to_a_match()
@@ -121,9 +120,9 @@ class Automaton:
 
 
 def _classes(table: NDArray[np.uint16], spellings: Spellings, setting: str) -> tuple[Numbers, Numbers]:
-    """Reads all tokens a byte at a time. A prefix is known by where it takes each state: its effect.
+    """Groups the tokens by their effect, which is the state that they lead to from each state.
 
-    Class 0 has the barred tokens.
+    All tokens are read together, a byte at a time. Class 0 has the barred tokens.
     """
     columns = np.ascontiguousarray(table.T)
     firsts: dict[bytes, int] = {}

@@ -20,7 +20,12 @@ FORMATS = {
     "email": rf"[A-Za-z0-9]+(?:[._+-][A-Za-z0-9]+)*@{_HOST}",
     "hostname": _HOST,
     "ipv4": rf"{_OCTET}(?:\.{_OCTET}){{3}}",
-    "uri": f"https?://{_HOST}(?:/[A-Za-z0-9._/?=+-]*)?",
+    "ipv6": f"{_HEX}{{1,4}}(?:(?::{_HEX}{{1,4}}){{7}}|(?::{_HEX}{{1,4}}){{0,3}}:(?::{_HEX}{{1,4}}){{1,3}})",
+    "uri": f"https?://{_HOST}(?:/[A-Za-z0-9._/?=&+-]*)?",
     "uuid": _UUID % "[1-8]",
     "uuid4": _UUID % "4",
 }
+# In characters. A label of a host may have 63, and the name in an address 64.
+LONGEST_OF_FORMAT = {"email": 64, "hostname": 63}
+# pydantic's formats for bytes, paths and secrets take any text. zod's describe the pattern beside them.
+UNRESTRICTED_FORMATS = ("binary", "path", "password", "starts_with", "ends_with", "includes")

@@ -21,7 +21,7 @@ class Guide:
         return bool(self._viable(tokens, first, first)[0][state])
 
     def check(self, tokens: Tokens) -> None:
-        """For a canvas that a fork has edited."""
+        """Refuses a fork's edits if they leave no valid answer."""
         if not self.can_complete(tokens):
             cause = f"With these tokens, no answer fits {self.automaton.setting}"
             raise PlaygroundError(f"{cause}. Pin something else, or remask what follows the pin.", "pin")
@@ -62,7 +62,7 @@ class Guide:
         return forced
 
     def _first_hole(self, tokens: Tokens, at_most: int) -> tuple[int, int]:
-        """Its position, and the state there."""
+        """The position of the first hole, and the automaton's state there."""
         state = self.automaton.start
         for position, token in enumerate(tokens[:at_most]):
             if token is None:

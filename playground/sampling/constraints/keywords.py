@@ -33,6 +33,7 @@ OF_TYPE: dict[str, dict[str, _Shape]] = {
         "properties": (lambda value: isinstance(value, dict), "an object of schemas"),
         "required": (lambda value: _list_of(str, value), "a list of names"),
         "additionalProperties": _SCHEMA,
+        "propertyNames": _SCHEMA,
     },
     "array": {"items": _SCHEMA, "prefixItems": _SCHEMAS, "minItems": _COUNT, "maxItems": _COUNT},
     "string": {"minLength": _COUNT, "maxLength": _COUNT, "pattern": _TEXT, "format": _TEXT},
@@ -42,6 +43,7 @@ _ENFORCED: dict[str, _Shape] = {
     "type": _TYPE,
     "enum": (lambda value: isinstance(value, list), "a list"),
     "const": (lambda value: True, "any value"),
+    "nullable": (lambda value: isinstance(value, bool), "true or false"),
     "$ref": _TEXT,
     **dict.fromkeys(("anyOf", "oneOf", "allOf"), _SCHEMAS),
     **{name: shape for shapes in OF_TYPE.values() for name, shape in shapes.items()},
@@ -61,6 +63,8 @@ def enforced(schema: Any, path: str) -> dict[str, Any]:
         for name, value in schema.items()
         if not (name in _NOTES or name.startswith("x-") or (name == "uniqueItems" and value is False))
     }
+    if isinstance(kept.get("items"), list) and "prefixItems" not in kept:  # a tuple, as draft 7 writes it
+        kept |= {"prefixItems": kept["items"], "items": kept.pop("additionalItems", True)}
     for name, value in kept.items():
         if name not in _ENFORCED:
             raise refusal(path, f"{name:.80} cannot be enforced. Accepted: {', '.join(_ENFORCED)}")
@@ -75,4 +79,6 @@ def listed(value: Any) -> list[Any]:
 
 
 def refusal(path: str, cause: str) -> PlaygroundError:
-    return PlaygroundError(f"In json_schema{f', at {path:.200}' if path else ''}, {cause}.", "json_schema")
+    """A path is written with dots, since a server would take one with slashes for a file's, and hide it."""
+    place = f", at {path.removeprefix('.'):.200}" if path else ""
+    return PlaygroundError(f"In json_schema{place}, {cause}.", "json_schema")

@@ -2,10 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import takewhile
+from math import inf
 from re import _parser  # type: ignore[attr-defined]  # the only access to how `re` reads a pattern
-from typing import Any
+from typing import Any, NamedTuple
 
 from playground.errors import PlaygroundError
 
@@ -14,6 +17,8 @@ Ranges = list[tuple[int, int]]  # of code points, with both ends
 NOTHING = r"[^\u0000-\U0010ffff]"
 STRING_CHARACTER = r'(?:[^"\\\x00-\x1f]|\\["\\bfnrt])'
 
+_ANY_CHARACTERS = f"{STRING_CHARACTER}*"
+_PRINTABLE_ASCII = r'(?:[\x20\x21\x23-\x5b\x5d-\x7e]|\\["\\])*'
 _LAST = 0x10FFFF
 _BEYOND_ASCII = [(0x80, _LAST)]
 _NEVER_WRITTEN = [(0, 0), (0xD800, 0xDFFF)]  # the byte that the compiler marks both ends with; surrogates
@@ -21,7 +26,8 @@ _DIGITS = [(48, 57)]
 _WORD = [*_DIGITS, (65, 90), (95, 95), (97, 122)]
 _RARE_SPACES = [(28, 31), *((c, c) for c in (0x85, 0xA0, 0x1680, 0x205F, 0x3000, 0xFEFF)), (0x2000, 0x202F)]
 _SPACES = [(9, 13), (32, 32)]
-# Dialects differ beyond ASCII. Each class is what all of them put in it, and what any of them might.
+# Regex dialects disagree beyond ASCII. So each class has two sets of characters: those that every dialect
+# puts in it, and those that some dialect might.
 _CATEGORIES = {
     "DIGIT": (_DIGITS, _DIGITS + _BEYOND_ASCII),
     "WORD": (_WORD, _WORD + _BEYOND_ASCII),
@@ -50,17 +56,69 @@ def repeated(pattern: str, least: int, most: int | None) -> str:
     return f"(?:{pattern}){{{least},{'' if most is None else most}}}"
 
 
+def string_matching(required: Sequence[str], excluded: Sequence[str] = ()) -> str:
+    """A JSON string whose inside matches every required regex, and no excluded one.
+
+    No regex can say that of several, so they are written <a&b&!c>, which the compiler understands.
+    """
+    parts = [*(f'"{regex}"' for regex in required), *(f'!"{regex}"' for regex in excluded)]
+    return f"<{'&'.join(parts)}>" if parts[1:] else parts[0]
+
+
 def whole_match(pattern: str) -> str:
     """For the setting `regex`."""
-    return _Writer("regex", in_string=False).read(pattern)[0]
+    writer = _Writer("regex", in_string=False)
+    with writer.refusing_bad_syntax():
+        parsed = _parser.parse(pattern)
+        return writer.sequence(parsed, _Place(parsed.state.flags))
 
 
-def found_in_string(pattern: str) -> tuple[str, int, float]:
-    """For a schema's `pattern`: the inside of a JSON string, with its fewest and most characters."""
+class StringRule(NamedTuple):
+    """What the inside of a JSON string must match and must not, with its fewest and most characters."""
+
+    required: list[str]
+    excluded: list[str]
+    shortest: int
+    longest: float
+
+
+def found_in_string(pattern: str) -> StringRule:
+    """For a schema's `pattern`. It may match anywhere in the string, and may begin with lookaheads."""
     writer = _Writer("json_schema", in_string=True)
-    body, (least, most) = writer.read(pattern)
-    before, after = ("" if end in writer.anchors else f"{STRING_CHARACTER}*" for end in ("start", "end"))
-    return before + body + after, least, float("inf") if before or after else most
+    with writer.refusing_bad_syntax():
+        parsed = _parser.parse(pattern)
+        place, leading = _Place(parsed.state.flags), list(takewhile(_looks_at_the_start, parsed))
+        body = writer.sequence(parsed[len(leading) :], place)
+        required, excluded = (
+            [_lookahead(value[1], place) for kind, value in leading if kind.name == wanted]
+            for wanted in ("ASSERT", "ASSERT_NOT")
+        )
+        shortest, longest = parsed.getwidth()
+    before = "" if leading or "start" in writer.anchors else _ANY_CHARACTERS
+    after = "" if "end" in writer.anchors else _ANY_CHARACTERS
+    if excluded:  # classes such as \w are exact only here, so elsewhere an excluded text could slip through
+        required.append(_PRINTABLE_ASCII)
+    return StringRule(
+        [before + body + after, *required], excluded, shortest, inf if before or after else longest
+    )
+
+
+def _looks_at_the_start(node: Any) -> bool:
+    kind, value = node
+    if kind.name == "AT":
+        return bool(value.name.startswith("AT_BEGINNING"))
+    return bool(kind.name in ("ASSERT", "ASSERT_NOT") and value[0] > 0)
+
+
+def _lookahead(nodes: Any, place: "_Place") -> str:
+    """The whole strings that it finds."""
+    writer = _Writer("json_schema", in_string=True)
+    body = writer.sequence(nodes, place)
+    if "end" not in writer.anchors:
+        return body + _ANY_CHARACTERS
+    if nodes[-1][0].name != "AT":
+        raise writer.unsupported("a $ within a group in a lookahead")
+    return body
 
 
 @dataclass(frozen=True)
@@ -76,15 +134,18 @@ class _Writer:
         self._subject = "The schema's pattern" if in_string else "regex"
         self.anchors: set[str] = set()
 
-    def read(self, pattern: str) -> tuple[str, tuple[int, int]]:
+    @contextmanager
+    def refusing_bad_syntax(self) -> Iterator[None]:
         try:
-            parsed = _parser.parse(pattern)
-            return self._sequence(parsed, _Place(parsed.state.flags)), parsed.getwidth()
+            yield
         except (re.error, OverflowError, RecursionError) as error:
             message = f"{self._subject} is not a regular expression as Python writes them: {error}."
             raise PlaygroundError(message, self._setting) from None
 
-    def _sequence(self, nodes: Any, place: _Place) -> str:
+    def unsupported(self, part: str) -> PlaygroundError:
+        return PlaygroundError(f"{self._subject} has {part}, which cannot be enforced.", self._setting)
+
+    def sequence(self, nodes: Any, place: _Place) -> str:
         last = len(nodes) - 1
         return "".join(
             self._node(
@@ -97,13 +158,13 @@ class _Writer:
         if kind in ("LITERAL", "NOT_LITERAL", "ANY", "IN"):
             return self._one_of(_characters(kind, value, place.flags))
         if kind == "BRANCH":
-            return either(self._sequence(branch, place) for branch in value[1])
+            return either(self.sequence(branch, place) for branch in value[1])
         if kind == "SUBPATTERN":
             _, added, removed, nodes = value
-            return self._sequence(nodes, replace(place, flags=(place.flags | added) & ~removed))
+            return self.sequence(nodes, replace(place, flags=(place.flags | added) & ~removed))
         if kind in ("MAX_REPEAT", "MIN_REPEAT"):
             least, most, nodes = value
-            inner = self._sequence(nodes, _Place(place.flags, at_start=False, at_end=False))
+            inner = self.sequence(nodes, _Place(place.flags, at_start=False, at_end=False))
             return repeated(inner, least, None if most == _parser.MAXREPEAT else most)
         if kind == "AT" and place.at_start and value.name.startswith("AT_BEGINNING"):
             self.anchors.add("start")
@@ -111,8 +172,7 @@ class _Writer:
         if kind == "AT" and place.at_end and value.name.startswith("AT_END"):
             self.anchors.add("end")
             return ""
-        used = _UNSUPPORTED.get(kind, kind.lower())
-        raise PlaygroundError(f"{self._subject} has {used}, which cannot be enforced.", self._setting)
+        raise self.unsupported(_UNSUPPORTED.get(kind, kind.lower()))
 
     def _one_of(self, ranges: Ranges) -> str:
         needing_escapes = [(0, 31), (34, 34), (92, 92)] if self._in_string else []

@@ -7,12 +7,13 @@ a comma where another follows. Commas in the regex itself would double its size 
 
 import json
 from itertools import combinations
+from math import inf
 from typing import Any
 from urllib.parse import unquote
 
 from playground.sampling.constraints import numbers
 from playground.sampling.constraints.compiler import too_complex
-from playground.sampling.constraints.formats import FORMATS
+from playground.sampling.constraints.formats import FORMATS, LONGEST_OF_FORMAT, UNRESTRICTED_FORMATS
 from playground.sampling.constraints.keywords import OF_TYPE, enforced, listed, refusal
 from playground.sampling.constraints.patterns import (
     STRING_CHARACTER,
@@ -20,12 +21,14 @@ from playground.sampling.constraints.patterns import (
     found_in_string,
     literal,
     repeated,
+    string_matching,
 )
 
 _ITEM_END = r"\x01"
 _FREE_LEVELS = 3  # of nesting, within a value that may be anything
 _RECURSIONS = 3  # how often a definition may lie within itself
 _MOST_MULTIPLES = 1000
+_SPARE_CHARACTERS = 200  # beyond its least length, for a string that has both a pattern and a maxLength
 _MOST_PARTS, _LONGEST_REGEX = 5000, 500_000
 _STRING = f'"{STRING_CHARACTER}*"'
 _JSON_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
@@ -51,7 +54,8 @@ class _Translator:
 
     def value(self, given: Any, path: str, within: tuple[str, ...]) -> str | None:
         schema, within = self._flattened(given, path, within)
-        options = [option for option in self._options(schema, path, within) if option is not None]
+        options = ["null"] if schema.pop("nullable", False) else []
+        options += [option for option in self._options(schema, path, within) if option is not None]
         if sum(map(len, options)) > _LONGEST_REGEX:
             raise too_complex("json_schema")
         return either(options) if options else None
@@ -84,13 +88,24 @@ class _Translator:
         return "(?:true|false)" if kind == "boolean" else "null"
 
     def _object(self, schema: Schema, path: str, within: tuple[str, ...]) -> str | None:
-        required, others = dict.fromkeys(schema.get("required", ())), schema.get("additionalProperties")
+        required, others = dict.fromkeys(schema.get("required", ())), schema.get("additionalProperties", True)
         named = dict(schema.get("properties", {}))
-        named |= {name: True if others is None else others for name in required if name not in named}
-        if not named and (others is not None or "properties" not in schema):
-            value = self.value(True if others is None else others, f"{path}/*", within)
-            return r"\{\}" if value is None else rf"\{{(?:{_STRING}: {value}{_ITEM_END})*\}}"
-        values = {name: self.value(inner, f"{path}/{name}", within) for name, inner in named.items()}
+        named |= {name: others for name in required if name not in named}
+        takes_any_name = not named and ("additionalProperties" in schema or "properties" not in schema)
+        names = {"type": "string"} | self._flattened(schema.get("propertyNames", True), path, within)[0]
+        if (allowed := _values(names)) is not None and names.keys() <= {"type", "enum", "const"}:
+            allowed = [name for name in allowed if isinstance(name, str) and _has_type(name, names)]
+            named = dict.fromkeys(allowed, others) if takes_any_name else named
+            named = {name: name in allowed and inner for name, inner in named.items()}
+        elif takes_any_name:
+            key = self.value({"allOf": [{"type": "string"}, names | {"nullable": False}]}, path, within)
+            value = self.value(others, f"{path}.*", within)
+            return rf"\{{(?:{key}: {value}{_ITEM_END})*\}}" if key and value else r"\{\}"
+        elif named and names != {"type": "string"}:
+            raise refusal(
+                path, "beside properties or required, propertyNames can be enforced only as an enum"
+            )
+        values = {name: self.value(inner, f"{path}.{name}", within) for name, inner in named.items()}
         if any(values[name] is None for name in required):
             return None
         members = (
@@ -105,20 +120,20 @@ class _Translator:
         if most is not None and least > most:
             return None
         first = schema.get("prefixItems", [])[:most]
-        item = self.value(schema.get("items", True), f"{path}/*", within)
+        item = self.value(schema.get("items", True), f"{path}.*", within)
         fewest, room = max(least - len(first), 0), None if most is None else most - len(first)
         body = None if fewest else ""
         if item is not None and room != 0:
             body = repeated(item + _ITEM_END, fewest, room)
         for index in reversed(range(len(first))):
-            item = self.value(first[index], f"{path}/{index}", within)
+            item = self.value(first[index], f"{path}.{index}", within)
             body = None if item is None or body is None else item + _ITEM_END + body
             if index >= least:
                 body = "" if body is None else f"(?:{body})?"
         return None if body is None else rf"\[{body}\]"
 
     def _flattened(self, given: Any, path: str, within: tuple[str, ...]) -> tuple[Schema, tuple[str, ...]]:
-        """With what `$ref` and `allOf` name merged in. That is exact only while their keywords stay apart."""
+        """The schema, joined with those that its `$ref` and `allOf` name."""
         self._parts += 1
         if self._parts > _MOST_PARTS:
             raise too_complex("json_schema")
@@ -131,14 +146,7 @@ class _Translator:
             inner, within = self._flattened(part, path, within)
             if inner.get("enum") == []:
                 return inner, within
-            clashes = [name for name in inner.keys() & schema.keys() if inner[name] != schema[name]]
-            for pair in (("properties", "additionalProperties"), ("prefixItems", "items")):
-                if inner.keys() & pair and schema.keys() & pair:  # the second depends on the first beside it
-                    clashes += [name for name in pair if inner.get(name) != schema.get(name)]
-            if clashes:
-                cause = f"allOf, anyOf, oneOf or $ref joins two schemas that differ in {min(clashes)}"
-                raise refusal(path, f"{cause}, which cannot be enforced. Write them as one")
-            schema |= inner
+            schema = _joined(schema, inner, path)
         return schema, within
 
     def _look_up(self, reference: str, path: str) -> Any:
@@ -163,6 +171,8 @@ class _Translator:
 
     def _exclude_each_other(self, first: Any, second: Any, path: str, look_inside: bool = True) -> bool:
         one, other = (self._flattened(schema, path, ())[0] for schema in (first, second))
+        if one.get("nullable") or other.get("nullable"):
+            return False
         values, other_values = _values(one), _values(other)
         if values is not None and other_values is not None:
             return not any(value in other_values for value in values)
@@ -177,6 +187,26 @@ class _Translator:
         return (look_inside and kinds == other_kinds == {"object"}) and any(
             self._exclude_each_other(own[tag], theirs[tag], path, look_inside=False) for tag in tags
         )
+
+
+def _joined(one: Schema, other: Schema, path: str) -> Schema:
+    """One schema that asks for all that these two ask for."""
+    joined, shared = one | other, one.keys() & other.keys()
+    clashes = {name for name in shared - {"required", "properties"} if one[name] != other[name]}
+    # The second of each pair applies to what the first, in the same schema, leaves over.
+    for pair in (("properties", "additionalProperties"), ("prefixItems", "items")):
+        if pair[1] in joined and one.keys() & pair and other.keys() & pair:
+            clashes |= {name for name in pair if one.get(name) != other.get(name)}
+    if clashes:
+        cause = f"allOf, anyOf, oneOf or $ref joins two schemas that differ in {min(clashes)}"
+        raise refusal(path, f"{cause}, which cannot be enforced. Write them as one")
+    if "required" in shared:
+        joined["required"] = [*one["required"], *other["required"]]
+    if "properties" in shared:
+        own, theirs = one["properties"], other["properties"]
+        both = {name: {"allOf": [own[name], theirs[name]]} for name in own.keys() & theirs.keys()}
+        joined["properties"] = own | theirs | both
+    return joined
 
 
 def _values(schema: Schema) -> list[Any] | None:
@@ -210,22 +240,29 @@ def _anything(levels: int) -> str:
 
 def _string(schema: Schema, path: str) -> str | None:
     least, most = schema.get("minLength", 0), schema.get("maxLength")
-    if "format" in schema and "pattern" in schema:
-        raise refusal(path, "format and pattern cannot be enforced together. Keep one")
-    if "format" in schema and schema["format"] not in FORMATS:
-        cause = f"the format {schema['format']!r:.80} cannot be enforced"
-        raise refusal(path, f"{cause}. Accepted: {', '.join(FORMATS)}")
-    pattern = f"^(?:{FORMATS[schema['format']]})$" if "format" in schema else schema.get("pattern")
-    if pattern is None:
-        return None if most is not None and least > most else f'"{repeated(STRING_CHARACTER, least, most)}"'
-    body, shortest, longest = found_in_string(pattern)
-    if shortest < least or (most is not None and longest > most):
-        names = (
-            "minLength" if shortest < least else "maxLength",
-            "format" if "format" in schema else "pattern",
+    patterns = [schema["pattern"]] if "pattern" in schema else []
+    if (name := schema.get("format")) in FORMATS:
+        patterns.append(f"^(?:{FORMATS[name]})$")
+    elif name not in (None, *UNRESTRICTED_FORMATS):
+        raise refusal(path, f"the format {name!r:.80} cannot be enforced. Accepted: {', '.join(FORMATS)}")
+    if name in LONGEST_OF_FORMAT:
+        most = min(LONGEST_OF_FORMAT[name], inf if most is None else most)
+    rules = [found_in_string(pattern) for pattern in patterns]
+    shortest = max((rule.shortest for rule in rules), default=0)
+    longest = min((rule.longest for rule in rules), default=inf)
+    if max(least, shortest) > min(longest, inf if most is None else most):
+        return None
+    required = [regex for rule in rules for regex in rule.required]
+    if not rules:
+        required.append(repeated(STRING_CHARACTER, least, most))
+    elif most is not None and longest > most:
+        # Counting characters multiplies the pattern's states, so the count is kept low.
+        required.append(
+            repeated(STRING_CHARACTER, least, min(most, max(least, shortest) + _SPARE_CHARACTERS))
         )
-        raise refusal(path, f"{names[0]} cannot be enforced beside {names[1]}. Put the length in a pattern")
-    return f'"{body}"'
+    elif shortest < least:
+        required.append(repeated(STRING_CHARACTER, least, None))
+    return string_matching(required, [regex for rule in rules for regex in rule.excluded])
 
 
 def _number(schema: Schema, whole: bool, path: str) -> str | None:

@@ -17,7 +17,7 @@ from playground.sampling.upload import Upload
 
 # A token far from the written text is chosen without knowing which field it will be in, and is often junk.
 _WINDOW = 4
-_CAN_WAIT = ("threshold", "entropy_bound", "edit")  # the block ends in time without what these choose
+_CAN_WAIT = ("threshold", "entropy_bound", "edit")  # extra commits, which a later step can make instead
 
 # From a row's number and the logits for it alone, to its proposal.
 ProposeRow = Callable[[int, Tensor], Tensor]
@@ -35,13 +35,13 @@ class GuidedStep:
         if not block.is_at_limit:
             masks = [p for n, p in enumerate(masks) if n < block.quota or p < masks[0] + _WINDOW]
         drafts = [p for p in writable if not canvas.noise[p]]
-        # A pass needs a row, also where all is forced.
+        # The model must be asked about some position, even if all of them are forced.
         alone = block.writes_first_token or not (masks or drafts)
         self.positions = list(writable[:1]) if alone else sorted(masks + drafts)
         self._on_canvas = [p for p in self.positions if p < canvas.length]
 
     def restriction(self, upload: Upload, propose_row: ProposeRow) -> LogitProcessor:
-        """It keeps the logits, for a position whose proposal has to be replaced."""
+        """Bars the tokens that do not fit. It also keeps the logits, in case `reconcile` needs them."""
         rows = [allowed for _, allowed in self._guide.options(self._tokens, self._on_canvas)]
         # Only a trace that has been tampered with leaves a row empty, and `reconcile` refuses that.
         sent = upload.floats(np.array([row if row.any() else ~row for row in rows]))

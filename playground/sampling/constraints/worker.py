@@ -3,9 +3,13 @@
 It reads the regex from standard input, and writes a row of 256 next states for each state. State 0 is dead,
 and 1 is the start. A state accepts where its column 0 is not 0. It exits with 2 if the automaton is too
 large, and with 3 if a part of the regex matches nothing.
+
+In the regex of a schema, <a&b&!c> is a JSON string that matches a and b, but not c.
 """
 
+import re
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -13,15 +17,18 @@ from numpy.typing import NDArray
 from outlines_core import Index, Vocabulary
 
 Table = NDArray[np.int32]
+States = tuple[int, ...]
 
 _CPU_SECONDS, _MOST_BYTES, _MOST_STATES = 3, 2**30, 30_000
 _MERGING_WORK = 30_000_000  # table entries to read; past that, the automaton stays as large as it is
 _ITEM_END, _CLOSERS = 1, list(b"]}")
+_INTERSECTION = re.compile("<([^>]*)>")
+_PLACEHOLDERS = range(2, 32)  # bytes that JSON never holds
 
 
 def _table(regex: str) -> Table:
-    # Without a last byte to wait for, outlines-core drops a match that extends a shorter one. Without a
-    # first byte of its own, it also tracks matches that start later, which are exponentially many.
+    # The regex is put between two zero bytes. Without the last, outlines-core drops a match that extends a
+    # shorter one. Without the first, it also tracks matches that start later, which are exponentially many.
     index = Index(f"\\x00(?:{regex})\\x00", Vocabulary(256, {bytes([byte]): [byte] for byte in range(256)}))
     moves, final = index.get_transitions(), index.get_final_states()
     start = moves.pop(index.get_initial_state())[0]
@@ -31,6 +38,68 @@ def _table(regex: str) -> Table:
         table[numbers[state], list(row)] = [numbers.get(target, 0) for target in row.values()]
         table[numbers[state], 0] = row.get(0) in final
     return table[:, :256]
+
+
+def _table_with_intersections(regex: str) -> Table:
+    """outlines-core has no intersections, so a placeholder stands for each, and is replaced afterwards."""
+    intersections = dict.fromkeys(_INTERSECTION.findall(regex))
+    if len(intersections) > len(_PLACEHOLDERS):
+        raise ValueError("too many intersections")
+    placeholders = dict(zip(intersections, _PLACEHOLDERS, strict=False))
+    table = _table(_INTERSECTION.sub(lambda match: f"\\x{placeholders[match[1]]:02x}", regex))
+    if not placeholders:
+        return table
+    copies, entries = [table], {}
+    for parts, byte in placeholders.items():
+        string = _intersection(parts.split("&"))
+        for after in set(table[:, byte].tolist()) - {0}:
+            offset = sum(map(len, copies))
+            entries[byte, after] = offset + 1
+            renumbered = np.where(string[:, 0], after, offset + np.arange(len(string)))
+            copies.append(np.where(string > 0, renumbered[string], 0))
+    rows: list[list[int]] = np.concatenate(copies).tolist()
+    also_in = {
+        state: [entries[byte, row[byte]] for byte in placeholders.values() if row[byte]]
+        for state, row in enumerate(rows[: len(table)])
+    }
+    for row in rows[: len(table)]:
+        row[_PLACEHOLDERS.start : _PLACEHOLDERS.stop] = [0] * len(_PLACEHOLDERS)
+
+    def with_entries(states: States) -> States:
+        return tuple(sorted({s for state in states if state for s in (state, *also_in.get(state, ()))}))
+
+    return _in_step(with_entries((1,)), lambda states: [rows[s] for s in states], with_entries, any)
+
+
+def _intersection(parts: Sequence[str]) -> Table:
+    tables = [_table(part.removeprefix("!")).tolist() for part in parts]
+    required = sum(not part.startswith("!") for part in parts)  # they come first
+    table = _in_step(
+        (1,) * len(parts),
+        lambda states: [own[state] for own, state in zip(tables, states, strict=True)],
+        lambda states: states if all(states[:required]) else (),
+        lambda accepting: all(accepting[:required]) and not any(accepting[required:]),
+    )
+    return _merged(_without_dead_ends(table))
+
+
+def _in_step(
+    start: States,
+    rows_of: Callable[[States], list[list[int]]],
+    combined: Callable[[States], States],
+    accepts: Callable[[States], bool],
+) -> Table:
+    """Follows several states at once. `combined` turns their targets into one state, and () is dead."""
+    numbers, found, table = {(): 0, start: 1}, [start], [[0] * 256]
+    for states in found:
+        accepting, *columns = zip(*rows_of(states), strict=True)
+        targets = {column: combined(column) for column in dict.fromkeys(columns)}
+        for target in targets.values():
+            if target not in numbers:
+                numbers[target] = len(numbers)
+                found.append(target)
+        table.append([accepts(accepting), *(numbers[targets[column]] for column in columns)])
+    return np.array(table, np.int32)
 
 
 def _with_commas(table: Table) -> Table:
@@ -91,7 +160,7 @@ def _limit_resources() -> None:
 def main() -> None:
     _limit_resources()
     try:
-        table = _table(sys.stdin.read())
+        table = _table_with_intersections(sys.stdin.read())
     except (ValueError, KeyError) as error:
         sys.exit(3 if "no transitions" in str(error) else 2)
     if len(table) > _MOST_STATES:

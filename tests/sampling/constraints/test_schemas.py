@@ -12,7 +12,7 @@ import jsonschema
 import numpy as np
 import pytest
 from openai.lib._pydantic import to_strict_json_schema
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, HttpUrl
 
 from playground import PlaygroundError
 from playground.sampling.constraints import numbers
@@ -76,8 +76,28 @@ def samples(table, count=150):
 OPTIONAL = {
     "properties": {"a": {"type": "null"}, "b": {"const": [1, {"c": ", ]"}]}, "d": {"type": "boolean"}}
 }
-FORMATS = ("date", "time", "date-time", "duration", "email", "hostname", "ipv4", "uri", "uuid")
+FORMATS = ("date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid")
 slow = pytest.mark.slow
+
+
+class Account(BaseModel):
+    handle: str = Field(pattern="^[a-z_]+$", min_length=3, max_length=8)
+    site: HttpUrl
+    coats: dict[Colour, bool]
+
+
+ZOD_EMAIL = (
+    r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"
+)
+PASSWORD = {"type": "string", "pattern": r"^(?=.*\d)(?!.*\s)(?!1+$).+$", "maxLength": 3}
+# Strings that begin alike, so that the automaton must follow several at once.
+OVERLAPPING = {"anyOf": [PASSWORD, {"pattern": "^1+$", "minLength": 2}, {"const": "1 a"}]}
+INHERITING = {
+    "allOf": [
+        {"properties": {"a": {"type": "integer"}}, "required": ["a"]},
+        {"properties": {"a": {"minimum": 7}, "b": {"type": "null"}}, "required": ["b"]},
+    ]
+}
 
 
 @pytest.mark.parametrize(
@@ -87,6 +107,13 @@ slow = pytest.mark.slow
         (OPTIONAL, [{}, {"d": True}, {"a": None, "d": False}, {"b": [1, {"c": ", ]"}]}]),
         ({"enum": [1, 12, 1.5, "é\n", None]}, [1, 12, 1.5, "é\n", None]),
         ({"type": "object"}, [{}, {"a": [{"b": [1, -2.5, 'x"']}], "c": None}]),
+        (OVERLAPPING, ["a1", '"1\\', "11111", "1 a"]),
+        (Account.model_json_schema(), [{"handle": "a_b", "site": "https://a.org/b", "coats": {"red": True}}]),
+        pytest.param(INHERITING, [{"a": 7, "b": None}], marks=slow),
+        pytest.param({"format": "email", "pattern": ZOD_EMAIL}, ["a.b@c-d.co.uk"], marks=slow),
+        pytest.param({"format": "time", "pattern": "Z$"}, ["10:00:00Z"], marks=slow),
+        pytest.param({"propertyNames": {"type": "string"}}, [{"a": 1}], marks=slow),
+        pytest.param({"propertyNames": {"pattern": "^a+$", "maxLength": 2}}, [{"aa": 1}], marks=slow),
         pytest.param(to_strict_json_schema(Owner), [], marks=slow),
         pytest.param(Tree.model_json_schema(), [{"children": [{"children": []}]}], marks=slow),
         pytest.param({"type": "string", "pattern": "^ab"}, ["ab", "abc"], marks=slow),
@@ -107,6 +134,21 @@ def test_all_that_a_schema_admits_is_valid(schema, values):
     for text in samples(table):
         validator.validate(json.loads(text))
     assert all(accepts(table, json.dumps(value, ensure_ascii=False)) for value in values)
+
+
+def test_draft_7_tuples_and_openapi_nullable_mean_what_their_newer_forms_do():
+    pair = [{"type": "string"}, {"type": "null"}]
+    closed = schema_regex({"prefixItems": pair, "items": False})
+    assert schema_regex({"items": pair, "additionalItems": False}) == closed
+    assert schema_regex({"items": pair}) == schema_regex({"prefixItems": pair})
+    assert schema_regex({"type": "string", "nullable": True}) == schema_regex({"type": ["null", "string"]})
+
+
+def test_an_email_address_keeps_to_the_lengths_of_its_parts():
+    table = byte_automaton(schema_regex({"format": "email", "maxLength": 100}), "json_schema")
+    assert accepts(table, '"a@b.org"')
+    assert not accepts(table, f'"{"a" * 65}@b.org"')
+    assert not accepts(table, f'"a@{"b" * 64}.org"')
 
 
 def test_bounds_admit_exactly_the_numbers_within_them():
@@ -141,12 +183,15 @@ def test_all_that_a_regex_admits_matches(regex, texts):
 @pytest.mark.parametrize(
     ("schema", "named"),
     [
-        ({"properties": {"tags": {"type": "array", "uniqueItems": True}}}, "at /tags, uniqueItems"),
+        ({"items": {"properties": {"tags": {"uniqueItems": True}}}}, r"at \*\.tags, uniqueItems"),
         ({"not": {"type": "null"}}, "not cannot"),
         ({"type": "number", "multipleOf": 0.1}, "multipleOf"),
         ({"type": "string", "format": "iri"}, "format 'iri'"),
-        ({"type": "string", "pattern": "a+", "maxLength": 3}, "maxLength"),
-        ({"type": "string", "pattern": "(?=a)"}, "lookahead"),
+        ({"type": "string", "pattern": "a{4}", "maxLength": 3}, "no value fits"),
+        ({"type": "string", "pattern": "a(?=b)"}, "lookahead"),
+        ({"type": "string", "pattern": "^(?!a$|b)"}, "lookahead"),
+        ({"properties": {"b": {}}, "propertyNames": {"pattern": "a"}}, "propertyNames"),
+        ({"required": ["b"], "propertyNames": {"enum": ["a"]}}, "no value fits"),
         ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf"),
         ({"allOf": [{"properties": {"a": {}}}, {"additionalProperties": False}]}, "allOf"),
         ({"enum": [1, 5], "maximum": 3}, "maximum"),
