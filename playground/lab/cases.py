@@ -1,9 +1,11 @@
 """From the rows of a data set, under its own column names, to prompts and their expected answers."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, takewhile
 from string import ascii_uppercase
 from sys import maxsize
 from typing import Any, TypeGuard
@@ -13,7 +15,7 @@ from playground.settings.assignments import read_assignments
 from playground.settings.description import whole_number
 
 Messages = list[dict[str, str]]
-Row = tuple[str, Any]  # where it stands, for messages, and a text or a mapping
+Row = tuple[str, Any]  # its place in the file, such as "Line 3", and its text or mapping
 
 # Where a row has several names for one field, the first here wins.
 _NAMES = {
@@ -29,8 +31,9 @@ _NAMES = {
     ),
     "choices": ("choices", "options"),
 }
+_PASSAGES = ("context", "passage", "body")  # what a question is about
 _ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
-# A column's name in single or double braces. One that follows a LaTeX command may be its argument.
+# A column's name in single or double braces. After LaTeX, as in \frac{a}{b}, an unknown name is left as text.
 _FIELD = re.compile(
     r"(?P<latex>\\[a-zA-Z]{2,}|[\^_]|(?<=\}))?(?:\{\{ *(?P<double>[\w -]*?) *\}\}|\{(?P<name>[\w -]+)\})"
 )
@@ -102,6 +105,10 @@ class CaseReader:
             message = f"{where} must be text, or an object with a prompt; got {item!r:.80}."
             raise PlaygroundError(message, "prompts")
         row = {str(name): value for name, value in row.items()}
+        if isinstance(asked_as := row.get("question"), Mapping) and "stem" in asked_as:  # as in ARC
+            row |= {"question": asked_as["stem"], "choices": asked_as.get("choices")}
+        if "choices" not in row and (by_letter := _lettered_columns(row)):
+            row["choices"] = by_letter
         found, listed = self._find(row), f"Its columns are {', '.join(row):.200}"
         for field, asked in self._columns.items():
             if asked and field not in found:
@@ -112,12 +119,12 @@ class CaseReader:
             reply if "expected" not in values and "expected" not in self._columns else values.get("expected")
         )
         if choices := _choices(values.get("choices")):
-            answer, values["choices"] = _letter(answer, choices), _lettered(choices)
+            answer, values["choices"] = _letter(answer, choices, where), _lettered(choices)
         if self._template:
             by_name = values | row | ({"choices": values["choices"]} if choices else {})
             prompt = self._filled(prompt, by_name, where, listed)
-        elif choices and isinstance(prompt, str):
-            prompt = f"{prompt}\n{values['choices']}"
+        elif values.get("choices") and isinstance(values["choices"], str) and isinstance(prompt, str):
+            prompt = _valid(f"{prompt}\n{values['choices']}")
         if not isinstance(canvas := values.get("canvas") or "", str):
             raise PlaygroundError(f"{where}: a canvas must be text; got {canvas!r:.80}.", "prompts")
         case = Case(prompt, _valid(canvas) if canvas.strip() else None, expected_answers(answer, where))
@@ -186,6 +193,9 @@ def _prompt(row: Mapping[str, Any], column: str | None, where: str) -> tuple[str
     if value and _plain(column or "") == "instruction":
         material = (text for name, text in row.items() if _plain(name) in ("input", "context"))
         value = "\n\n".join([value, *(str(text) for text in material if text)])
+    if value and _plain(column or "") == "question":
+        passages = (text for name, text in row.items() if _plain(name) in _PASSAGES and isinstance(text, str))
+        value = "\n\n".join([*filter(None, passages), value])
     return _valid(value or ""), None
 
 
@@ -202,26 +212,50 @@ def _message(turn: Mapping[str, Any], where: str) -> dict[str, str]:
     return {"role": _ROLES[role.lower()], "content": _valid(content)}
 
 
+def _lettered_columns(row: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns A, B, C and so on, if another column names one of them as the answer."""
+    columns = {letter: row[letter] for letter in takewhile(row.__contains__, ascii_uppercase)}
+    answers = [value for name, value in row.items() if _plain(name) in _NAMES["expected"]]
+    return columns if len(columns) > 1 and any(str(answer) in columns for answer in answers) else {}
+
+
 def _choices(value: Any) -> list[tuple[str, str]]:
-    """The label and text of each, from a list as in MMLU, or from two lists as in ARC."""
-    labels, texts = (value.get("label"), value.get("text")) if isinstance(value, Mapping) else (None, value)
-    if not isinstance(texts, list) or len(texts) > len(ascii_uppercase):
-        return []
-    labels = labels if isinstance(labels, list) and len(labels) == len(texts) else ascii_uppercase
-    return [(str(label), _valid(str(text))) for label, text in zip(labels, texts, strict=False)]
+    """The label and text of each, in the layouts that data sets use."""
+    if isinstance(value, str):  # a table's cell may hold the list as JSON
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    pairs: Iterable[tuple[Any, Any]]
+    match value:
+        case {"text": list(texts)}:
+            labels = value.get("label")
+            pairs = zip(labels if isinstance(labels, list) else ascii_uppercase, texts, strict=False)
+        case dict():
+            pairs = value.items()
+        case list() if all(isinstance(choice, Mapping) and "text" in choice for choice in value):
+            pairs = ((choice.get("label"), choice["text"]) for choice in value)
+        case list() if len(value) <= len(ascii_uppercase):
+            pairs = zip(ascii_uppercase, value, strict=False)
+        case _:
+            pairs = ()
+    return [(str(label), _valid(str(text))) for label, text in islice(pairs, len(ascii_uppercase))]
 
 
 def _lettered(choices: list[tuple[str, str]]) -> str:
     return "\n".join(f"{letter}. {text}" for letter, (_, text) in zip(ascii_uppercase, choices, strict=False))
 
 
-def _letter(answer: Any, choices: list[tuple[str, str]]) -> Any:
-    """A data set gives the right choice by its index, its label or its text."""
+def _letter(answer: Any, choices: list[tuple[str, str]], where: str) -> Any:
+    """A data set gives the right choice by its index from 0, its label or its text."""
     if type(answer) is int and 0 <= answer < len(choices):
         return ascii_uppercase[answer]
     for names in zip(*choices, strict=True):
-        if answer in names:
-            return ascii_uppercase[names.index(answer)]
+        if answer is not None and str(answer) in names:
+            return ascii_uppercase[names.index(str(answer))]
+    if str(answer).isdecimal():
+        cure = "Give its letter or its text, or in JSON its index from 0 as a number"
+        raise PlaygroundError(
+            f"{where}: the answer {answer!r:.80} is none of the choices. {cure}.", "expected"
+        )
     return answer
 
 

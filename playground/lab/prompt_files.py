@@ -18,13 +18,14 @@ from playground.lab.cases import Case, CaseReader, Row
 MAX_BYTES = 10_000_000
 ENDINGS = (".txt", ".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 
-# Among all that chardet knows, a short file would often be taken for a rare one.
+# Given every encoding that it knows, chardet often takes a short file for a rare one.
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
     *("gb18030", "big5", "cp932", "cp949"),
 )
 _ROWS_ABOVE_THE_HEADER = 20
+_WRAPPERS = ("examples", "data")  # the keys under which a JSON object holds its rows
 _FENCE = re.compile(r"```\w*\n(.*)\n```", re.DOTALL)
 
 
@@ -66,7 +67,7 @@ def _decode(content: bytes) -> str:
 
     if len(content) > MAX_BYTES:
         raise PlaygroundError(f"It is larger than {MAX_BYTES // 1_000_000} MB.")
-    # Left to chardet, a Mac's line ends outweigh the letters. Here they only settle a tie.
+    # chardet takes any file with a Mac's line ends for Mac Roman. So we hide them, except to break a tie.
     sample, mac = (
         content.replace(b"\r", b"\n"),
         "MacRoman" if b"\r" in content and b"\n" not in content else "",
@@ -92,8 +93,9 @@ def _decode(content: bytes) -> str:
 
 def _rows(text: str, ending: str, reader: CaseReader) -> Iterator[Row]:
     if "json" in ending:
-        # A text of several lines may be code, and stays as it is. So does what JSON spells as an escape.
-        return _from_json("\n".join(line if "\\n" in line else _tidy(line) for line in text.split("\n")))
+        # A row with a text of several lines may hold code, so it is not tidied.
+        lines = (line if "\\n" in line else _tidy(line) for line in text.split("\n"))
+        return _from_json("\n".join(lines), reader)
     text = _tidy(text)
     if header := _find_header(text, ending, reader):
         return _from_table(text, *header)
@@ -109,17 +111,25 @@ def _rows(text: str, ending: str, reader: CaseReader) -> Iterator[Row]:
 
 
 def _tidy(text: str) -> str:
-    """Undoes what editors and the clipboard do unseen."""
+    """Undoes the invisible changes of editors and clipboards: no-break spaces, and accents split off."""
     return unicodedata.normalize("NFC", text.replace("\xa0", " "))
 
 
-def _from_json(text: str) -> Iterator[Row]:
-    if text.lstrip().startswith("["):
-        yield from ((f"Item {number}", item) for number, item in enumerate(_load_json(text, first_line=1), 1))
+def _from_json(text: str, reader: CaseReader) -> Iterator[Row]:
+    """One object a line, or one document: an array, an object that wraps an array, or a single row."""
+    first_line, _, rest = text.strip().partition("\n")
+    if not first_line or (rest and not first_line.startswith("[") and first_line.strip() != "{"):
+        for number, line in enumerate(text.split("\n"), 1):
+            if line.strip():
+                yield f"Line {number}", _load_json(line.strip(), number)
         return
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            yield f"Line {number}", _load_json(line.strip(), number)
+    document = _load_json(text, first_line=1)
+    if isinstance(document, dict) and not reader.known(list(document)):
+        document = next((document[key] for key in _WRAPPERS if isinstance(document.get(key), list)), document)
+    if isinstance(document, list):
+        yield from ((f"Item {number}", item) for number, item in enumerate(document, 1))
+    else:
+        yield "Line 1", document
 
 
 def _load_json(text: str, first_line: int) -> Any:

@@ -53,6 +53,8 @@ from playground.lab.grading.mathematics import TOO_SLOW, Checker
             ["It is Evelyn.", "\\boxed{\\text{evelyn}}"],
             ["Not Evelyn: \\boxed{\\text{Carla}}"],
         ),
+        ("True", ["Yes, no doubt.", "not False is **True**", "No hurry. Answer: true"], ["Not true", "Hm"]),
+        ("no", ["No.", "The answer is False. Yes, really."], ["Yes, no doubt.", "Nobody"]),
         ("0230", ["0230"], ["0231"]),
         (
             "3142243142131324" * 5,

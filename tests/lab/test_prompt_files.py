@@ -84,6 +84,7 @@ def test_columns_are_found_by_name(read):
         ("a.jsonl", '{"title": "a", "body": "b"}', "Its columns are title, body: say which"),
         ("a.jsonl", '{"messages": [{"role": "tool", "content": "a"}]}', "a message needs a role"),
         pytest.param("a.txt.gz", gzip.compress(b"a" * (MAX_BYTES + 1)), "larger than 10 MB", id="packed"),
+        ("a.jsonl", '{"question": "a", "choices": ["x", "y"], "answer": 2}', "2 is none of the choices"),
         ("a.xlsx", b"PK", ".txt, .csv, .tsv or .jsonl"),
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": "b\n', "Line 2 is not JSON"),
         ("a.jsonl", '{"prompt": ["a"]}', "Line 1: a prompt must be text"),
@@ -144,10 +145,36 @@ ASKED = [{"role": "system", "content": "One word."}, {"role": "user", "content":
             "Odd?\nA. 2\nB. 3",
             ("B",),
         ),
+        (
+            {"context": "Ada wrote.", "question": "Who?", "answers": {"text": ["Ada"]}},
+            "Ada wrote.\n\nWho?",
+            ("Ada",),
+        ),
+        ({"question": "Odd?", "A": "2", "B": "3", "answer": "B"}, "Odd?\nA. 2\nB. 3", ("B",)),
+        ({"question": "Sum?", "A": "2", "B": "3", "answer": "5"}, "Sum?", ("5",)),
+        ({"question": "Odd?", "options": {"A": "2", "B": "3"}, "answer": "3"}, "Odd?\nA. 2\nB. 3", ("B",)),
+        (
+            {"question": "Odd?", "choices": '["two", "three"]', "answer": "three"},
+            "Odd?\nA. two\nB. three",
+            ("B",),
+        ),
+        ({"question": "Odd?", "options": "a) 2, b) 3", "answer": "b"}, "Odd?\na) 2, b) 3", ("b",)),
+        (
+            {"question": {"stem": "Odd?", "choices": [{"text": "3", "label": "1"}]}, "answerKey": "1"},
+            "Odd?\nA. 3",
+            ("A",),
+        ),
     ],
 )
 def test_published_layouts_read_as_they_are(read, row, prompt, expected):
     assert read("a.jsonl.gz", gzip.compress(json.dumps(row).encode())) == [Case(prompt, None, expected)]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_object_is_one_row_or_wraps_the_rows(read, indent):
+    row, case = {"input": "not True is", "target": "False"}, Case("not True is", None, ("False",))
+    assert read("a.json", json.dumps(row | {"examples": ["a"]}, indent=indent)) == [case]
+    assert read("a.json", json.dumps({"canary": "x", "examples": [row, row]}, indent=indent)) == [case, case]
 
 
 def test_quotation_marks_are_text_in_a_file_that_quotes_nothing(read):

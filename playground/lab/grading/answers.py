@@ -16,6 +16,7 @@ _LETTER = r"(?<![\w'\u2019.-])([A-J])(?![\w'\u2019-]|\.\w)"
 # "A" and "I" are also words, so before another word they are not choices.
 _CHOICE = re.compile(rf"(?!A +(?!is\b|because\b)[a-z]|I +[a-z]){_LETTER}")
 _OPENING_CHOICE = re.compile(r"[\s*]*\(?([A-Ja-j])(?:[.):](?!\w)|[\s*]*\Z)")
+_VERDICT = re.compile(r"\b(?P<negation>not +)?(?:(?P<yes>yes|true)|no|false)\b", re.IGNORECASE)
 
 
 def marked(text: str) -> str | None:
@@ -47,6 +48,19 @@ def without_latex(answer: str) -> str:
     """\\text{Evelyn} is Evelyn."""
     words = _WORDS.fullmatch(answer.strip("$ "))
     return words[1].strip() if words else answer
+
+
+def verdict(text: str) -> bool | None:
+    """Whether it says yes or true. Its final answer decides, else its first word, else its last verdict."""
+    for part in filter(None, (marked(text), stated(text))):
+        if found := _VERDICT.search(part):
+            return _affirms(found)
+    found = _VERDICT.match(text.lstrip(" \n*")) or next(reversed(list(_VERDICT.finditer(text))), None)
+    return _affirms(found) if found else None
+
+
+def _affirms(verdict: re.Match[str]) -> bool:
+    return bool(verdict["yes"]) != bool(verdict["negation"])
 
 
 def choice(text: str) -> str | None:

@@ -1,4 +1,4 @@
-"""The ways to hold a text against an expected answer."""
+"""The ways to compare a text with an expected answer."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ def grade(text: str, expected: str | float | Sequence[str | float], scorer: Scor
         raise PlaygroundError(f"text must be text; got {text!r:.80}.", "text")
     wanted, scorer = expected_answers(expected, "The text"), check_scorer(scorer)
     if not (wanted or callable(scorer)):
-        raise PlaygroundError("There is no expected answer to hold the text against.", "expected")
+        raise PlaygroundError("There is no expected answer to compare the text with.", "expected")
     return mark(text, wanted, scorer).quality == 1
 
 
@@ -61,6 +61,8 @@ def _auto(text: str, expected: str) -> Grade:
     """The form of the expected answer says what kind of question it was."""
     if re.fullmatch(r"[A-J]|\([A-J]\)", expected):
         return _choice(text, expected)
+    if expected.lower() in ("yes", "no", "true", "false"):
+        return _verdict(text, expected)
     is_latex = (
         re.search(r"\\[a-zA-Z$%{]|^\$.+\$$", expected) and len(re.findall(r" [a-z]{3,} ", expected)) < 2
     )
@@ -94,8 +96,13 @@ def _choice(text: str, expected: str) -> Grade:
     return Grade(float(letter == expected.strip("(). ").upper()), letter)
 
 
+def _verdict(text: str, expected: str) -> Grade:
+    said = answers.verdict(text)
+    return Grade(float(said == answers.verdict(expected)), None if said is None else "yes" if said else "no")
+
+
 def _exact(text: str, expected: str) -> Grade:
-    """But for letter case, spacing and a closing full stop."""
+    """Ignoring letter case, spacing and a closing full stop."""
     return Grade(float(plain(text).removesuffix(".") == plain(expected).removesuffix(".")), text.strip())
 
 
