@@ -18,14 +18,17 @@ SWEEP = """
 import json, os, sys
 import playground
 
+model, file = sys.argv[1:]
+
 @playground.rule("last")
 def last(step):
-    with open(sys.argv[2], "a") as notes:
+    with open(file, "a") as notes:
         print(os.getpid(), file=notes)
     return playground.Choice(commit=step.masks[-1:])
 
 result = playground.sweep(
-    "Hi", vary={"seed": range(40)}, expected="a", length=8, temperature=1, rule="last", model=sys.argv[1], replicas=2
+    "Hi", vary={"seed": range(40)}, expected="a",
+    length=8, temperature=1, rule="last", model=model, replicas=2
 )
 print(json.dumps([cell.trace.frames[-1].token_ids for cell in result.cells]))
 """
@@ -58,7 +61,8 @@ def test_a_sweep_spreads_over_its_replicas_with_a_rule_from_the_script(tmp_path)
     assert len(set((tmp_path / "processes").read_text().split())) == 2
 
 
-def test_a_server_joins_a_cluster_and_leaves_no_replica_when_it_is_killed(tmp_path):
+def test_a_server_joins_a_cluster_and_leaves_no_replica_when_it_is_killed(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # this cluster is on loopback too
     with closing(Program(tmp_path / "head", "-c", HEAD)) as head:
         address = until(lambda: head.log.read_text().partition("address ")[2].strip(), 200)
         flags = ["--ray-address", address, "--model", LLADA]

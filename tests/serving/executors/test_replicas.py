@@ -174,6 +174,10 @@ def test_the_runs_of_a_killed_replica_go_on_from_their_last_frames(server, one_p
         with http.stream("POST", server.url + CHAT, json={"messages": HI, **settings, **more}) as reply:
             return [event["choices"][0] for event in events(reply.read().decode()) if event["choices"]]
 
+    def listed_tokens(choices):
+        entries = (entry for choice in choices for entry in (choice.get("logprobs") or {}).get("content", []))
+        return [[entry["token"], *(other["token"] for other in entry["top_logprobs"])] for entry in entries]
+
     settings = watched(tmp_path, waits_at=9)
     with ThreadPoolExecutor() as pool:
         try:
@@ -191,8 +195,7 @@ def test_the_runs_of_a_killed_replica_go_on_from_their_last_frames(server, one_p
     for seed, choices in enumerate(streams):
         expected = one_process.generate(HI, seed=seed, **settings)
         assert "".join(choice["delta"].get("content") or "" for choice in choices) == expected.text
-        tokens = [token for choice in choices for token in (choice.get("logprobs") or {}).get("content", [])]
-        assert {len(token["top_logprobs"]) for token in tokens} == {2}
+        assert listed_tokens(choices) == listed_tokens(stream(seed))
     server.wait_for(replicas=2)
 
 
@@ -205,5 +208,6 @@ def test_a_picture_whose_replica_is_killed_ends_with_the_cause(server, client):
     until(job.done)
     assert "cannot be resumed. Send it again." in str(job.exception())
     assert server.wait_for(replicas=0)["ok"] is False
-    waiting_for_a_replacement = http.post(server.url + CHAT, json={"messages": HI, **RUN}, timeout=300)
-    assert waiting_for_a_replacement.status_code == 200
+    refusal = post(server, **RUN)
+    assert (refusal.status_code, "No replica is running" in refusal.text) == (503, True)
+    assert client.predict("Hi", **RUN, api_name="/generate")["finish_reason"]  # it waits for a replacement

@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import ray
 from ray import serve
-from ray._private import ray_constants, services
+from ray._private import ray_constants, ray_logging, services
 from ray.exceptions import AuthenticationError
 from ray.job_config import JobConfig
 
@@ -20,18 +20,12 @@ from playground.serving.addresses import is_loopback
 from playground.serving.executors.replicas.placement import Placement, on_the_cluster, on_this_machine
 
 SERVE_LOGGING = {"log_level": "CRITICAL", "enable_access_log": False}
-_QUIET: dict[str, Any] = {
-    "logging_level": logging.ERROR,
-    "runtime_env": {"env_vars": {"PYTHONWARNINGS": "ignore::DeprecationWarning"}},  # Serve's, about Ray
-}
 _OBJECT_STORE_BYTES = 512 * 2**20  # only frames pass through it; Ray's default is 30% of the memory
 
 
 @contextmanager
 def connected(address: str | None, replicas: int | None, device: str) -> Iterator[Placement]:
     """Enter and leave it on one thread: Linux ends a local cluster with the thread that started it."""
-    logging.getLogger("ray.serve").setLevel(logging.ERROR)
-    os.environ.setdefault("RAY_COLOR_PREFIX", "0")
     with ExitStack() as leaving:
         if ray.is_initialized():  # by the program that calls us, which also ends it
             placement = on_the_cluster(replicas, device)
@@ -57,7 +51,7 @@ def start_local(cards: int = 0, cores: int = 0) -> None:
         # Even without the dashboard and the statistics, that process asks three clouds' metadata servers.
         patch.object(services, "start_api_server", lambda *_, **__: ("", None)),
     ):
-        ray.init(
+        _init(
             "local",
             num_cpus=cores,
             num_gpus=cards,
@@ -65,7 +59,6 @@ def start_local(cards: int = 0, cores: int = 0) -> None:
             object_store_memory=_OBJECT_STORE_BYTES,
             include_dashboard=False,
             job_config=JobConfig(_py_driver_sys_path=list(sys.path)),
-            **_QUIET,
         )
 
 
@@ -84,7 +77,7 @@ def _join(address: str) -> None:
         if address != "auto":  # Ray would keep trying for minutes
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-        ray.init(address, **_QUIET)
+        _init(address)
     except AuthenticationError:
         cure = "Copy ~/.ray/auth_token from its head, or set RAY_AUTH_TOKEN"
         raise PlaygroundError(
@@ -93,3 +86,13 @@ def _join(address: str) -> None:
     except OSError:
         cure = "Name its head as HOST:PORT, and run `ray start --address HOST:PORT` on this machine first"
         raise PlaygroundError(f"No Ray cluster can be joined at {address}. {cure}.", "ray_address") from None
+
+
+def _init(address: str, **options: Any) -> None:
+    """The server keeps its signals, and its log gets little but what the replicas print."""
+    ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True  # it aborts three seconds after a SIGTERM
+    ray_logging.RAY_DEDUP_LOGS = False  # type: ignore[attr-defined]
+    os.environ.setdefault("RAY_COLOR_PREFIX", "0")
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+    without_serves_warnings = {"env_vars": {"PYTHONWARNINGS": "ignore::DeprecationWarning"}}
+    ray.init(address, logging_level=logging.ERROR, runtime_env=without_serves_warnings, **options)
