@@ -14,11 +14,11 @@ function allowSaving() {
 }
 
 function saveDraft(key, players, values) {
-  // A tab that has not been opened has no player yet, and still stands where it stood.
+  // A tab that has not been opened has no player yet, so it keeps the run of the old draft.
   const runs = players.map((id, i) => (playerIn(id) ? playerIn(id).dataset.run : window.playgroundDraft?.runs?.[i]));
   try {
     if (window.playgroundDraftIsBack) sessionStorage.setItem(key, JSON.stringify({ values, runs }));
   } catch {
-    // As above.
+    // The browser allows no storage here.
   }
 }

@@ -2,8 +2,7 @@ const CRISP_UP_TO = 128; // pixels on the longer side; larger pictures are scale
 
 /** The noisy samples beside the model's guesses, which in the last frame are the results. */
 class ImageView {
-  static unit = "step";
-  rateUnit = "steps/s";
+  rateUnit = "passes/s";
 
   constructor(container, recording, redraw) {
     const { n, width, height, seed } = recording.heading.settings;

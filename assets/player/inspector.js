@@ -49,7 +49,8 @@ class Inspector {
 
   move(by) {
     const view = this.view ?? this.player.views.at(-1);
-    const position = this.view ? this.position + by : 0;
+    let position = this.view ? this.position + by : 0;
+    while (view?.shown?.[position]?.rule === "unused") position += by;
     if (view?.nodes?.[position]) this.select(view, position);
   }
 

@@ -80,18 +80,22 @@ class PairView {
       const frame = this.pair.lanes[i].frames[step];
       const rate = frame.elapsed ? ` · ${this.views[i].rate(frame)} ${this.views[i].rateUnit}` : "";
       this.views[i].show(step, scale);
-      this.lanes[i].figures.textContent = `${counted(frame.forward_passes, this.views[i].constructor.unit)} · ${frame.elapsed.toFixed(2)} s${rate}`;
+      this.lanes[i].figures.textContent = `${counted(frame.forward_passes, "pass")} · ${frame.elapsed.toFixed(2)} s${rate}`;
     });
     if (this.pair.marks && steps.length === 2) this.markDifferences();
   }
 
   markDifferences() {
     const [left, right] = this.views;
+    // A pin that makes room moves the given text after it, which is still the same text.
+    const isSameGiven = (one, other) => one?.state === "given" && one.token === other?.token;
+    let tail = 0;
+    while (isSameGiven(left.shown?.at(-1 - tail), right.shown?.at(-1 - tail))) tail += 1;
     for (const [view, other] of [[left, right], [right, left]]) {
       view.shown?.forEach((cell, position) => {
         const theirs = other.shown[position];
         const differs = cell.state !== "noise" && theirs?.state !== "noise" && cell.token !== theirs?.token;
-        view.nodes[position].classList.toggle("differs", differs);
+        view.nodes[position].classList.toggle("differs", differs && position < view.shown.length - tail);
       });
     }
   }

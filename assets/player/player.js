@@ -93,7 +93,7 @@ class Player {
       this.view.views.push(view);
     } else this.show(recording, view);
     this.root.dataset.run = heading.run ?? "";
-    if (heading.reading) view.takeReading?.(heading.reading);
+    if (heading.reading) view.takeReading?.(heading.reading); // an exported page has it in its heading
     if (this.source === "live") this.send("begun");
   }
 
@@ -196,7 +196,7 @@ class Player {
     const labels = {
       counter: frame && recording.byTime ? `${frame.elapsed.toFixed(2)} s` : `${step} / ${last}`,
       passes: frame?.forward_passes,
-      "passes-unit": plural(frame?.forward_passes, this.View.unit),
+      "passes-unit": plural(frame?.forward_passes, "pass"),
       rate: frame?.elapsed ? this.view.rate?.(frame) : null,
       time: frame?.elapsed.toFixed(2),
       seed: recording?.heading.settings.seed,

@@ -11,8 +11,8 @@ function drawStepMap(canvas, recording, step, scale, ink) {
   recording.frames.forEach((frame, at) => fill(at, at + 1, ...frame.span));
   recording.versions.forEach((versions, position) => {
     versions.forEach((cell, index) => {
-      if (cell.state === "noise") return;
-      context.fillStyle = cell.state === "given" || ["forced", "unused"].includes(cell.rule) ? "rgb(128 128 140 / 0.4)" : `rgb(${tint(scale, cell, recording)} / 0.75)`;
+      if (cell.state === "noise" || cell.rule === "unused") return;
+      context.fillStyle = cell.state === "given" || cell.rule === "forced" ? "rgb(128 128 140 / 0.4)" : `rgb(${tint(scale, cell, recording)} / 0.75)`;
       fill(cell.step, versions[index + 1]?.step ?? recording.last + 1, position, position + 1);
     });
   });

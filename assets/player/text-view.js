@@ -10,7 +10,6 @@ const counted = (count, noun) => `${count} ${plural(count, noun)}`;
 
 /** The conversation and the canvas. Text reaches the page through textContent and attributes only. */
 class TextView {
-  static unit = "pass";
   rateUnit = "tokens/s";
 
   constructor(container, recording) {

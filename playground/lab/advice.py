@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from playground.frames import Trace
-from playground.settings.text import MAX_LENGTH
+from playground.settings.text import CONSTRAINTS, MAX_LENGTH
 
 if TYPE_CHECKING:
     from playground.engines.masked.families import Family
@@ -43,10 +43,13 @@ def _empty(trace: Trace) -> Iterator[Advice]:
 
 
 def _large_block(trace: Trace) -> Iterator[Advice]:
-    """A model that learnt short blocks always suffers from long ones. Any other has to show it."""
+    """A model that learnt short blocks always suffers from long ones. Others must be unsure or loop."""
     settings, family = trace.settings, _family(trace)
     usual = family.defaults.get("block_length") if family else None
-    if not family or not usual or settings.canvas or min(settings.block_length, settings.length) < 4 * usual:
+    # Blanks and answer formats have long blocks by default, since they gain from them.
+    if any(settings.get(name) for name in ("canvas", *CONSTRAINTS)):
+        return
+    if not family or not usual or min(settings.block_length, settings.length) < 4 * usual:
         return
     learnt_short_blocks = family.traits.block_causal or not family.writes_special_tokens
     last = trace.frames[-1]

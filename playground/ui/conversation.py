@@ -23,15 +23,19 @@ def next_messages(stage: Stage, turn: Message, may_be_an_echo: bool) -> list[Mes
     is_the_last = text_of(turn) == last_prompt(shown)
     if not says_something(turn) or (is_the_last and (may_be_an_echo or stage.origin == "file")):
         return asked
-    # A file's last prompt was in the box, and has been changed.
-    # A turn that was stopped before its first word would only teach the model to say nothing.
+    # The new turn replaces the last one if that came from a file, whose prompt the user has just edited, or
+    # if it was stopped before its first word, which would only teach the model to say nothing.
     if stage.origin == "file" or not shown.text:
         return [*asked[:-1], turn]
     return [*asked, {"role": "assistant", "content": shown.text}, turn]
 
 
 def is_chat(trace: Trace) -> bool:
-    return not trace.settings.get("canvas") and trace.made_with.get("family") != SUDOKU.family
+    return not trace.settings.get("canvas") and not is_puzzle(trace)
+
+
+def is_puzzle(trace: Trace) -> bool:
+    return trace.made_with.get("family") == SUDOKU.family
 
 
 def with_instruction(instruction: str, messages: list[Message]) -> list[Message]:
@@ -46,6 +50,11 @@ def taken_apart(trace: Trace) -> tuple[str, list[Message]]:
     messages = [message for message in trace.prompt if isinstance(message, dict)]
     instruction = text_of(messages.pop(0)) if messages and messages[0]["role"] == "system" else ""
     return instruction, messages
+
+
+def typed_for(trace: Trace) -> str:
+    """What was in the prompt box."""
+    return trace.settings.get("canvas") or last_prompt(trace)
 
 
 def last_prompt(trace: Trace) -> str:

@@ -15,6 +15,7 @@ from playground.errors import PlaygroundError
 from playground.serving.service import Service
 from playground.traces.history.keeper import Keeper
 from playground.ui.controls import PRIVATE, Updates, Values
+from playground.ui.model_picker import PickerState
 from playground.ui.panel import PanelState
 from playground.ui.player import Player
 from playground.ui.visitors import visitor
@@ -29,12 +30,14 @@ class PageDraft:
         self._saved = gr.JSON(visible=False)
 
     def wire(self, page: gr.Blocks, visit: gr.HTML) -> Callable[..., Any]:
-        """Gives the listener for what should follow the return of a draft."""
+        """Gives a listener that fires once the saved draft has been put back."""
         views = [player.view for player in self._players]
         stages = {player.stage for player in self._players}
         visit.drafted(None, self._components, js=self._script("saveDraft"), **PRIVATE)
         reading = page.load(None, None, self._saved, js=self._script("readDraft"), **PRIVATE)
-        returned = reading.then(self._return, {self._saved, *stages}, [*self._components, *views], **PRIVATE)
+        returned = reading.then(
+            self._put_back, {self._saved, *stages}, [*self._components, *views], **PRIVATE
+        )
         returned.then(None, js=self._script("allowSaving"), **PRIVATE)
         listen: Callable[..., Any] = returned.then
         return listen
@@ -44,17 +47,17 @@ class PageDraft:
         options = self._service.options
         shape = [
             [component.label for component in self._components],
-            [part.name for part in fields(PanelState)],
+            [part.name for state in (PanelState, PickerState) for part in fields(state)],
         ]
         served = [options.model, options.image_model, options.quantization, repr(self._service.caps)]
         key = "playground-" + sha256(json.dumps([shape, served]).encode()).hexdigest()[:16]
         players = json.dumps([player.view.elem_id for player in self._players])
         return f"(...values) => {{ {asset('draft.js')} return {function}('{key}', {players}, values); }}"
 
-    async def _return(self, values: Values) -> Updates:
+    async def _put_back(self, values: Values) -> Updates:
         saved = values[self._saved] or {}
         pairs = zip(self._components, saved.get("values", ()), strict=False)
-        updates = {component: _taking(component, value) for component, value in pairs}
+        updates = {component: _update_to(component, value) for component, value in pairs}
         for player, run_id in zip(self._players, saved.get("runs", ()), strict=False):
             with suppress(PlaygroundError):  # it has left the history
                 if run_id:
@@ -65,8 +68,8 @@ class PageDraft:
         return updates or {self._components[0]: gr.skip()}
 
 
-def _taking(component: Any, value: Any) -> Any:
-    """Its limits came with a model, and are lifted until that has loaded again."""
+def _update_to(component: Any, value: Any) -> Any:
+    """The value may lie within a model's limits and not the widget's own, so those are widened."""
     if isinstance(component, gr.Slider):
         if not isinstance(value, int | float):
             return gr.skip()

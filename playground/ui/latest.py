@@ -8,7 +8,7 @@ from playground.serving.jobs import Job
 
 
 class Latest:
-    """A new job cancels the one before and waits until it has had its last word."""
+    """A new job cancels the one before and waits until that one has ended."""
 
     def __init__(self) -> None:
         self.job: Job | None = None
@@ -32,7 +32,7 @@ class Latest:
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[Callable[[Job], Job]]:
-        """For several jobs in a row. Each is passed through the function that this gives."""
+        """A turn may run several jobs in a row. Pass each through `adopt`, so that it can be cancelled."""
         self.cancel()
         cancellations = self._cancellations
 

@@ -53,9 +53,10 @@ class Opener:
             return run.trace.kind, await self._by_kind[run.trace.kind].open(values, run, origin)
 
         inputs = {component for tab in self._by_kind.values() for component in tab.inputs}
-        self._listen(
-            listen, open_run, inputs, [part for tab in self._by_kind.values() for part in tab.outputs]
-        )
+        outputs = [part for tab in self._by_kind.values() for part in tab.outputs]
+        opened = self._listen(listen, open_run, inputs, outputs)
+        for tab in self._by_kind.values():
+            tab.meet_loaded_model_after(opened.then)
 
     def _listen(
         self,
@@ -63,7 +64,7 @@ class Opener:
         open_: Callable[[Values, gr.EventData], Awaitable[tuple[str, Updates]]],
         inputs: set[Any],
         outputs: list[Any],
-    ) -> None:
+    ) -> Any:
         """`open_` also gives the tab to turn to."""
 
         async def receive(values: Values, event: gr.EventData) -> Updates:
@@ -74,4 +75,4 @@ class Opener:
                 return {self._tabs: gr.skip()}
             return updates | {self._tabs: gr.update(selected=tab)}
 
-        listen(receive, inputs, [self._tabs, *outputs], **PRIVATE)
+        return listen(receive, inputs, [self._tabs, *outputs], **PRIVATE)

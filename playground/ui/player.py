@@ -48,11 +48,11 @@ class Player:
     def play(
         self, stage: Stage, script: Callable[[Show], Awaitable[str]]
     ) -> aclosing[AsyncGenerator[str, None]]:
-        """Gives the values for the view."""
+        """Runs the script, and yields the view's value each time that it has grown."""
         return aclosing(Show(self._service, self._keeper, stage).stream(script))
 
     async def open(self, stage: Stage, run: Shown, origin: Origin, message: str | None = None) -> str:
-        """Without a message the run plays from its start, as a recording. With one it stands at its end."""
+        """Without a message the run is replayed from its start. With one, its last step is shown."""
         await stage.running.end()
         stage.put([run.parent[0], run.trace] if run.parent else [run.trace], origin)
         run_id = None if origin == "demonstration" else self._keeper.remember(visitor(self._service), run)

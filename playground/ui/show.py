@@ -1,4 +1,4 @@
-"""What one press of a button brings into a player: a load, one or more runs, and a last word."""
+"""What one press of a button brings into a player: a load, one or more runs, and a closing message."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
@@ -27,7 +27,7 @@ class _StoppedError(Exception):
 
 
 class Show:
-    """Until a run's first frame comes, what was on the stage stays."""
+    """The player keeps what it was showing until the first frame of a new run comes."""
 
     def __init__(self, service: Service, keeper: Keeper, stage: Stage) -> None:
         self._service, self._keeper, self.stage = service, keeper, stage
@@ -36,7 +36,7 @@ class Show:
         self._kept: list[Awaitable[str]] = []
 
     async def stream(self, script: Callable[["Show"], Awaitable[str]]) -> AsyncGenerator[str, None]:
-        """The feed, each time that it may have grown. The script returns the last word."""
+        """The feed, each time that it may have grown. The script returns the closing message."""
         async with self.stage.running.turn() as self._adopt:
             playing = asyncio.create_task(self._play(script))
             playing.add_done_callback(lambda _: self._changed.set())
@@ -119,7 +119,7 @@ class Show:
         except PlaygroundError as error:
             self._feed.add("error", message=str(error))
         if self._kept:
-            # A slow disk holds up neither the last word nor the next run.
+            # A slow disk holds up neither the closing message nor the next run.
             kept, _ = await asyncio.wait(map(asyncio.ensure_future, self._kept), timeout=0.5)
             for trouble in {each.result() for each in kept} - {""}:
                 self._feed.add("warning", message=trouble)

@@ -60,17 +60,20 @@ def _needed(model: ModelDescription, resolved: Mapping[str, Any]) -> dict[str, A
     settings = {
         name: value for name, value in resolved.items() if name in model.controls and value is not None
     }
-    target = _unseeded(model, settings)
+    target = _resolved(model, settings)
     for name in reversed(list(settings)):
         rest = {other: value for other, value in settings.items() if other != name}
         with suppress(PlaygroundError):
-            if name not in (*_ALWAYS_SHOWN, "canvas") and _unseeded(model, rest) == target:
+            if name not in (*_ALWAYS_SHOWN, "canvas") and _resolved(model, rest) == target:
                 settings = rest
     return settings
 
 
-def _unseeded(model: ModelDescription, settings: Mapping[str, Any]) -> dict[str, Any]:
-    return model.resolve(settings) | {"seed": None}
+def _resolved(model: ModelDescription, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the seed, which is drawn anew each time. An empty box runs the same as no value."""
+    return {name: None if value == "" else value for name, value in model.resolve(settings).items()} | {
+        "seed": None
+    }
 
 
 def _curl(address: str, call: Mapping[str, Any], keyed: bool) -> str:

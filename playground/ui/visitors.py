@@ -12,7 +12,7 @@ _SHORTEST_SECRET = 16
 
 
 def visitor(service: Service) -> str:
-    """The owner in any browser, or else one browser. Without cookies, that lasts until a reload."""
+    """The owner is one visitor in all browsers. Others are known by a cookie, or else until a reload."""
     request = LocalContext.request.get(None)
     if request is None or service.access.caller_is_owner:
         return OWNER

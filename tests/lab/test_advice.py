@@ -41,6 +41,11 @@ def test_too_long_a_block_is_named(modernbert):
     assert advise(trace)[0].fix == {"block_length": 8}
 
 
+def test_the_one_block_of_an_answer_format_is_not_called_too_long(modernbert):
+    trace = modernbert.generate("The sky is", length=32, choices=["blue", "green"])
+    assert (trace.settings.block_length, advise(trace)) == (32, [])
+
+
 def test_thinking_that_used_up_the_canvas_is_named():
     engine, length = scripted("<think>One, two")
     [advice] = [each for each in advise(engine.generate("Hi", length=length)) if "length" in each.fix]

@@ -3,8 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
-from playground import open_trace
+from playground import load, open_trace
 from playground.traces.history.store import FILE_NAME
+from playground.ui.examples import PUZZLE
 from tests.support import pipelines
 from tests.support.clients import post
 from tests.support.oracle import ORACLE
@@ -66,6 +67,24 @@ def test_a_reload_keeps_the_chat_and_a_restart_keeps_the_runs(open_page, tmp_pat
 
 
 @pytest.mark.slow
+def test_an_opened_run_brings_its_own_examples_and_takes_the_last_ones_text_away(open_page, tmp_path):
+    load("sudoku").generate(PUZZLE, steps=1).save(tmp_path / "puzzle.json")
+    with served(model=[LLADA], history=str(tmp_path)) as server:
+        page = open_page(server.url)
+        set_number(page, "Length", 4)
+        finish(page, "Hi")
+        open_file(page, tmp_path / "puzzle.json")
+        expect(prompt_box(page)).to_have_value(PUZZLE)
+        expect(page.get_by_role("radio", name="Solve")).to_be_checked()
+        expect(page.get_by_role("button", name="30 clues")).to_be_visible()
+        turn_to(page, "History")
+        page.locator(".entry-open").click()
+        expect(page.locator(".asked")).to_have_text(["Hi"])
+        expect(prompt_box(page)).to_have_value("")
+        page.close()
+
+
+@pytest.mark.slow
 def test_entries_are_starred_exported_compared_and_deleted(open_page, tmp_path):
     with served(model=[LLADA], image_model=str(pipelines.folder("sd")), history=str(tmp_path)) as server:
         page = open_page(server.url)
@@ -112,6 +131,7 @@ def test_entries_are_starred_exported_compared_and_deleted(open_page, tmp_path):
         expect(status(page)).to_contain_text("They first differ at step 5")
         turn_to(page, "History")
         fork.locator(".entry-open").click()
+        expect(page.locator("#text-player .status")).to_have_text("From the history.")
         expect(page.locator("#text-player .lane-label")).to_contain_text(["Parent", "Fork from step 4"])
 
         turn_to(page, "History")
@@ -173,6 +193,8 @@ def test_a_saved_fork_repeats_its_edits_and_frees_its_seed(trained_server, open_
     page.get_by_label("Text to pin").fill("New York City")
     press(page, "Pin")
     expect(page.locator(".lane .canvas").last).to_have_text("She moved to New York City last year")
+    expect(page.locator(".lane").first.locator(".differs")).to_have_count(1)
+    expect(page.locator(".lane").last.locator(".differs")).to_have_text([" New", " York", " City"])
     expect(page.locator(".lane-figures").last).to_contain_text("0.0 tokens/s")
     with page.expect_download() as download:
         press(page, "JSON")
@@ -187,3 +209,23 @@ def test_a_saved_fork_repeats_its_edits_and_frees_its_seed(trained_server, open_
     expect(status(page)).to_contain_text("Every step matches the recording")
     expect(page.locator(".canvas").last).to_have_text("She moved to New York City last year")
     expect(seed).to_have_value("")
+    page.get_by_text("Continue", exact=True).click()
+    expect(number(page, "Length")).to_have_value("32")
+
+
+@pytest.mark.slow
+def test_a_reopened_runs_steps_follow_length_unless_they_were_set(open_page, tmp_path):
+    with served(model=[LLADA], history=str(tmp_path)) as server:
+        page = open_page(server.url)
+        set_number(page, "Length", 8)
+        finish(page, "Steps left alone")
+        set_number(page, "Steps", 3)
+        finish(page, "Steps set")
+        for entry, saved, after in ((1, "8", "16"), (0, "3", "3")):
+            turn_to(page, "History")
+            page.locator(".entry-open").nth(entry).click()
+            expect(number(page, "Steps")).to_have_value(saved)
+            expect(page.locator(".model-line").first).to_contain_text("CPU")
+            set_number(page, "Length", 16)
+            expect(number(page, "Steps")).to_have_value(after)
+        page.close()

@@ -6,8 +6,20 @@ import pytest
 from playwright.sync_api import expect
 
 from playground import open_trace
+from playground.ui import examples
 from tests.support import pipelines
-from tests.support.pages import cells, choose, fill_mode, finish, open_file, press, status, turn_to
+from tests.support.pages import (
+    cells,
+    choose,
+    fill_mode,
+    finish,
+    open_file,
+    press,
+    prompt_box,
+    status,
+    turn_to,
+)
+from tests.support.servers import served
 
 pytestmark = pytest.mark.slow
 
@@ -87,6 +99,43 @@ def test_sudoku_is_a_grid_with_its_wrong_cells_marked(tiny_server, open_page):
     left, right = page.locator(".lane").all()
     expect(left.locator(".sudoku-verdict")).to_contain_text(f"{left.locator('.wrong').count()} wrong cell")
     expect(right.locator(".sudoku-verdict")).to_have_text("Solved")
+
+
+def test_with_only_sudoku_the_examples_are_puzzles_and_a_failed_sweep_is_not_kept(open_page, tmp_path):
+    with served(model=["sudoku"], history=str(tmp_path)) as server:
+        page = open_page(server.url)
+        page.get_by_text("More settings").first.click()
+        expect(page.get_by_label("Instruction")).to_be_hidden()
+        turn_to(page, "Compare")
+        expect(page.get_by_label("Prompt for both")).to_have_value(examples.PUZZLE)
+        expect(page.get_by_role("button", name="Diffusion against autoregressive")).to_be_hidden()
+        press(page, "32 steps against 8")
+        expect(page.locator(".sudoku-verdict")).to_have_text(["Solved", "Solved"])
+
+        turn_to(page, "Sweep")
+        expect(prompt_box(page)).to_have_value(examples.PUZZLE)
+        press(page, "Run sweep")
+        expect(page.locator(".sweep-verdict")).to_contain_text("Best: steps")
+        prompt_box(page).fill("Not a puzzle")
+        press(page, "Run sweep")
+        expect(page.locator(".sweep-status")).to_contain_text("Finished 5 of 5 runs; 5 failed")
+        turn_to(page, "History")
+        expect(page.locator(".entry-title")).to_have_text([examples.PUZZLE] * 3)
+        page.close()
+
+
+def test_the_cells_that_a_hole_does_not_need_are_not_shown_or_selected(trained_server, open_page):
+    page = open_page(trained_server.url)
+    fill_mode(page)
+    finish(page, "The capital of Italy is [MASK*1..4]. It lies on the Tiber.")
+    written = cells(page, "final").filter(visible=True)
+    expect(cells(page, "final")).to_have_count(4)
+    expect(written).to_have_text([" Rome"])
+    written.click()
+    page.keyboard.press("]")
+    expect(page.locator(".token")).to_have_text(".")
+    page.get_by_label("Timeline").fill("0")
+    expect(cells(page, "noise").filter(visible=True)).to_have_count(4)
 
 
 def test_a_phone_shows_ten_pictures_and_whole_buttons(tiny_server, open_page, tmp_path):

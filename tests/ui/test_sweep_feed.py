@@ -9,7 +9,7 @@ from playground.ui.tabs import sweep as tab
 
 
 def test_each_cell_is_sent_once(tiny_server, monkeypatch):
-    monkeypatch.setattr(tab, "BATCH_SECONDS", 0)
+    monkeypatch.setattr("playground.ui.endpoints.sweep.BATCH_SECONDS", 0)
     feed = Feed()
 
     async def run():

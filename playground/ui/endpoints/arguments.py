@@ -10,7 +10,9 @@ from playground.engines.base import SETTINGS, Kind
 from playground.errors import PlaygroundError
 from playground.settings.description import Control, controls
 from playground.settings.images import PICTURES
+from playground.settings.loading import Variant
 
+VARIANT = {"adapter": str | list[str] | None, "revision": str | None}
 _TYPES: dict[str, Any] = {
     "integer": int,
     "number": float,
@@ -23,6 +25,11 @@ _TYPES: dict[str, Any] = {
 def keywords(kind: Kind) -> dict[str, Any]:
     """The annotations from which Gradio's API page describes the settings."""
     return {name: _annotation(control) | None for name, control in controls(SETTINGS[kind]).items()}
+
+
+def take_variant(arguments: dict[str, Any]) -> Variant:
+    """Removes the adapter and the revision from the arguments."""
+    return Variant(**{name: arguments.pop(name, None) for name in VARIANT})
 
 
 def _split_after(last: str, annotations: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -18,14 +18,15 @@ from playground.traces.files import from_document, to_json
 from playground.ui.endpoints.arguments import (
     FIRST_TEXT_KEYWORDS,
     LATER_TEXT_KEYWORDS,
+    VARIANT,
     errors_for_the_client,
     keywords,
+    take_variant,
 )
 from playground.ui.uploads import uploaded
 
-_VARIANT = {"adapter": str | list[str] | None, "revision": str | None}
-_TEXT = FIRST_TEXT_KEYWORDS | {"with_trace": bool | None} | _VARIANT | LATER_TEXT_KEYWORDS
-_IMAGE = keywords("image") | _VARIANT
+_TEXT = FIRST_TEXT_KEYWORDS | {"with_trace": bool | None} | VARIANT | LATER_TEXT_KEYWORDS
+_IMAGE = keywords("image") | VARIANT
 
 
 class _Call(NamedTuple):
@@ -78,19 +79,15 @@ def image(prompt: str = "", model: str | None = None, quantization: str | None =
     """Generate pictures, one frame a step, as data URIs. The last frame has the results and settings."""
     settings = dict(zip(_IMAGE, values, strict=False))
     settings |= {name: uploaded(settings.get(name), name) for name in PICTURES}
-    variant = _take_variant(settings)
+    variant = take_variant(settings)
     return _Call(Request(prompt, settings, kind="image"), model, quantization, variant=variant)
 
 
 def _text_call(prompt: Any, model: str | None, quantization: str | None, values: Sequence[Any]) -> _Call:
     settings = dict(zip(_TEXT, values, strict=False))
     with_trace = settings.pop("with_trace", None)
-    variant = _take_variant(settings)
+    variant = take_variant(settings)
     return _Call(Request(prompt, settings), model, quantization, with_trace, variant)
-
-
-def _take_variant(settings: dict[str, Any]) -> Variant:
-    return Variant(**{name: settings.pop(name, None) for name in _VARIANT})
 
 
 def _streaming(service: Service, read: Callable[..., _Call]) -> Callable[..., Any]:

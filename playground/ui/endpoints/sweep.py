@@ -14,13 +14,14 @@ from playground.lab.sweep.plan import plan_sweep
 from playground.lab.sweep.queued import MAX_RUNS, QueuedSweep, offered_kind
 from playground.serving.service import Service
 from playground.settings.images import PICTURES
-from playground.settings.loading import Variant
 from playground.settings.signatures import with_settings
 from playground.ui.endpoints.arguments import (
     FIRST_TEXT_KEYWORDS,
     LATER_TEXT_KEYWORDS,
+    VARIANT,
     errors_for_the_client,
     keywords,
+    take_variant,
 )
 from playground.ui.uploads import uploaded
 
@@ -44,8 +45,7 @@ _LATER = {
     "limit": int | None,
     "scorer": str | None,
     "raw": bool | None,
-    "adapter": str | list[str] | None,
-    "revision": str | None,
+    **VARIANT,
 }
 
 
@@ -54,21 +54,33 @@ async def begin_sweep(
 ) -> QueuedSweep:
     """Planning reads files and may ask the hub, so it stays off the event loop."""
     more |= {"kind_of": partial(offered_kind, service), "most_runs": MAX_RUNS}
-    variant = Variant(*(more.pop(name, None) for name in Variant._fields))
+    variant = take_variant(more)
     plan = await asyncio.to_thread(plan_sweep, prompt, vary, settings, **more)
     return QueuedSweep(service, plan, variant)
 
 
+async def paced(queued: QueuedSweep) -> AsyncGenerator[bool, None]:
+    """Runs the sweep, and yields a few times a second whether it has changed.
+
+    Callers should yield either way, since Gradio notices a client that has left only between yields.
+    """
+    status, sent_at = None, 0.0
+    async with aclosing(queued.updates()) as updates:
+        async for sweep in updates:
+            if monotonic() - sent_at >= BATCH_SECONDS:
+                has_changed, status = sweep.status != status, sweep.status
+                yield has_changed
+                sent_at = monotonic()
+
+
 async def states(queued: QueuedSweep) -> AsyncGenerator[dict[str, Any], None]:
     """The sweep as plain data, each time that it has changed. The last has the CSV too."""
-    sweep, status, sent_at = queued.sweep, None, 0.0
-    async with aclosing(queued.updates()) as updates:
-        async for _ in updates:
-            if monotonic() - sent_at >= BATCH_SECONDS:
-                if sweep.status != status:
-                    status, state = sweep.status, sweep.to_dict()
-                sent_at = monotonic()
-                yield state  # unchanged too: Gradio notices a client that has left only between yields
+    sweep = queued.sweep
+    async with aclosing(paced(queued)) as ticks:
+        async for has_changed in ticks:
+            if has_changed:
+                state = sweep.to_dict()
+            yield state
     yield sweep.to_dict() | {"csv": await asyncio.to_thread(sweep.to_csv)}
 
 

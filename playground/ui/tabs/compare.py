@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import gradio as gr
@@ -9,7 +10,6 @@ import gradio as gr
 from playground import catalog
 from playground.engines.base import KINDS, Kind, Request
 from playground.engines.loading.known_models import SUDOKU
-from playground.engines.sudoku.puzzles import READY
 from playground.engines.text.prompts import has_holes
 from playground.errors import PlaygroundError
 from playground.frames import Trace
@@ -18,8 +18,10 @@ from playground.serving.service import Service
 from playground.settings.assignments import read_assignments
 from playground.settings.loading import Variant
 from playground.traces.history.keeper import Keeper
-from playground.ui.controls import PRIVATE, Updates, Values
-from playground.ui.model_picker import AUTOMATIC, picked
+from playground.ui import examples
+from playground.ui.controls import PRIVATE, Updates, Values, applied
+from playground.ui.endpoints.arguments import take_variant
+from playground.ui.model_menu import AUTOMATIC, picked
 from playground.ui.player import Player
 from playground.ui.prompt_row import prompt_box, start_and_stop
 from playground.ui.show import Show
@@ -27,12 +29,8 @@ from playground.ui.stage import Stage
 from playground.ui.tabs.compare_side import Side
 
 _TEXTS, _BLANKS, _IMAGES = "Text models", "Blanks", "Image models"
-_PROMPTS = {
-    _TEXTS: "Scientists have discovered that",
-    _BLANKS: "She opened the [MASK] and saw [MASK*5] in the garden.",
-    _IMAGES: "A lighthouse at dusk, oil painting",
-}
-_PUZZLE = next(iter(READY.values()))
+_PROMPTS = {_TEXTS: examples.TEXT, _BLANKS: examples.BLANKS, _IMAGES: examples.PICTURE}
+_RACE = "Diffusion against autoregressive"
 
 
 class _Pairing(NamedTuple):
@@ -40,12 +38,12 @@ class _Pairing(NamedTuple):
     right: str
     left_model: str = AUTOMATIC
     right_model: str = AUTOMATIC
-    prompt: str | None = None  # else any will do
+    prompt: str | None = None  # without one, the user's own stays
 
 
 class CompareTab:
     def __init__(self, service: Service, keeper: Keeper, tab: gr.Tab) -> None:
-        self._service, self._pairings = service, _pairings(service)
+        self._service = service
         self._mode = gr.Radio(
             list(_PROMPTS), value=_TEXTS, label="Kind", container=False, elem_classes="segmented"
         )
@@ -53,7 +51,9 @@ class CompareTab:
             self._prompt = prompt_box("Prompt for both", value=_PROMPTS[_TEXTS])
             go, stop = start_and_stop("Compare")
         with gr.Row(elem_classes="examples") as self._chips:
-            chips = [gr.Button(title, size="sm", scale=0, min_width=0) for title in self._pairings]
+            self._pairing_chips = {
+                title: gr.Button(title, size="sm", scale=0, min_width=0) for title in _pairings(service)
+            }
         with gr.Row(elem_classes="compare-sides"):
             self._sides = [
                 Side(service, tab, "Left", "preset=exact"),
@@ -71,6 +71,7 @@ class CompareTab:
             self._mode,
             self._prompt,
             self._chips,
+            *self._pairing_chips.values(),
             *self._views,
             *self._sides[0].parts,
             *self._sides[1].parts,
@@ -78,12 +79,13 @@ class CompareTab:
 
         inputs: set[Any] = {*self.stages, *self.drafted}
         gr.on([go.click, self._prompt.submit], self._compare, inputs, self._views, **PRIVATE)
-        for chip in chips:
-            chip.click(self._take_pairing, [chip, self._prompt], self.outputs, **PRIVATE).then(
+        for title, chip in self._pairing_chips.items():
+            chip.click(partial(self._take_pairing, title), inputs, self.outputs, **PRIVATE).then(
                 self._compare, inputs, self._views, **PRIVATE
             )
         self._mode.input(self._switch, inputs, self.outputs, **PRIVATE)
-        tab.select(self._fitted, self._mode, self.outputs, **PRIVATE)
+        tab.select(self._fit_on_opening, inputs, self.outputs, **PRIVATE)
+        gr.on([side.model.input for side in self._sides], self._example, inputs, [self._prompt], **PRIVATE)
         for stage in self.stages:
             stop.click(Stage.stop, stage, **PRIVATE)
 
@@ -100,10 +102,26 @@ class CompareTab:
         updates = self._fitted(mode) if mode == values[self._mode] else self._opening(values, mode)
         return updates | {self._mode: mode, player.view: gr.update(visible=True, value=feed)}
 
-    def _take_pairing(self, title: str, prompt: str) -> Updates:
-        pairing = self._pairings[title]
-        kept = _PROMPTS[_TEXTS] if prompt == _PUZZLE else prompt
-        return self._filled(pairing) | {self._prompt: pairing.prompt or kept}
+    def _take_pairing(self, title: str, values: Values) -> Updates:
+        pairing = _pairings(self._service, self._opens_on_puzzles)[title]
+        filled = self._filled(pairing)
+        prompt = {self._prompt: pairing.prompt} if pairing.prompt else self._example(applied(values, filled))
+        return filled | prompt
+
+    @property
+    def _opens_on_puzzles(self) -> bool:
+        """Without a network the default model is the Sudoku one, which is known only after the start."""
+        return examples.names_a_solver(self._service, AUTOMATIC)
+
+    def _fit_on_opening(self, values: Values) -> Updates:
+        return self._fitted(values[self._mode]) | self._example(values)
+
+    def _example(self, values: Values) -> Updates:
+        mode, models = values[self._mode], (values[side.model] for side in self._sides)
+        solves = mode == _TEXTS and any(examples.names_a_solver(self._service, model) for model in models)
+        return examples.replacing(
+            self._prompt, values[self._prompt], examples.PUZZLE if solves else _PROMPTS[mode]
+        )
 
     def _filled(self, pairing: _Pairing) -> Updates:
         left, right = self._sides
@@ -125,11 +143,12 @@ class CompareTab:
         updates = self._fitted(mode)
         for component, value in self._filled(pairing).items():
             updates[component] = updates.get(component, gr.update()) | {"value": value}
-        is_example = (values[self._prompt] or "") in ("", _PUZZLE, *_PROMPTS.values())
-        return updates | ({self._prompt: _PROMPTS[mode]} if is_example else {})
+        return updates | self._example(applied(values, updates | {self._mode: mode}))
 
     def _fitted(self, mode: str) -> Updates:
         kind, updates = _kind_of(mode), {self._chips: gr.update(visible=mode == _TEXTS)}
+        offered = _pairings(self._service, self._opens_on_puzzles)
+        updates |= {chip: gr.update(visible=title in offered) for title, chip in self._pairing_chips.items()}
         for side in self._sides:
             updates |= side.switched(kind, mode == _BLANKS)
         return updates | {
@@ -166,7 +185,7 @@ class CompareTab:
         self, kind: Kind, prompt: str, settings: dict[str, Any], model: str | None
     ) -> tuple[Request, str | None, str | None, Variant]:
         scheme = settings.pop("quantization", None)
-        variant = Variant(*(settings.pop(name, None) for name in Variant._fields))
+        variant = take_variant(settings)
         self._service.options.load_options(model, scheme, variant)
         return Request(prompt, settings, kind=kind), model, scheme, variant
 
@@ -175,22 +194,25 @@ def _kind_of(mode: str) -> Kind:
     return "image" if mode == _IMAGES else "text"
 
 
-def _pairings(service: Service) -> dict[str, _Pairing]:
+def _pairings(service: Service, for_puzzles: bool = False) -> dict[str, _Pairing]:
     """Those that this server can run, within its caps."""
     access, caps = service.access, service.caps
     length = caps.top("length", 32)
     steps = caps.top("steps", length)
-    few, sized = max(steps // 4, 1), f"length={length}"
+    few, sized = (
+        max(steps // 4, 1),
+        "" if for_puzzles else f"length={length}, ",
+    )  # a puzzle has its own length
     pairings = {
         "Exact against fast": _Pairing("preset=exact", "preset=fast"),
-        f"{steps} steps against {few}": _Pairing(f"{sized}, steps={steps}", f"{sized}, steps={few}"),
-        "Diffusion against autoregressive": _Pairing(
-            f"{sized}, preset=fast", sized, AUTOMATIC, catalog.BASELINE.name
-        ),
+        f"{steps} steps against {few}": _Pairing(f"{sized}steps={steps}", f"{sized}steps={few}"),
+        _RACE: _Pairing(f"{sized}preset=fast", f"length={length}", AUTOMATIC, catalog.BASELINE.name),
         "Sudoku: left to right against confidence": _Pairing(
-            "order=left_to_right", "order=confidence", SUDOKU.name, SUDOKU.name, _PUZZLE
+            "order=left_to_right", "order=confidence", SUDOKU.name, SUDOKU.name, examples.PUZZLE
         ),
     }
+    if for_puzzles:
+        del pairings[_RACE]
     if not access.fixed:
         pairings["Full precision against int8"] = _Pairing("quantization=none", "quantization=int8")
     return {

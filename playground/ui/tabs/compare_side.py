@@ -14,7 +14,7 @@ from playground.settings.images import ImageSettings
 from playground.settings.loading import GGUF_TYPES, LoadOptions
 from playground.settings.text import TextSettings
 from playground.ui.controls import PRIVATE, Updates
-from playground.ui.model_picker import AUTOMATIC, model_names
+from playground.ui.model_menu import AUTOMATIC, model_names
 
 _UNSET = "default"
 _CONTROLS = controls(ImageSettings) | controls(TextSettings) | controls(LoadOptions)

@@ -6,11 +6,13 @@ from typing import Any
 import gradio as gr
 
 from playground.engines.base import Request
+from playground.engines.description import ModelDescription
 from playground.errors import PlaygroundError
 from playground.serving.service import Service
 from playground.settings.images import PICTURES
 from playground.traces.history.keeper import Keeper, Shown
 from playground.traces.image_files import saved_settings, unrestored_settings
+from playground.ui import examples
 from playground.ui.controls import PRIVATE, Updates, Values, tell
 from playground.ui.player import Player
 from playground.ui.prompt_row import prompt_box, start_and_stop
@@ -20,12 +22,6 @@ from playground.ui.starting_picture import editor_value, picture_editor
 from playground.ui.tabs.base import ModelTab
 from playground.ui.tabs.image_panel import ImagePanel
 from playground.ui.uploads import uploaded
-
-_EXAMPLES = (
-    "A lighthouse at dusk, oil painting",
-    "A red fox in the snow, photograph",
-    "A cosy library, isometric illustration",
-)
 
 
 class ImageTab(ModelTab):
@@ -58,7 +54,7 @@ class ImageTab(ModelTab):
             self._prompt = prompt_box(placeholder="Describe a picture")
             self._generate, self._stop = start_and_stop()
         with gr.Row(elem_classes="examples", visible=False) as self._example_row:
-            self._examples = [gr.Button(text, size="sm", scale=0, min_width=0) for text in _EXAMPLES]
+            self._examples = [gr.Button(text, size="sm", scale=0, min_width=0) for text in examples.PICTURES]
 
     def _wire(self) -> None:
         inputs, adapted, view = self.inputs, self._adapted, self.player.view
@@ -89,7 +85,7 @@ class ImageTab(ModelTab):
             file = uploaded(file)
             if restore and (saved := saved_settings(file)):
                 return self._restore(values, saved, unrestored_settings(file))
-            model = self._panel.description(values)
+            model = self._panel.picker.description(values)
             if model and "image" not in model.controls:
                 raise PlaygroundError(f"{model.info.name} cannot start from a picture. Pick another model.")
             return {self._editor: editor_value(file)}
@@ -113,31 +109,39 @@ class ImageTab(ModelTab):
 
     def _pictures(self, values: Values) -> dict[str, Any]:
         """The picture and the mask, as far as the page shows them for this model."""
-        model, start_from = self._panel.description(values), values[self._editor] or {}
+        model, start_from = self._panel.picker.description(values), values[self._editor] or {}
         shown = [name for name in PICTURES if model is None or name in model.controls]
         return {name: start_from[name] for name in shown if start_from.get(name)}
 
-    def _adapt(self, values: Values) -> Updates:
-        updates = self._panel.adapt(values, self._pictures(values), values[self._loading].busy)
-        if resolver := self._panel.resolver(values):
-            for component in (self._prompt, self._example_row):
-                updates[component] = gr.update(visible=resolver.takes_prompt)
-            start_from, maskable = values[self._editor] or {}, "mask" in resolver.controls
-            updates[self._editor] = gr.update(visible="image" in resolver.controls or "hidden")
-            updates[self._editor]["crops"] = self._panel.crops(values, self._pictures(values))
-            if start_from.get("maskable", True) != maskable:  # sent back unchanged, it could undo a stroke
-                updates[self._editor]["value"] = start_from | {"maskable": maskable}
-        return updates or {self._prompt: gr.skip()}
+    def _fit(self, values: Values, model: ModelDescription) -> Updates:
+        pictures, start_from = self._pictures(values), values[self._editor] or {}
+        editor = gr.update(
+            visible="image" in model.controls or "hidden", crops=self._panel.crops(values, pictures)
+        )
+        maskable = "mask" in model.controls
+        if start_from.get("maskable", True) != maskable:  # sent back unchanged, it could undo a stroke
+            editor["value"] = start_from | {"maskable": maskable}
+        return {
+            **self._panel.adapt(values, model, pictures),
+            **{
+                part: gr.update(visible=self._takes_prompt(values))
+                for part in (self._prompt, self._example_row)
+            },
+            self._editor: editor,
+        }
+
+    def _takes_prompt(self, values: Values) -> bool:
+        resolver = self._panel.resolver(values)
+        return resolver is None or resolver.takes_prompt
 
     async def _run(self, values: Values) -> AsyncIterator[str]:
         panel = self._panel
 
         async def script(show: Show) -> str:
-            settled = await panel.settled(show, values, self._adapt)
-            resolver = panel.resolver(settled)
-            prompt = settled[self._prompt] or "" if resolver is None or resolver.takes_prompt else ""
+            settled = await self._settled(show, values)
+            prompt = (settled[self._prompt] or "") if self._takes_prompt(settled) else ""
             request = Request(prompt, panel.settings(settled, self._pictures(settled)), kind="image")
-            return f"Finished. {await show.generate(panel.submit(settled, request))}".strip()
+            return f"Finished. {await show.generate(panel.picker.submit(settled, request))}".strip()
 
         async with self.player.play(values[self.player.stage], script) as feeds:
             async for feed in feeds:

@@ -1,11 +1,13 @@
 """The controls beside the pictures."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from pathlib import PurePath
 from typing import Any
 
 import gradio as gr
 
+from playground.engines.description import ModelDescription
 from playground.engines.images.resolver import ImageResolver
 from playground.errors import PlaygroundError
 from playground.frames import Trace
@@ -13,31 +15,25 @@ from playground.serving.service import Service
 from playground.settings.adapters import Adapter
 from playground.settings.description import checked, controls, validate
 from playground.settings.images import PICTURES, ImageSettings
-from playground.settings.loading import GGUF_TYPES, LoadOptions, Variant
+from playground.settings.loading import LoadOptions, Variant
 from playground.ui.controls import PRIVATE, Updates, Values, from_widget, tell, to_widget, widget
-from playground.ui.model_picker import (
-    model_dropdown,
-    model_names,
-    picked,
-    quantization_dropdown,
-)
+from playground.ui.model_menu import model_names, picked
 from playground.ui.panel import Panel, PanelState
 
 _CONTROLS = {name: control for name, control in controls(ImageSettings).items() if name not in PICTURES}
 _IN_SIGHT = ("strength", "steps", "guidance_scale", "width", "height", "n", "seed")
 _SLIDER_TOPS = {"steps": 100, "guidance_scale": 15}
 _BEFORE_A_MODEL = ImageSettings(strength=0.75).model_dump()
-# A size is one choice: moving either side holds both.
+# Moving the width or the height marks both as set by the user.
 _NOTE_SIZE = "(width, height) => ({ width, height })"
 _SHOW_CROP = "(width, height) => { document.body.style.setProperty('--wanted-shape', width / height); }"
 
 
 class ImagePanel(Panel):
-    kind = "image"
     _watched = ("width", "height")
 
     def __init__(self, service: Service) -> None:
-        super().__init__(service, _CONTROLS)
+        super().__init__(service, "image", _CONTROLS)
         caps = service.caps
         defaults = _widget_values({name: caps.top(name, value) for name, value in _BEFORE_A_MODEL.items()})
 
@@ -51,19 +47,15 @@ class ImagePanel(Panel):
             self._widgets[name].visible = name in ("steps", "n", "seed")  # every model honours these
 
         with gr.Group():
-            self.model = model_dropdown(
-                model_names(service, "image"), service.image_default, service.access.any_allowed
-            )
+            self.picker.model.render()
             for name in _IN_SIGHT:
                 add(name)
-            # The server's scheme holds for images too, unless it is one of llama.cpp's.
-            scheme = "none" if service.options.quantization in GGUF_TYPES else service.options.quantization
-            self.quantization = quantization_dropdown(scheme)
+            self.picker.quantization.render()
         with gr.Accordion("More settings", open=False):
             for name in _CONTROLS:
                 if name not in _IN_SIGHT:
                     add(name)
-            self._add_adapters()
+            self.picker.render_adapters()
         self._finish_layout(defaults)
         sides = [self._widgets[name] for name in self._watched]
         gr.on([side.input for side in sides], None, sides, self._moved, js=_NOTE_SIZE, **PRIVATE)
@@ -71,7 +63,7 @@ class ImagePanel(Panel):
 
     def resolver(self, values: Values) -> ImageResolver | None:
         """What the chosen model can do, if it is loaded."""
-        model = self.description(values)
+        model = self.picker.description(values)
         return model.resolver if model and isinstance(model.resolver, ImageResolver) else None
 
     def settings(self, values: Values, pictures: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,11 +81,10 @@ class ImagePanel(Panel):
         resolver = self.resolver(values)
         return bool(pictures) and (resolver is None or resolver.crops(pictures))
 
-    def adapt(self, values: Values, pictures: Mapping[str, Any], loading: bool) -> Updates:
+    def adapt(self, values: Values, model: ModelDescription, pictures: Mapping[str, Any]) -> Updates:
         """Show the model's defaults where the user has changed nothing, and hide what it does not honour."""
-        model, resolver, caps = self.description(values), self.resolver(values), self._service.caps
-        if model is None or resolver is None:
-            return self._without_model(values, loading)
+        resolver, caps = model.resolver, self._service.caps
+        assert isinstance(resolver, ImageResolver)
         opening = {}
         if not resolver.takes_prompt and "ddim" in resolver.schedulers:
             # Its own scheduler was made for a thousand steps, and leaves grain after a few dozen.
@@ -111,7 +102,7 @@ class ImagePanel(Panel):
                 value, limits = caps.top(name, value), {"maximum": caps.top(name, limits["maximum"])}
             updates |= self._set(values, {name: value})
             updates[self._widgets[name]] |= {"visible": honoured, **limits}
-        return updates | self._showing(values, model, PanelState(defaults))
+        return updates | {self._stored: asdict(PanelState(defaults))}
 
     def restore(self, values: Values, saved: Mapping[str, Any]) -> tuple[Updates, list[str]]:
         """Take up a file's settings, with a sentence on each that is left out.
@@ -120,14 +111,14 @@ class ImagePanel(Panel):
         """
         updates, notes = self._take_settings(values, saved)
         made_by = saved.get("model")
-        names = [*filter(None, [picked(values[self.model])]), *model_names(self._service, self.kind)]
+        names = [*filter(None, [picked(values[self.picker.model])]), *model_names(self._service, "image")]
         model = next((name for name in names if made_by in (name, PurePath(name).name)), None)
         if model is None:
             unknown = (
                 [f"It was made by {made_by!r:.100}; type that under Model to use it."] if made_by else []
             )
             return updates, [*notes, *unknown]
-        known = {Adapter.parse(name).stem: name for name in self._service.adapters(model, self.kind)}
+        known = {Adapter.parse(name).stem: name for name in self._service.adapters(model, "image")}
         options = validate(LoadOptions, {name: saved.get(name) for name in ("quantization", "adapter")})
         adapters = []
         for adapter in map(Adapter.parse, options.adapter):
@@ -135,14 +126,13 @@ class ImagePanel(Panel):
                 adapters.append(str(Adapter(known[adapter.stem], adapter.weight)))
             else:
                 notes.append(f"It used the adapter {str(adapter)!r:.100}; add that under More settings.")
-        return self._with_model(updates, model, options.quantization, Variant(adapters)), notes
+        return updates | self.picker.name(model, options.quantization, Variant(adapters)), notes
 
     def restore_trace(self, values: Values, trace: Trace, is_own: bool) -> Updates:
         made_with = trace.made_with
         if is_own:
             updates, notes = self._take_settings(values, trace.settings)
-            scheme, variant = made_with.get("quantization"), Variant.of(made_with)
-            updates = self._with_model(updates, trace.model, scheme, variant)
+            updates |= self.picker.name(trace.model, made_with.get("quantization"), Variant.of(made_with))
         else:
             weights = {name: made_with.get(name) for name in ("quantization", "adapter")}
             updates, notes = self.restore(values, trace.settings | {"model": trace.model} | weights)
@@ -151,11 +141,11 @@ class ImagePanel(Panel):
         return updates
 
     def _take_settings(self, values: Values, saved: Mapping[str, Any]) -> tuple[Updates, list[str]]:
-        """`adapt` fits them to the model."""
+        """The widgets' limits are lifted, until `adapt` fits the values to the model."""
         given = checked(ImageSettings, {name: saved.get(name) for name in _CONTROLS})
         settings, cut = self._within_caps(self._current(values) | given)
         wanted = _widget_values(settings) | {"seed": str(settings["seed"])}
-        updates = self._restored(values, settings)
+        updates = self._mark_restored(values, settings)
         for name, component in self._widgets.items():
             limits: dict[str, Any] = {}
             if isinstance(component, gr.Slider):
@@ -163,12 +153,6 @@ class ImagePanel(Panel):
             updates[component] = gr.update(value=wanted[name], **limits)
         updates[self._widgets["scheduler"]]["choices"] = list(_CONTROLS["scheduler"].choices)
         return updates, [cut] if cut else []
-
-    def _with_model(
-        self, updates: Updates, model: str, quantization: str | None, variant: Variant
-    ) -> Updates:
-        stored = updates[self._stored] | {"model": model, "revision": variant.revision}
-        return updates | self._naming(model, quantization, variant) | {self._stored: stored}
 
 
 def _within_limits(name: str, value: Any, resolver: ImageResolver) -> tuple[Any, dict[str, Any]]:

@@ -6,7 +6,6 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 import gradio as gr
@@ -22,11 +21,12 @@ from playground.serving.service import Service
 from playground.traces.feed import Feed
 from playground.traces.history.keeper import Keeper, Shown
 from playground.traces.history.store import Entry
+from playground.ui import examples
 from playground.ui.controls import PRIVATE, Updates, Values, tell
-from playground.ui.endpoints.sweep import BATCH_SECONDS, begin_sweep
+from playground.ui.endpoints.sweep import begin_sweep, paced
 from playground.ui.player import Player
 from playground.ui.prompt_row import prompt_box, start_and_stop
-from playground.ui.tabs.sweep_panel import EXAMPLES, SweepPanel
+from playground.ui.tabs.sweep_panel import SweepPanel
 from playground.ui.visitors import visitor
 
 
@@ -58,7 +58,7 @@ class SweepTab:
 
     async def open(self, grid: _Grid, entry: Entry) -> str:
         if entry.kind != "sweep":
-            raise PlaygroundError("That entry is no sweep.")
+            raise PlaygroundError("That entry is not a sweep.")
         if grid.busy:
             raise PlaygroundError("A sweep is running. Stop it, or let it end, before you open another.")
         kept = await asyncio.to_thread(KeptSweep, entry)
@@ -68,16 +68,14 @@ class SweepTab:
     def _lay_out_prompt(self) -> None:
         with gr.Row(elem_classes="prompt-row"):
             self._prompt = prompt_box(
-                value=EXAMPLES["text"], placeholder="Type a prompt, or choose a file of them"
+                value=examples.TEXT, placeholder="Type a prompt, or choose a file of them"
             )
             self._file_note = prompt_box("Prompt file in use", interactive=False, visible=False)
             self._start, self._stop = start_and_stop("Run sweep")
 
     def _wire(self) -> None:
-        inputs, views = (
-            {self.grid, self._prompt, *self._panel.inputs},
-            [p.view for p in self._players.values()],
-        )
+        inputs = {self.grid, self._prompt, *self._panel.inputs}
+        views = [player.view for player in self._players.values()]
         gr.on(
             [self._start.click, self._prompt.submit], self._run, inputs, [self.view, self._start], **PRIVATE
         )
@@ -109,7 +107,7 @@ class SweepTab:
             feed.add("error", message=str(error))  # the sweep before stays
         finally:
             grid.busy, kept = False, None
-            if grid.queued and grid.queued.sweep.done:
+            if grid.queued and any(cell.text is not None for cell in grid.queued.sweep.cells):
                 kept = self._keeper.keep_entry(name, partial(sweep_entry, grid.queued.sweep))
         yield feed.text, gr.update(interactive=True)
         if kept and (trouble := await asyncio.wrap_future(kept)):
@@ -127,7 +125,7 @@ class SweepTab:
 
 async def _changes(queued: QueuedSweep, feed: Feed) -> AsyncGenerator[None, None]:
     """Adds the empty grid to the feed, and from then on only what has changed."""
-    sweep, sent_at = queued.sweep, 0.0
+    sweep = queued.sweep
     told, cells_told = sweep.summary(), len(sweep.changed)
     feed.add("grid", state=sweep.to_dict())
 
@@ -139,13 +137,11 @@ async def _changes(queued: QueuedSweep, feed: Feed) -> AsyncGenerator[None, None
             feed.add("changes", summary=new, cells={index: sweep.cells[index].to_dict() for index in changed})
         told, cells_told = summary, cells_told + len(changed)
 
-    async with aclosing(queued.updates()) as updates:
-        async for _ in updates:
-            if monotonic() - sent_at >= BATCH_SECONDS:
-                if sweep.status != told["status"]:
-                    add_changes()
-                sent_at = monotonic()
-                yield  # unchanged too: Gradio notices a client that has left only between yields
+    async with aclosing(paced(queued)) as ticks:
+        async for has_changed in ticks:
+            if has_changed:
+                add_changes()
+            yield
     add_changes()
 
 

@@ -14,10 +14,10 @@ from playground.serving.service import Service
 from playground.settings.assignments import read_assignments
 from playground.settings.description import controls
 from playground.settings.loading import LoadOptions
+from playground.ui import examples
 from playground.ui.controls import PRIVATE, Updates, Values
-from playground.ui.model_picker import AUTOMATIC, model_dropdown, model_names, picked
+from playground.ui.model_menu import default_choice, model_dropdown, model_names, picked
 
-EXAMPLES: dict[Kind, str] = {"text": "Scientists have discovered that", "image": "A lighthouse at dusk"}
 _NOTHING = "nothing"
 _KINDS: dict[str, Kind] = {"Texts": "text", "Pictures": "image"}
 _RANGES = "A list, or a range: 1..4, 0..1+0.25, 2..32x2."
@@ -41,9 +41,7 @@ class SweepPanel:
         self._service, self._prompt = service, prompt
         with gr.Group():
             self._kind = gr.Radio(list(_KINDS), value="Texts", label="Results", elem_classes="segmented")
-            self._model = model_dropdown(
-                model_names(service, "text"), service.default, service.access.any_allowed
-            )
+            self._model = model_dropdown(service, "text")
             self._axes = [
                 self._axis("Vary", "Values", "steps"),
                 self._axis("And vary", "Its values", _NOTHING),
@@ -56,7 +54,9 @@ class SweepPanel:
             )
         with gr.Group() as self._text_only:
             self.expected = gr.Textbox(
-                label="Expected answer", info="Else the exact run is the measure.", max_lines=1
+                label="Expected answer",
+                info="If empty, runs are scored by their agreement with the exact run.",
+                max_lines=1,
             )
             self._fill = gr.Checkbox(
                 label="The prompts have [MASK] holes to fill",
@@ -100,6 +100,13 @@ class SweepPanel:
             self._adapt, [self._kind, prompt], [prompt, self._text_only, *self.inputs], **PRIVATE
         )
         tab.select(self._fitted, self._kind, [self._text_only, *self.inputs], **PRIVATE)
+        gr.on(
+            [tab.select, self._model.input],
+            self._example,
+            [self._kind, self._model, prompt],
+            [prompt],
+            **PRIVATE,
+        )
         names = [name for name, _ in self._axes]
         for name, values in self._axes:
             name.input(self._suggest, [self._kind, name], values, **PRIVATE)
@@ -167,11 +174,16 @@ class SweepPanel:
 
     def _adapt(self, results: str, prompt: str) -> Updates:
         kind, updates = _KINDS[results], self._fitted(results)
-        default = self._service.default_for(kind).chosen
-        updates[self._model]["value"] = default.name if default else AUTOMATIC
+        updates[self._model]["value"] = model = default_choice(self._service, kind)
         for (name, values), first in zip(self._axes, ("steps", _NOTHING), strict=True):
             updates[name]["value"], updates[values] = first, self._suggest(results, first)
-        return updates | ({self._prompt: EXAMPLES[kind]} if prompt in ("", *EXAMPLES.values()) else {})
+        return updates | self._example(results, model, prompt)
+
+    def _example(self, results: str, model: str | None, prompt: str) -> Updates:
+        text = examples.PUZZLE if examples.names_a_solver(self._service, model) else examples.TEXT
+        return examples.replacing(
+            self._prompt, prompt, text if _KINDS[results] == "text" else examples.PICTURE
+        )
 
 
 def _show_values(name: str) -> Any:

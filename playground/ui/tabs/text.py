@@ -10,7 +10,6 @@ import gradio as gr
 
 from playground.engines.base import Request
 from playground.engines.description import ModelDescription
-from playground.engines.loading.known_models import SUDOKU
 from playground.errors import PlaygroundError
 from playground.serving.jobs import Job
 from playground.serving.service import Service
@@ -20,9 +19,11 @@ from playground.ui import examples
 from playground.ui.controls import PRIVATE, Updates, Values, tell
 from playground.ui.conversation import (
     is_chat,
+    is_puzzle,
     last_prompt,
     next_messages,
     taken_apart,
+    typed_for,
     user_turn,
     with_instruction,
 )
@@ -39,7 +40,7 @@ from playground.ui.uploads import uploaded
 CHAT, FILL = "Chat", "Fill in the blanks"
 _AFTER_A_TURN = "Send a follow-up, or press Generate to run this turn again."
 # In the browser, since a reply from the server would wipe out what was typed while it travelled.
-_EMPTY_UNLESS_TYPED_ON = "(typed, accepted) => (typed === accepted.prompt ? '' : typed)"
+_CLEAR_IF_UNCHANGED = "(typed, accepted) => (typed === accepted.prompt ? '' : typed)"
 _HIDE_ADVICE = "() => { document.querySelector('#text-player .advice').hidden = true; }"
 
 
@@ -107,7 +108,7 @@ class TextTab(ModelTab):
     def _wire_settings(self) -> None:
         self._adapt_after(partial(gr.on, [self._mode.input, *self._panel.shifts]))
         # Advice is about the run on show, and would be applied to another mode's or model's settings.
-        gr.on([self._mode.change, self._panel.model.input], None, js=_HIDE_ADVICE, **PRIVATE)
+        gr.on([self._mode.change, self._panel.picker.model.input], None, js=_HIDE_ADVICE, **PRIVATE)
 
     def _wire_runs(self) -> None:
         inputs, stage, view = self.inputs, self.player.stage, self.player.view
@@ -120,11 +121,10 @@ class TextTab(ModelTab):
             button.click(self._play_recording, [stage, gr.State(title)], view, **PRIVATE)
         accepted = gr.JSON(visible=False)
         view.begun(_after_start, [self._begun, stage], [accepted, self._snippets], **PRIVATE).then(
-            None, [self._prompt, accepted], self._prompt, js=_EMPTY_UNLESS_TYPED_ON, **PRIVATE
+            None, [self._prompt, accepted], self._prompt, js=_CLEAR_IF_UNCHANGED, **PRIVATE
         )
-        view.begun(
-            None, None, self._picture, js="() => ({})", **PRIVATE
-        )  # the picture has gone into the chat
+        # The picture has gone into the chat, so its editor is emptied.
+        view.begun(None, None, self._picture, js="() => ({})", **PRIVATE)
         self._picture.picked(_attach, None, self._picture, **PRIVATE)
         view.advised(self._take_advice, inputs, self._panel.inputs, **PRIVATE).then(
             self._run_again, inputs, view, **PRIVATE
@@ -133,38 +133,41 @@ class TextTab(ModelTab):
         self._new_chat.click(self._start_over, stage, [view, self._snippets], **PRIVATE)
 
     def _take_up(self, values: Values, run: Shown, origin: Origin) -> Updates:
-        (instruction, _), prompt = taken_apart(run.trace), last_prompt(run.trace)
-        canvas = run.trace.settings.get("canvas")
-        updates = self._panel.restore(values, run.trace, prompt if canvas else instruction)
-        if (
-            not is_chat(run.trace) or origin == "file"
-        ):  # a chat from the history goes on, with whatever has been typed
-            updates[self._prompt] = canvas or prompt
-        modes = _modes(bool(run.trace.made_with.get("chats")), can_fill=True)
-        return updates | {
-            self._snippets: {},
-            self._mode: gr.update(choices=modes, value=FILL if canvas else CHAT),
-        }
-
-    def _adapt(self, values: Values) -> Updates:
-        model = self._panel.description(values)
-        filling = values[self._mode] == FILL and (model is None or "canvas" in model.controls)
-        updates = self._panel.adapt(values, filling, loading=values[self._loading].busy)
-        updates[self._new_chat] = gr.update(visible=not filling)
-        return updates | self._prompting(model, filling) if model else updates
-
-    def _prompting(self, model: ModelDescription, filling: bool) -> Updates:
-        chats, can_fill, solves = (
-            model.info.chats,
-            "canvas" in model.controls,
-            model.info.family == SUDOKU.family,
+        trace, before = run.trace, values[self.player.stage].last
+        filling = bool(trace.settings.get("canvas"))
+        instruction = last_prompt(trace) if filling else taken_apart(trace)[0]
+        chats, solves = bool(trace.made_with.get("chats")), is_puzzle(trace)
+        updates = self._panel.restore(values, trace, instruction) | self._prompting(chats, solves, filling)
+        updates[self._mode] = gr.update(
+            choices=_modes(chats, solves, can_fill=True), value=FILL if filling else CHAT
         )
-        shown = zip(self._examples, examples.titles(model, filling), strict=True)
-        mode = gr.update(choices=[("Solve", CHAT)] if solves else _modes(chats, can_fill))
+        # A chat from the history goes on with what has been typed, unless that was the run on show before.
+        if not is_chat(trace) or origin == "file":
+            updates[self._prompt]["value"] = typed_for(trace)
+        elif before and not is_chat(before) and values[self._prompt] == typed_for(before):
+            updates[self._prompt]["value"] = ""
+        return updates | {self._snippets: {}}
+
+    def _fit_without_model(self, values: Values) -> Updates:
+        return {self._new_chat: gr.update(visible=values[self._mode] != FILL)}
+
+    def _fit(self, values: Values, model: ModelDescription) -> Updates:
+        chats, can_fill, solves = model.info.chats, "canvas" in model.controls, examples.solves_puzzles(model)
+        filling = can_fill and values[self._mode] == FILL
+        mode = gr.update(choices=_modes(chats, solves, can_fill))
         return {
-            self._prompt: gr.update(placeholder=examples.hint(model, filling)),
+            **self._panel.adapt(values, model, filling),
+            **self._prompting(chats, solves, filling),
+            self._panel.instruction: gr.update(visible=not solves),
             self._picture: gr.update(visible=model.info.takes_pictures and not filling),
             self._mode: mode if can_fill else mode | {"value": CHAT},
+        }
+
+    def _prompting(self, chats: bool, solves: bool, filling: bool) -> Updates:
+        """The hint, the examples and the button that starts over."""
+        shown = zip(self._examples, examples.titles(chats, solves, filling), strict=True)
+        return {
+            self._prompt: gr.update(placeholder=examples.hint(chats, solves, filling)),
             self._new_chat: gr.update(
                 value="New chat" if chats else "New text", visible=not (filling or solves)
             ),
@@ -195,8 +198,11 @@ class TextTab(ModelTab):
         """The run on show with its own seed, whatever has been typed since, so that only the fix differs."""
         stage: Stage = values[self.player.stage]
         if stage.last:
-            typed = stage.last.settings.get("canvas") or last_prompt(stage.last)
-            again = {**values, self._prompt: "" if is_chat(stage.last) else typed, self._picture: {}}
+            again = {
+                **values,
+                self._prompt: "" if is_chat(stage.last) else typed_for(stage.last),
+                self._picture: {},
+            }
             async with aclosing(self._play(again, stage, seed=stage.last.settings.seed)) as feeds:
                 async for feed in feeds:
                     yield feed
@@ -206,7 +212,7 @@ class TextTab(ModelTab):
         panel, begun = self._panel, values[self._begun]
         typed, filling = values[self._prompt] or "", values[self._mode] == FILL
         instruction = values[panel.instruction] or ""
-        model = panel.description(values)
+        model = panel.picker.description(values)
         picture = (
             (values[self._picture] or {}).get("image") if not model or model.info.takes_pictures else None
         )
@@ -216,17 +222,17 @@ class TextTab(ModelTab):
         def on_start(job: Job) -> None:
             assert job.model and job.trace
             begun.accepted = typed if is_chat(job.trace) else None
-            begun.snippets = snippets(self._service, job.model, job.trace, values[panel.quantization])
+            begun.snippets = snippets(self._service, job.model, job.trace, values[panel.picker.quantization])
 
         async def script(show: Show) -> str:
-            settled = await panel.settled(show, values, self._adapt)
+            settled = await self._settled(show, values)
             settings = panel.settings(settled, canvas=typed if filling else None) | fixed
-            model = panel.description(settled)
-            takes_turns = not filling and not (model and model.info.family == SUDOKU.family)
+            model = panel.picker.description(settled)
+            takes_turns = not filling and not (model and examples.solves_puzzles(model))
             prompt = (
                 with_instruction(instruction, asked) if takes_turns else instruction if filling else typed
             )
-            verdict = await show.generate(panel.submit(settled, Request(prompt, settings)), on_start)
+            verdict = await show.generate(panel.picker.submit(settled, Request(prompt, settings)), on_start)
             return f"Finished. {verdict or (_AFTER_A_TURN if takes_turns else '')}".strip()
 
         async with self.player.play(values[self.player.stage], script) as feeds:
@@ -235,13 +241,15 @@ class TextTab(ModelTab):
 
     def _take_advice(self, values: Values) -> Updates:
         advice = values[self.player.stage].advice
-        return self._panel.apply(values, advice.fix) if advice else {self._panel.model: gr.skip()}
+        return self._panel.apply(values, advice.fix) if advice else {self._panel.picker.model: gr.skip()}
 
     async def _start_over(self, stage: Stage) -> tuple[str, dict[str, Any]]:
         return await self.player.clear(stage), {}
 
 
-def _modes(chats: bool, can_fill: bool) -> list[tuple[str, str]]:
+def _modes(chats: bool, solves: bool, can_fill: bool) -> list[tuple[str, str]]:
+    if solves:
+        return [("Solve", CHAT)]
     return [("Chat" if chats else "Continue", CHAT), *[(FILL, FILL)] * can_fill]
 
 

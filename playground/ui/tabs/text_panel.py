@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 import gradio as gr
@@ -17,7 +18,6 @@ from playground.settings.description import controls, validate
 from playground.settings.loading import Variant
 from playground.settings.text import CONSTRAINTS, TextSettings
 from playground.ui.controls import PRIVATE, Updates, Values, from_widget, tell, to_widget, widget
-from playground.ui.model_picker import model_dropdown, model_names, quantization_dropdown
 from playground.ui.panel import Panel, PanelState
 
 _CONTROLS = {
@@ -27,17 +27,16 @@ _IN_SIGHT = ("steps", "block_length", "length", "temperature")
 # The browser gives Steps and Block length their ranges, as those follow Length.
 _SLIDER_TOPS = {"length": 1024, "top_k": 200, "cfg_scale": 5, "repetition_penalty": 2}
 _SHIFTING = ("rule", "speculate", *CONSTRAINTS)  # as the preset does, these change the defaults of others
-# A canvas's length is not known until it is sent. The steps shown give one a token up to this length.
+# A canvas's length is not known until it is sent, so the steps shown are those for a canvas this long.
 _LONG_CANVAS = 256
 _NOT_FOR_A_CANVAS = ("length", "thinking", *CONSTRAINTS)
 
 
 class TextPanel(Panel):
-    kind = "text"
     _watched = ("steps", "block_length")
 
     def __init__(self, service: Service) -> None:
-        super().__init__(service, _CONTROLS)
+        super().__init__(service, "text", _CONTROLS)
         caps = service.caps
         self._tops = {name: caps.top(name, top) for name, top in _SLIDER_TOPS.items()}
         defaults = _widget_values({name: caps.top(name, value) for name, value in TextSettings()})
@@ -48,13 +47,11 @@ class TextPanel(Panel):
             self._widgets[name] = widget(control, from_widget(control, defaults[name]), top)
 
         with gr.Group():
-            self.model = model_dropdown(
-                model_names(service, "text"), service.default, service.access.any_allowed
-            )
+            self.picker.model.render()
             self.preset = widget(controls(TextSettings)["preset"], TextSettings().preset)
             for name in _IN_SIGHT:
                 add(name)
-            self.quantization = quantization_dropdown(service.options.quantization)
+            self.picker.quantization.render()
         with gr.Accordion("More settings", open=False):
             self.instruction = gr.Textbox(
                 label="Instruction", info="A system message, or a hint for the blanks."
@@ -62,7 +59,7 @@ class TextPanel(Panel):
             for name in _CONTROLS:
                 if name not in (*_IN_SIGHT, *CONSTRAINTS):
                     add(name)
-            self._add_adapters()
+            self.picker.render_adapters()
         with gr.Accordion("Answer format", open=False) as self._format:
             for name in CONSTRAINTS:
                 add(name)
@@ -72,7 +69,7 @@ class TextPanel(Panel):
 
     @property
     def shifts(self) -> list[Callable[..., Any]]:
-        """The events after which the defaults are others."""
+        """The events that change the defaults of other controls."""
         widgets = (self._widgets[name] for name in _SHIFTING)
         return [self.preset.input, *(w.blur if isinstance(w, gr.Textbox) else w.input for w in widgets)]
 
@@ -80,16 +77,14 @@ class TextPanel(Panel):
         filling = {} if canvas is None else {"canvas": canvas, **dict.fromkeys(_NOT_FOR_A_CANVAS)}
         return self._chosen(values) | {"preset": values[self.preset], **filling}
 
-    def adapt(self, values: Values, filling: bool, loading: bool) -> Updates:
+    def adapt(self, values: Values, model: ModelDescription, filling: bool) -> Updates:
         """Show the model's defaults where the user has changed nothing, and hide what it does not honour."""
-        model, state, preset = self.description(values), self._state(values), values[self.preset]
-        if model is None:
-            return self._without_model(values, loading)
+        state, preset = self._state(values), values[self.preset]
         assert isinstance(model.resolver, TextResolver)
         opening_preset = model.resolver.opening_preset
         preset_picked = state.preset not in (None, preset)
         # Until the user picks a preset, it follows the model like any other control.
-        follows = state.model != model.info.name and preset == state.opening_preset
+        follows = self.picker.accepted_model(values) != model.info.name and preset == state.opening_preset
         if follows or "preset" not in model.controls:
             preset = opening_preset
         touched = {name: value for name, value in self._touched(values).items() if name in model.controls}
@@ -108,6 +103,12 @@ class TextPanel(Panel):
             touched = {n: v for n, v in touched.items() if n == "length" or defaults[n] == before[n]}
         shape = {name: touched.get(name) for name in ("length", "block_length")}
         following = self._defaults(model, mode, chosen | shape)
+        if (
+            state.restored
+        ):  # where an opened run had what its length gives anyway, it goes on following Length
+            unmoved = self._defaults(model, mode, chosen | {"length": shape["length"]})
+            unmoved["steps"] = following["steps"]
+            touched = {n: v for n, v in touched.items() if n not in self._watched or v != unmoved[n]}
 
         updates = self._set(values, defaults | {name: following[name] for name in self._watched} | touched)
         for name, component in self._widgets.items():
@@ -121,7 +122,7 @@ class TextPanel(Panel):
             updates[self._moved] = {name: touched[name] for name in self._watched if name in touched}
         rule = self._steps_rule(model.resolver, mode)
         shown = PanelState(defaults, preset=preset, opening_preset=opening_preset, steps_rule=rule)
-        return updates | self._showing(values, model, shown)
+        return updates | {self._stored: asdict(shown)}
 
     def finish_adapting(self, then: Callable[..., Any]) -> None:
         self._fit_steps(then)
@@ -138,11 +139,13 @@ class TextPanel(Panel):
         settings, cut = self._within_caps(validate(TextSettings, trace.settings).model_dump())
         if cut:
             tell(gr.Warning, cut)
-        variant, preset = Variant.of(trace.made_with), settings["preset"]
+        preset = settings["preset"]
+        # A canvas's length is that of its text, and would be a surprise in the next chat.
+        names = [name for name in _CONTROLS if not (settings["canvas"] and name in _NOT_FOR_A_CANVAS)]
         return {
-            **self._set(values, _as_widgets({name: settings[name] for name in _CONTROLS})),
-            **self._naming(trace.model, trace.made_with.get("quantization"), variant),
-            **self._restored(values, settings, model=trace.model, preset=preset, revision=variant.revision),
+            **self._set(values, _as_widgets({name: settings[name] for name in names})),
+            **self.picker.name(trace.model, trace.made_with.get("quantization"), Variant.of(trace.made_with)),
+            **self._mark_restored(values, settings, preset=preset),
             self.preset: preset,
             self.instruction: instruction,
         }
@@ -150,7 +153,7 @@ class TextPanel(Panel):
     def _defaults(
         self, model: ModelDescription, mode: Mapping[str, Any], chosen: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """The widgets' values that go with the chosen ones, which are shown as they are by default."""
+        """The defaults that follow from `chosen`. A shifting control keeps its own, so it counts as moved."""
         own = _widget_values(model.resolve(mode, self._service.caps))
         with suppress(PlaygroundError):  # Generate will say what is wrong with them
             others = _widget_values(model.resolve({**chosen, **mode}, self._service.caps))
@@ -173,7 +176,7 @@ class TextPanel(Panel):
         steps, block, length = (self._widgets[name] for name in ("steps", "block_length", "length"))
         self._fit_steps(steps.input, moves="steps")
         self._fit_steps(block.input, moves="block_length")
-        # A slider tells of its change before it tells that the user made it, so it must not follow then.
+        # A slider fires `change` before `input`. Following on its own `change` would undo the user's move.
         self._fit_steps(steps.change)
         self._fit_steps(block.change, follow=["steps"])
         self._fit_steps(length.change, follow=self._watched)
