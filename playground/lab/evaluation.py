@@ -21,7 +21,7 @@ _WINDOW = 7
 
 
 def written_text(trace: Trace) -> str:
-    """What the model wrote. What a canvas gave it does not count, and no answer runs from hole to hole."""
+    """What the model wrote. Of a canvas, that is the filled holes, kept apart by an ellipsis."""
     if not trace.settings.get("canvas"):
         return trace.text
     cells = trace.frames[-1].cells[: trace.frames[-1].delta.end]

@@ -108,7 +108,7 @@ class PlaygroundLM(LM):  # type: ignore[misc]
 
     def _begin(self, context: str, wishes: dict[str, Any]) -> Any:
         asked = dict(normalize_gen_kwargs(wishes))
-        del asked["do_sample"]  # it has gone into the temperature
+        del asked["do_sample"]  # the harness has already set the temperature by it
         usual = {"stop": list(filter(None, asked.pop("until"))), "length": asked.pop("max_gen_toks")}
         usual |= {"temperature": 0.0}
         return self.engine.begin(
@@ -120,7 +120,7 @@ class PlaygroundLM(LM):  # type: ignore[misc]
         return self.engine.score(prompt, tokens, raw=True, samples=self._samples, seed=seed)
 
     def _is_greedy(self, prompt: Prompt, tokens: list[int]) -> bool:
-        """Whether the likeliest tokens spell it. Most often the first pass says no."""
+        """Whether greedy decoding writes these tokens. It stops at the first that differs."""
         if not tokens:
             return True
         greedy = {"temperature": 0.0, "frequency_penalty": 0.0, "early_stop": False}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 def shared_ratio(left: Sequence[int], right: Sequence[int]) -> float:
-    """The very number that difflib's `ratio` gives without junk. Its search is cubic on repetitive text."""
+    """Equals difflib's `ratio` with autojunk off, which itself takes cubic time on repetitive text."""
     letters = {token: chr(index) for index, token in enumerate({*left, *right})}
     a, b = ("".join(map(letters.__getitem__, tokens)) for tokens in (left, right))
     shared, pending = 0, [(a, b, len(a))]

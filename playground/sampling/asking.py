@@ -30,7 +30,9 @@ def ask(rule: NamedRule, step: Step) -> tuple[list[int], list[int]]:
         return _checked(rule.function(own), rule, step)
     except _BadChoiceError as error:
         raise PlaygroundError(f"{failed}: {error}.", "rule") from None
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # SystemExit and its like would end the thread that steps every run
         raise PlaygroundError(f"{failed} with {describe(error)}", "rule") from error
 
 
@@ -48,6 +50,8 @@ def _checked(choice: Any, rule: NamedRule, step: Step) -> tuple[list[int], list[
 def _positions(given: Any, part: str) -> list[int]:
     if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping):
         items = list(islice(given, 2 * MAX_LENGTH))  # it may be endless
+        # torch would let a tensor of flags pass as the positions 0 and 1.
+        items = [item.tolist() if hasattr(item, "tolist") else item for item in items]
         if all(hasattr(item, "__index__") and not isinstance(item, bool) for item in items):
             return list(dict.fromkeys(map(index, items)))
     raise _BadChoiceError(f"{part} must be a list of positions; got {given!r:.80}")

@@ -54,7 +54,7 @@ _BEYOND_THE_QUOTA: dict[Rule, Callable[[Step], Choice]] = {
 
 
 def choose(step: Step, named: NamedRule | None = None, at_limit: bool = False) -> Decision:
-    """A named rule takes the quota's place. So that runs end, no step is idle and none follows the limit."""
+    """A named rule takes the quota's place. Every step does something, and the last fills the block."""
     decision = step.decision
 
     def take(name: Rule, positions: Iterable[int]) -> None:

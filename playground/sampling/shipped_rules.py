@@ -8,7 +8,8 @@ def factor(step: Step) -> Choice:
     ranked, count = _surest_first(step), 1
     while count < len(ranked) and step.confidence[ranked[count]] >= 1 - step.options["factor"] / (count + 2):
         count += 1
-    return Choice(ranked if count == len(ranked) - 1 else ranked[:count])  # its authors leave no lone mask
+    # Where only one mask would be left, the authors' code commits that too.
+    return Choice(ranked if count == len(ranked) - 1 else ranked[:count])
 
 
 def remask(step: Step) -> Choice:

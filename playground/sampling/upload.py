@@ -16,7 +16,7 @@ _TYPES = {np.dtype(np.int64): torch.int64, np.dtype(np.float32): torch.float32}
 
 
 class Upload:
-    """Each copy to a card makes the host wait for all that it has queued there."""
+    """Copies are gathered because each one makes the host wait for all the work queued on the card."""
 
     def __init__(self) -> None:
         self._waiting: list[NDArray[Any]] = []
@@ -33,7 +33,7 @@ class Upload:
         return partial(self._fetch, len(self._sent) + len(self._waiting) - 1)
 
     def _fetch(self, index: int, device: torch.device) -> Tensor:
-        """The first array that is asked for takes all the others along."""
+        """Asking for one array sends all that are waiting."""
         if index >= len(self._sent):
             self._send(device)
         return self._sent[index].to(device)

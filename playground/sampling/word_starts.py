@@ -12,6 +12,6 @@ class WordStarts(NamedTuple):
     joining: Callable[[torch.device], Tensor]  # the tokens that may not stand there
 
     def mended(self, proposals: Tensor, second_choices: Tensor) -> Tensor:
-        """Only a proposal that would join is replaced, so a run without any such is as it would have been."""
+        """Replaces only the proposals that would join the word before, so other runs keep their tokens."""
         joins = (proposals[0, :, None] == self.joining(proposals.device)).any(-1)
         return torch.where(joins, second_choices, proposals)

@@ -6,6 +6,7 @@ from math import ceil
 from typing import Any
 
 from playground.errors import PlaygroundError
+from playground.settings.holes import has_ranged_holes
 
 # A named rule may take this many times a block's steps, so that it can mask tokens again.
 RULE_STEPS_FACTOR = 2
@@ -34,7 +35,7 @@ class Caps:
             most = self.steps // blocks(settings)
             message = f"edit_steps must be at most {most} on this server, with {blocks(settings)} blocks."
             raise PlaygroundError(message, "edit_steps")
-        # Drafts of one pass are bounded by the length. Slower ones multiply it.
+        # Speculation may draft once a token. The cap on length bounds that only if a draft takes one pass.
         if (
             self.steps
             and settings.get("speculate")
@@ -61,8 +62,16 @@ def editing_passes(settings: Mapping[str, Any]) -> int:
 
 
 def most_passes(settings: Mapping[str, Any]) -> int:
-    """The most steps of a text run. At worst, a round of speculation gains one token."""
-    if settings.get("speculate"):
+    """The most steps of a text run."""
+    if not has_ranged_holes(settings.get("canvas") or ""):
+        return _filling_passes(settings)
+    # One pass chooses the holes' lengths. That may leave fewer blocks, which round their steps differently.
+    lengths = range(int(settings["length"]), 0, -int(settings["block_length"]))
+    return 1 + max(_filling_passes({**settings, "length": length}) for length in lengths)
+
+
+def _filling_passes(settings: Mapping[str, Any]) -> int:
+    if settings.get("speculate"):  # at worst, a round of drafting and verifying gains one token
         return int(settings["length"]) * (_draft_passes(settings) + 1)
     return blocks(settings) * _block_passes(settings) + editing_passes(settings)
 

@@ -11,12 +11,13 @@ from gradio_client import Client
 from pydantic import BaseModel, Field
 
 from playground import PlaygroundError
+from playground.engines.sudoku.puzzles import READY
 from playground.serving.options import ServeOptions
 from playground.settings.description import validate
 from tests.support.clients import HI, events, openai_client, post
 from tests.support.oracle import ORACLE, tiny
 from tests.support.scripted import scripted
-from tests.support.servers import ROOT, engine_of, served
+from tests.support.servers import ROOT, engine_of, served, until
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # of the legacy completions
 
@@ -290,6 +291,35 @@ def test_the_model_chooses_the_length_of_a_hole(trained_server, path, body):
     if path.startswith("fim"):
         sent = events(post(trained_server, f"v1/{path}", stream=True, **body).text)
         assert "".join(event["choices"][0]["delta"]["content"] for event in sent) == " Paris"
+
+
+def test_a_chosen_hole_at_the_end_of_a_text_is_not_cut_short(tiny_server):
+    reply = post(tiny_server, "v1/fim/completions", prompt="a", suffix="", max_tokens=3, ignore_eos=True)
+    assert reply.json()["choices"][0]["finish_reason"] == "stop"
+
+
+def test_a_call_is_shown_to_the_model_without_the_clients_additions(tiny_server, monkeypatch):
+    jobs, function = (
+        watched(tiny_server, monkeypatch),
+        {"arguments": "{}", "name": "f", "parsed_arguments": {}},
+    )
+    called = {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": function}]}
+    post(tiny_server, messages=[*HI, called, {"role": "tool", "tool_call_id": "1"}], max_tokens=1)
+    assert '{"name": "f", "arguments": {}}' in prompt_seen(tiny_server, until(lambda: jobs)[-1].trace)
+
+
+def test_a_refused_keyword_is_located_in_full(tiny_server):
+    schema = {"properties": {"a": {"properties": {"b": {"uniqueItems": True}}}}}
+    assert "at a.b, uniqueItems" in post(tiny_server, json_schema=schema).json()["error"]["message"]
+
+
+@pytest.mark.slow
+def test_a_ceiling_counts_the_blanks_of_a_sudoku():
+    messages = [{"role": "user", "content": READY["36 clues"]}]
+    with served(model=["sudoku"]) as server:
+        short, *enough = (post(server, messages=messages, max_tokens=n).json() for n in (44, 45, 32_000))
+    assert "45 masks" in short["error"]["message"]
+    assert [len(reply["choices"][0]["message"]["content"]) for reply in enough] == [81, 81]
 
 
 def test_a_hole_that_cannot_be_as_long_as_the_ceiling_is_chosen(tiny_server):

@@ -14,7 +14,7 @@ from gradio_client.exceptions import AppError
 from prometheus_client.parser import text_string_to_metric_families
 
 from playground import PlaygroundError
-from playground.api.text.canvas import Canvas
+from playground.api.text.canvas import StreamedCanvas
 from tests.support.clients import CHAT, HI, events, http, openai_client, post, unread
 from tests.support.oracle import ORACLE, tiny
 from tests.support.servers import ROOT, Gate, engine_of, free_port, until
@@ -64,8 +64,8 @@ def test_a_client_that_leaves_frees_its_runs_within_one_step(server, stream):
 
 
 def test_a_client_that_stops_reading_holds_up_nobody_and_its_chunks_are_not_made(server, monkeypatch):
-    made, apply = [], Canvas.apply
-    monkeypatch.setattr(Canvas, "apply", lambda canvas, frame: made.append(apply(canvas, frame)))
+    made, apply = [], StreamedCanvas.apply
+    monkeypatch.setattr(StreamedCanvas, "apply", lambda canvas, frame: made.append(apply(canvas, frame)))
     monkeypatch.setattr("playground.api.text.canvas.NOISE", "?" * 50_000)  # soon fills the sockets' buffers
     with Gate(engine_of(server.service)) as gate, unread(server, stream=True, frames=True, length=64):
         [job] = until(lambda: server.service.jobs)

@@ -53,6 +53,20 @@ def test_the_same_command_resumes_a_sweep_that_was_killed(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["ask.txt", "out.csv", "sums.csv"]
 
 
+def test_both_commands_take_constraints_whose_values_hold_commas(tmp_path):
+    model, out = ["--model", LLADA, "--length", "12"], tmp_path / "out.csv"
+    assert run_cli("text", "Hi", *model, "--choices", "a, b", "--choices", "c, d").stdout in (
+        "a, b\n",
+        "c, d\n",
+    )
+    run_cli("sweep", "Hi", *model, "--vary", "regex=a{2,2},[,]b", "--out", out)
+    with out.open(encoding="utf-8-sig", newline="") as file:
+        assert [(row["text"], row["quality"]) for row in csv.DictReader(file)] == [
+            ("aa", "1.0"),
+            (",b", "1.0"),
+        ]
+
+
 def test_finished_runs_are_kept_while_others_fail(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *_: None)

@@ -6,6 +6,7 @@ from itertools import count, pairwise
 
 import numpy as np
 import pytest
+import torch
 from gradio_client import Client
 
 import playground
@@ -112,6 +113,8 @@ def test_a_rule_that_never_gets_anywhere_still_ends():
         (lambda step: Choice(0), "commit must be a list of positions"),
         (lambda step: Choice([0.5]), "commit must be a list of positions"),
         (lambda step: Choice([True]), "commit must be a list of positions"),
+        (lambda step: Choice(torch.tensor(step.masks) > 0), "commit must be a list of positions"),
+        (lambda step: (position for position in step.masks).throw(GeneratorExit), "GeneratorExit"),
         (lambda step: Choice([4]), r"in step.masks, here \[0, 1, 2, 3\]; got 4"),
         (lambda step: Choice(count()), "got 4"),
         (lambda step: Choice([0], [-1]), "remask takes positions in step.revisable"),

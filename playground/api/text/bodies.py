@@ -62,6 +62,13 @@ def _tool_choice(value: Any) -> Any:
     raise ValueError('must be none, auto, required or {"type": "function", "function": {"name": ...}}')
 
 
+def _as_called(call: dict[str, Any]) -> dict[str, Any]:
+    """Clients send a call back with additions, such as `parsed_arguments`, which the model should not see."""
+    if not isinstance(function := call.get("function"), dict):
+        return call
+    return call | {"function": {key: function[key] for key in ("name", "arguments") if key in function}}
+
+
 class TextPart(BaseModel):
     type: Literal["text"]
     text: str
@@ -90,7 +97,8 @@ class Message(BaseModel):
         return self
 
     def plain(self) -> dict[str, Any]:
-        return dict(self) | {"role": "system" if self.role == "developer" else self.role}
+        role = "system" if self.role == "developer" else self.role
+        return dict(self) | {"role": role, "tool_calls": list(map(_as_called, self.tool_calls or ()))}
 
 
 class Function(BaseModel):

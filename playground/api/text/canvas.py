@@ -5,7 +5,7 @@ from playground.frames import Cell, Frame
 NOISE = "░"
 
 
-class Canvas:
+class StreamedCanvas:
     def __init__(self) -> None:
         self._cells: list[Cell] = []
         self._pieces: list[str] = []

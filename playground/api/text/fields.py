@@ -28,7 +28,7 @@ _IGNORED = frozenset(
     | {"prompt_cache_key", "prompt_cache_retention", "cache_prompt", "keep_alive", "use_cache"}
     | {"prompt_cache_options", "include_reasoning"}
 )
-# What cannot be honoured, or not on this route, with the values that ask for nothing.
+# Fields that are not supported, or not on this route. Each is accepted only with these harmless values.
 _NEUTRAL: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("top_logprobs", "top_a", "min_tokens"), (0,)),
     **dict.fromkeys(("length_penalty", "typical_p", "best_of"), (1,)),

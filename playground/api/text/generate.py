@@ -11,7 +11,7 @@ from playground.api.errors import envelope
 from playground.api.runs import Runs
 from playground.api.sse import STREAMS, Event, EventStream
 from playground.api.text.bodies import GenerateBody
-from playground.api.text.canvas import Canvas
+from playground.api.text.canvas import StreamedCanvas
 from playground.api.text.runs import TextCall
 from playground.frames import Frame
 from playground.serving.service import Service
@@ -39,7 +39,7 @@ def generate_router(service: Service) -> APIRouter:
 
 
 async def _events(runs: Runs, run_id: str, appending: bool) -> AsyncGenerator[Event | None, None]:
-    canvas, sent = Canvas(), 0
+    canvas, sent = StreamedCanvas(), 0
     async with aclosing(runs.frames()) as frames:
         async for item in frames:
             if item is None:
@@ -65,7 +65,7 @@ async def _events(runs: Runs, run_id: str, appending: bool) -> AsyncGenerator[Ev
     yield _final(runs, run_id)
 
 
-def _snapshot(frame: Frame, canvas: Canvas) -> Event:
+def _snapshot(frame: Frame, canvas: StreamedCanvas) -> Event:
     tokens = canvas.token_ids
     return {
         "event": "buffer_snapshot",

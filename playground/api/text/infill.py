@@ -1,27 +1,26 @@
 """Fill in the middle: a prompt, a hole, and the text after it."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
 from playground.api.text.bodies import Prompt
 from playground.engines.text.ceiling import WHOLE_VIEW
 from playground.errors import PlaygroundError
+from playground.settings.holes import has_holes
 
 _FIXED_LENGTH = 16  # OpenAI's default for max_tokens
-_USUAL_CHOICE, _WIDEST_CHOICE = 8, 16  # each length that the model may choose costs a pass
+_USUAL_CHOICE, _WIDEST_CHOICE = 8, 16  # how many lengths are tried; each adds a sequence to the pass
 _MARKERS = (
     ("<fim_prefix>", "<fim_suffix>", "<fim_middle>"),
     ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"),
 )
-_SPELLS_A_HOLE = re.compile(r"\[MASK(?:\]|\s*\*)")
 
 
 @dataclass(frozen=True)
 class Infill:
     prompt: Prompt
     suffix: str | None = None  # without one, the prompt is only continued
-    fewest: int | None = None  # with it, the model chooses the hole's length
+    fewest: int | None = None  # the hole's least length, if the model is to choose it
 
     @classmethod
     def from_markers(cls, prompt: Prompt, fewest: int | None) -> "Infill":
@@ -37,7 +36,7 @@ class Infill:
     def apply(self, settings: dict[str, Any], ceiling: int | None) -> dict[str, Any]:
         if self.suffix is None:
             return settings
-        if "canvas" in settings or _SPELLS_A_HOLE.search(self.suffix):
+        if "canvas" in settings or has_holes(self.suffix):
             message = "suffix makes one hole, so it cannot hold [MASK] or go with canvas. Send canvas alone."
             raise PlaygroundError(message, "suffix")
         return settings | {"length": None, "canvas": f"[MASK*{self._masks(settings, ceiling)}]{self.suffix}"}

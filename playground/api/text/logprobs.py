@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import log
 from typing import Any, NamedTuple
 
-from playground.api.text.canvas import Canvas
+from playground.api.text.canvas import StreamedCanvas
 from playground.frames import Alternatives, Frame
 
 _IMPOSSIBLE = -9999.0  # as OpenAI writes it
@@ -21,7 +21,7 @@ class Tokens:
     """A token waits for its text, which is held back while it could be the start of a stop string."""
 
     def __init__(self) -> None:
-        self._canvas = Canvas()
+        self._canvas = StreamedCanvas()
         self._listed: dict[int, Alternatives] = {}
         self._position = self._offset = self._released = 0
 

@@ -12,7 +12,7 @@ from playground.api.runs import Runs
 from playground.api.sse import Event
 from playground.api.text import logprobs
 from playground.api.text.bodies import ChatBody, CompletionBody
-from playground.api.text.canvas import Canvas
+from playground.api.text.canvas import StreamedCanvas
 from playground.api.text.infill import Infill
 from playground.api.text.logprobs import Token, Tokens
 from playground.api.text.tool_calls import Call
@@ -57,7 +57,7 @@ class Reply(ABC, Generic[Body]):
         return self._head | reply | self._warnings()
 
     async def chunks(self) -> AsyncGenerator[Event | None, None]:
-        canvases = [Canvas() for _ in self._traces]
+        canvases = [StreamedCanvas() for _ in self._traces]
         for index in range(len(self._traces)):
             if opening := self._opening(index):
                 yield self._chunk(self._choice(index, opening))
@@ -69,7 +69,7 @@ class Reply(ABC, Generic[Body]):
         if self._with_usage:
             yield self._head | {"object": self.chunk_object, "choices": [], "usage": self._usage()}
 
-    def _step(self, index: int, frame: Frame, canvas: Canvas) -> Iterator[Event]:
+    def _step(self, index: int, frame: Frame, canvas: StreamedCanvas) -> Iterator[Event]:
         body, ended, nothing = self.body, frame.delta.finish_reason, self._choice(index, self._delta(Said()))
         said = self._read(index, frame)
         if body.frames or body.diffusing:
@@ -188,7 +188,12 @@ class CompletionReply(Reply[CompletionBody]):
     def __init__(self, runs: Runs, body: CompletionBody, infills: Sequence[Infill]) -> None:
         super().__init__(runs, body)
         self._prompts = [prompt for prompt in body.prompt for _ in range(body.n or 1)]
-        self._suffixes = [one.suffix or "" for one in infills for _ in range(body.n or 1)]
+        self._infills = [one for one in infills for _ in range(body.n or 1)]
+        self._suffixes = [one.suffix or "" for one in self._infills]
+
+    def _ending(self, index: int) -> Event:
+        """A hole that has the length the model chose was not cut short, even with no text after it."""
+        return super()._ending(index) | ({"finish_reason": "stop"} if self._infills[index].fewest else {})
 
     def _echo(self, index: int) -> str:
         return str(self._prompts[index]) if self.body.echo else ""
@@ -210,10 +215,10 @@ class CompletionReply(Reply[CompletionBody]):
         return self._delta(Said(self._echo(index))) if self.body.echo else None
 
     def _message(self, said: Said) -> Event:
-        return {"text": said.text or ""} | _reasoning(said)
+        return _completion(said)
 
     def _delta(self, said: Said) -> Event:
-        return {"text": said.text or ""} | _reasoning(said)
+        return _completion(said)
 
 
 class InfillReply(CompletionReply):
@@ -228,11 +233,15 @@ class InfillReply(CompletionReply):
         return super()._delta(said) | {"delta": {"content": said.text or ""}}
 
 
+def _completion(said: Said) -> Event:
+    return {"text": said.text or ""} | _reasoning(said)
+
+
 def _reasoning(said: Said) -> Event:
     return {"reasoning_content": said.reasoning} if said.reasoning else {}
 
 
-def _frame_fields(frame: Frame, canvas: Canvas, trace: Trace) -> Event:
+def _frame_fields(frame: Frame, canvas: StreamedCanvas, trace: Trace) -> Event:
     cells = [
         {"position": position} | {name: value for name, value in cell._asdict().items() if value is not None}
         for position, cell in frame.delta.cells

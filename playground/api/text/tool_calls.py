@@ -112,6 +112,6 @@ def _call(written: Any) -> Call | None:
 
 
 def _start_of_an_opening(text: str) -> int:
-    """Where one begins, or may be beginning at the text's end."""
+    """Where a call's opening tag begins, even if the text ends within it. Else the text's length."""
     starts = (index for index, character in enumerate(text) if character == "<")
     return next((i for i in starts if any(o.startswith(text[i : i + len(o)]) for o in _CLOSINGS)), len(text))

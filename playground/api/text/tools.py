@@ -21,11 +21,8 @@ class ToolUse:
 
     @classmethod
     def of(cls, body: ChatBody, model: ModelInfo) -> "ToolUse":
-        tools, choice, several = (
-            tuple(body.tools or ()),
-            body.tool_choice,
-            body.parallel_tool_calls is not False,
-        )
+        tools, choice = tuple(body.tools or ()), body.tool_choice
+        several = body.parallel_tool_calls is not False
         if isinstance(choice, NamedTool):
             return cls(tools, tuple(t for t in tools if t.function.name == choice.function.name), several)
         if choice == "required":
@@ -42,7 +39,7 @@ class ToolUse:
         return CallReader(self.shown(), self.several) if self.offered else None
 
     def constrain(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """A schema for the answer leaves room for a call, unless the answer must be one."""
+        """A required call replaces any other constraint. Otherwise a schema is widened to allow a call."""
         if self.required:
             return settings | {
                 "json_schema": _any_of(self.required),

@@ -52,7 +52,7 @@ class Guides:
         )
 
     def _tokenize(self, text: bytes) -> list[int]:
-        """As far as the tokens spell the text exactly, which a tokenizer that normalises may not."""
+        """The text's tokens, up to the first that the tokenizer has changed, as by lowering its case."""
         tokens = []
         for token in self._vocabulary.encode(text.decode(errors="ignore")):
             spelling = self._vocabulary.token_bytes(token)
@@ -71,7 +71,7 @@ def check_room(guide: Guide, length: int) -> None:
 
 
 class MatchTranscript(Transcript):
-    """Its text is the match exactly: no marker within it counts, and what follows it is left out."""
+    """Its text is exactly the match. Tags such as <think> are plain text, and what follows is left out."""
 
     def __init__(
         self, cells: Sequence[Cell], vocabulary: Vocabulary, stop_ids: Collection[int], automaton: Automaton

@@ -1,7 +1,9 @@
 """The settings that a sweep varies, and the values that each takes."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from difflib import get_close_matches
@@ -21,6 +23,11 @@ SYNTAX = "a list such as 4,8,16, or a range such as 1..4, 0..1+0.25 or 2..32x2"
 
 _NUMBER = r"\s*(-?(?:\d{1,18}(?:\.\d{1,18})?|\.\d{1,18}))\s*"
 _RANGE = re.compile(rf"{_NUMBER}\.\.{_NUMBER}(?:([+x]){_NUMBER})?")
+# These find the commas and brackets in a list of JSON values or regexes, passing over strings and escapes.
+_JSON_MARKS = re.compile(r'"(?:\\.|[^"\\])*+"?|[][{},]')
+_MARKS = dict.fromkeys(("json_schema", "choices", "rule_options", "logit_bias"), _JSON_MARKS) | {
+    "regex": re.compile(r"\\.|\[(?:\\.|[^]\\])*+]?|[(){},]")
+}
 
 
 @dataclass(frozen=True)
@@ -84,16 +91,37 @@ def _checked(name: str, value: Any, kind: Kind) -> Any:
     return fspath(value)
 
 
-def _expand(name: str, text: str, kind: Kind) -> Iterator[str]:
+def _expand(name: str, text: str, kind: Kind) -> Iterator[Any]:
     control = controls(SETTINGS[kind]).get(name)
     numeric = control is not None and control.kind in ("integer", "number")
-    for item in filter(None, map(str.strip, text.split(","))):
-        if not numeric or not (".." in item or ":" in item):
+    for item in filter(None, map(str.strip, _items(name, text))):
+        if name == "choices":
+            yield _from_json(item)
+        elif not numeric or not (".." in item or ":" in item):
             yield item
         elif match := _RANGE.fullmatch(item):
             yield from _range(name, item, *match.groups())
         else:
             raise PlaygroundError(f"The values of {name} must be {SYNTAX}; got {item!r:.80}.", name)
+
+
+def _items(name: str, text: str) -> Iterator[str]:
+    """A comma within brackets belongs to its value, as in the regex \\d{1,3}."""
+    depth = start = 0
+    for mark in re.finditer(_MARKS.get(name, ","), text):
+        depth += (mark[0] in ("(", "[", "{")) - (mark[0] in (")", "]", "}"))
+        if mark[0] == "," and depth <= 0:
+            yield text[start : mark.start()]
+            start = mark.end()
+    yield text[start:]
+
+
+def _from_json(item: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(item)
+    raise PlaygroundError(
+        f'Each value of choices must be a list such as ["a","b"]; got {item!r:.80}.', "choices"
+    )
 
 
 def _range(name: str, item: str, first: str, last: str, sign: str | None, by: str | None) -> Iterator[str]:

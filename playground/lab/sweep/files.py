@@ -18,7 +18,7 @@ _COLUMNS = (
     *("seconds", "finish_reason", "seed", "model", "quantization", "error", "answer"),
 )
 _ENDINGS = (".csv", ".svg", ".html")
-# What a spreadsheet's cell holds. Each row repeats its prompt, so a huge one would be multiplied.
+# The most that a spreadsheet's cell holds. It also keeps a huge prompt from being repeated in every row.
 _LONGEST_CELL = 32_767
 
 

@@ -18,12 +18,24 @@ from playground.settings.assignments import setting_name
 from playground.settings.description import controls, draw_seed, validate
 from playground.settings.images import PICTURES
 from playground.settings.loading import LoadOptions
+from playground.settings.text import CONSTRAINTS
 
-_MOST_RUNS = 1_000_000  # a plan of more would itself take gigabytes, and is a slip
+_MOST_RUNS = 1_000_000  # a larger plan would take gigabytes, and is surely a mistake
 # The exact run leaves these to the model, even where the sweep fixes them: they trade quality for speed.
 _SHORTCUTS = ("preset", "steps", "threshold", "entropy_bound", "cache", "rule", "rule_options")
-# It follows the cell in these, even where they are varied: with others it would be another task's answer.
-_TASK = ("model", "seed", "length", "stop", "width", "height", "n", "strength", "negative_prompt")
+# These define the task, so where one is varied, each of its values has an exact run of its own.
+_TASK = (
+    "model",
+    "seed",
+    "length",
+    "stop",
+    *CONSTRAINTS,
+    "width",
+    "height",
+    "n",
+    "strength",
+    "negative_prompt",
+)
 
 
 class Weights(NamedTuple):
@@ -85,7 +97,7 @@ class SweepPlan:
 
     def __post_init__(self) -> None:
         self._trials: dict[tuple[int, str], Trial] = {}
-        # Else the cells are held against the exact run.
+        # Cells that are not graded are compared with the exact run.
         self.is_graded = callable(self.scorer) or any(case.expected for case in self.cases)
         self._check_size(len(self.cases) * len(self.points))
         # Prompt by prompt, so that a sweep which is stopped has judged its points on the same prompts.

@@ -1,6 +1,5 @@
 """The prompts of a sweep, from whichever of its arguments gives them."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
@@ -10,8 +9,7 @@ from typing import Any
 from playground.errors import PlaygroundError
 from playground.lab.cases import Case, CaseReader, expected_answers
 from playground.lab.prompt_files import cases_in
-
-_HOLE = re.compile(r"\[MASK[\]*\s]")
+from playground.settings.holes import has_holes
 
 
 def given_cases(prompt: Any, expected: Any, prompts: Any, reader: CaseReader) -> list[Case]:
@@ -51,4 +49,4 @@ def with_canvases(
 
 
 def _has_holes(case: Case) -> bool:
-    return not case.canvas and isinstance(case.prompt, str) and bool(_HOLE.search(case.prompt))
+    return not case.canvas and isinstance(case.prompt, str) and has_holes(case.prompt)

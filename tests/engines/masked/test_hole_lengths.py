@@ -5,6 +5,7 @@ import pytest
 import playground
 from playground import PlaygroundError
 from playground.engines.masked.hole_lengths import MOST_LENGTHS, lengths_to_try
+from playground.settings.caps import most_passes
 from tests.support.oracle import FOLDERS, tiny
 
 CANVAS = "A[MASK*1..6], b[MASK*2] and[MASK*2..4]."
@@ -28,6 +29,13 @@ def test_a_range_costs_one_pass_and_then_runs_as_the_chosen_length_would(folder)
     assert trace.usage.forward_passes == fixed.usage.forward_passes + 1
     for step in (0, 1, 3):
         assert engine.fork(trace, step).frames[-1].token_ids == trace.frames[-1].token_ids
+
+
+@pytest.mark.parametrize("canvas", [CANVAS, "[MASK*1..2]" * 10])
+@pytest.mark.parametrize(("steps", "block_length"), [(1, 64), (5, 4)])
+def test_the_bound_on_passes_counts_the_choice_of_lengths(canvas, steps, block_length):
+    trace = tiny("llada").generate("Fill in.", canvas=canvas, steps=steps, block_length=block_length)
+    assert trace.usage.forward_passes <= most_passes(trace.settings)
 
 
 def test_it_repeats_from_its_file_and_in_a_batch(tmp_path):

@@ -48,6 +48,9 @@ def rows_of(path):
         ("temperature", "0..0.3+0.1", (0, 0.1, 0.2, 0.3)),
         ("threshold", "off, .5", ("off", 0.5)),
         ("Early-stop", "true,false", (True, False)),
+        ("regex", r"\d{1,3}, [(,]\,,(a|,)", (r"\d{1,3}", r"[(,]\,", "(a|,)")),
+        ("choices", '["a]", "b,"], ["c"]', (["a]", "b,"], ["c"])),
+        ("rule_options", '{"a": 1, "b": 2}, a=3', ({"a": 1, "b": 2}, {"a": 3})),
         ("model", "../a, b/c", ("../a", "b/c")),
     ],
 )
