@@ -16,10 +16,9 @@ from playground.engines.text.messages import (
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.frames import Cell
+from playground.settings.holes import HOLE
 from playground.settings.text import MAX_LENGTH
 
-# A token brings its own leading space, so a hole takes the one before it.
-_HOLE = re.compile(r" ?\[MASK(?:\s*\*([^\]]{0,80}))?\]")
 _LENGTHS = re.compile(r"([0-9]{1,6})(?:\s*\.\.\s*([0-9]{1,6}))?")
 MAX_RANGED_HOLES = 16
 
@@ -88,11 +87,11 @@ def parse_canvas(canvas: str, vocabulary: Vocabulary) -> list[tuple[int, str] | 
     """Each given token with its text, and None for each hole."""
     checked_text(canvas, "canvas")
     # A hole stands for at least one token, as the letter does.
-    if vocabulary.is_far_beyond(_HOLE.sub(" a", canvas, count=MAX_LENGTH), 2 * MAX_LENGTH):
+    if vocabulary.is_far_beyond(HOLE.sub(" a", canvas, count=MAX_LENGTH), 2 * MAX_LENGTH):
         raise _canvas_too_long()
     cells: list[tuple[int, str] | None] = []
     start = 0
-    for hole in _HOLE.finditer(canvas):
+    for hole in HOLE.finditer(canvas):
         cells += [*vocabulary.split(canvas[start : hole.start()]), *[None] * _lengths(hole)[1]]
         start = hole.end()
         if len(cells) > MAX_LENGTH:
@@ -107,15 +106,11 @@ def parse_canvas(canvas: str, vocabulary: Vocabulary) -> list[tuple[int, str] | 
     return cells
 
 
-def has_holes(text: str) -> bool:
-    return bool(_HOLE.search(text))
-
-
 def holes_of(canvas: str, cells: Sequence[Cell]) -> list[Hole]:
     """`cells` are those that the canvas was parsed into."""
     masks = [position for position, cell in enumerate(cells) if cell.state == "noise"]
     holes, passed = [], 0
-    for hole in _HOLE.finditer(canvas):
+    for hole in HOLE.finditer(canvas):
         after_a_word = hole[0].startswith(" ") and bool(canvas[hole.start() - 1 : hole.start()].strip())
         holes.append(Hole(masks[passed], *_lengths(hole), after_a_word))
         passed += holes[-1].most

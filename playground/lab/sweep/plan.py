@@ -25,16 +25,8 @@ _MOST_RUNS = 1_000_000  # a larger plan would take gigabytes, and is surely a mi
 _SHORTCUTS = ("preset", "steps", "threshold", "entropy_bound", "cache", "rule", "rule_options")
 # These define the task, so where one is varied, each of its values has an exact run of its own.
 _TASK = (
-    "model",
-    "seed",
-    "length",
-    "stop",
-    *CONSTRAINTS,
-    "width",
-    "height",
-    "n",
-    "strength",
-    "negative_prompt",
+    *("model", "seed", "length", "stop", *CONSTRAINTS),
+    *("width", "height", "n", "strength", "negative_prompt"),
 )
 
 

@@ -10,7 +10,7 @@ import gradio as gr
 from playground import catalog
 from playground.engines.base import KINDS, Kind, Request
 from playground.engines.loading.known_models import SUDOKU
-from playground.engines.text.prompts import has_holes
+from playground.settings.holes import has_holes
 from playground.errors import PlaygroundError
 from playground.frames import Trace
 from playground.lab.comparison import Comparison, differing_settings, sides
@@ -199,10 +199,8 @@ def _pairings(service: Service, for_puzzles: bool = False) -> dict[str, _Pairing
     access, caps = service.access, service.caps
     length = caps.top("length", 32)
     steps = caps.top("steps", length)
-    few, sized = (
-        max(steps // 4, 1),
-        "" if for_puzzles else f"length={length}, ",
-    )  # a puzzle has its own length
+    few = max(steps // 4, 1)
+    sized = "" if for_puzzles else f"length={length}, "  # a puzzle has its own length
     pairings = {
         "Exact against fast": _Pairing("preset=exact", "preset=fast"),
         f"{steps} steps against {few}": _Pairing(f"{sized}steps={steps}", f"{sized}steps={few}"),

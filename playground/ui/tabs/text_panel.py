@@ -103,9 +103,8 @@ class TextPanel(Panel):
             touched = {n: v for n, v in touched.items() if n == "length" or defaults[n] == before[n]}
         shape = {name: touched.get(name) for name in ("length", "block_length")}
         following = self._defaults(model, mode, chosen | shape)
-        if (
-            state.restored
-        ):  # where an opened run had what its length gives anyway, it goes on following Length
+        if state.restored:
+            # If an opened run had the steps that its length gives anyway, Steps goes on following Length.
             unmoved = self._defaults(model, mode, chosen | {"length": shape["length"]})
             unmoved["steps"] = following["steps"]
             touched = {n: v for n, v in touched.items() if n not in self._watched or v != unmoved[n]}

@@ -15,7 +15,7 @@ from playground.status import Progress, Status
 log = logging.getLogger(__name__)
 
 
-class _Entry:
+class _HeldModel:
     loading: BackgroundWork[LoadedModel]
 
     def __init__(self, key: ModelKey) -> None:
@@ -30,7 +30,7 @@ class Pool:
 
     def __init__(self, budget: int | None = None) -> None:
         self._budget = budget
-        self._entries: dict[ModelKey, _Entry] = {}
+        self._entries: dict[ModelKey, _HeldModel] = {}
         self._changed = Condition()
         self._one_load_at_a_time = Lock()
 
@@ -57,15 +57,15 @@ class Pool:
             model.engine.close()
         self._entries.clear()
 
-    def _entry(self, key: ModelKey) -> _Entry:
+    def _entry(self, key: ModelKey) -> _HeldModel:
         if key not in self._entries:
-            entry = self._entries[key] = _Entry(key)
+            entry = self._entries[key] = _HeldModel(key)
             entry.loading = BackgroundWork(
                 f"Loading {key.location}", lambda progress: self._fill(entry, progress)
             )
         return self._entries[key]
 
-    def _fill(self, entry: _Entry, progress: Progress) -> LoadedModel:
+    def _fill(self, entry: _HeldModel, progress: Progress) -> LoadedModel:
         key = entry.key
         evicted: list[ModelKey] = []
         try:

@@ -19,7 +19,7 @@ _REST_POLL = 0.05  # seconds; a resting scheduler still has to notice cancellati
 
 
 @dataclass(eq=False)
-class _Entry:
+class _ScheduledRun:
     job: Job
     run: Run
     begun: bool = False
@@ -32,7 +32,7 @@ class _Lane:
     """The runs of one engine, oldest first, and the time that it has had."""
 
     spent: float
-    entries: list[_Entry] = field(default_factory=list)
+    entries: list[_ScheduledRun] = field(default_factory=list)
 
 
 class Scheduler:
@@ -49,7 +49,7 @@ class Scheduler:
 
     def drive(self, job: Job, engine: Engine[Any], run: Run) -> None:
         """Have the run stepped, and block until it has finished, failed or been cancelled."""
-        entry = _Entry(job, run)
+        entry = _ScheduledRun(job, run)
         with self._changed:
             if self._closed:
                 engine.release(run)
@@ -76,7 +76,7 @@ class Scheduler:
             self._step(*turn)
             del turn  # an idle scheduler keeps no run alive
 
-    def _next_turn(self) -> tuple[Engine[Any], list[_Entry]] | None:
+    def _next_turn(self) -> tuple[Engine[Any], list[_ScheduledRun]] | None:
         """The engine that has had the least time, so that slow steps cannot starve quick ones."""
         with self._changed:
             self._retire()
@@ -90,7 +90,7 @@ class Scheduler:
                 entry.begun, entry.job.status = True, _RUNNING
             return engine, batches[engine]
 
-    def _batches(self) -> dict[Engine[Any], list[_Entry]]:
+    def _batches(self) -> dict[Engine[Any], list[_ScheduledRun]]:
         """What each engine could step now."""
         entries = [entry for lane in self._lanes.values() for entry in lane.entries]
         if self._rest_ends == inf and not any(entry.begun for entry in entries):
@@ -106,7 +106,7 @@ class Scheduler:
     def _places(self, engine: Engine[Any]) -> int:
         return min(self._batch or engine.max_batch, engine.max_batch)
 
-    def _step(self, engine: Engine[Any], batch: list[_Entry]) -> None:
+    def _step(self, engine: Engine[Any], batch: list[_ScheduledRun]) -> None:
         began = perf_counter()
         _attempt(engine, batch)
         if isinstance(batch[0].error, OutOfMemoryError) and batch[1:]:
@@ -142,7 +142,7 @@ class Scheduler:
             )
 
 
-def _attempt(engine: Engine[Any], batch: list[_Entry]) -> None:
+def _attempt(engine: Engine[Any], batch: list[_ScheduledRun]) -> None:
     errors: list[PlaygroundError | None] = [None] * len(batch)
     try:
         engine.step([entry.run for entry in batch])
