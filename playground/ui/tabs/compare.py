@@ -10,12 +10,12 @@ import gradio as gr
 from playground import catalog
 from playground.engines.base import KINDS, Kind, Request
 from playground.engines.loading.known_models import SUDOKU
-from playground.settings.holes import has_holes
 from playground.errors import PlaygroundError
 from playground.frames import Trace
 from playground.lab.comparison import Comparison, differing_settings, sides
 from playground.serving.service import Service
 from playground.settings.assignments import read_assignments
+from playground.settings.holes import has_holes
 from playground.settings.loading import Variant
 from playground.traces.history.keeper import Keeper
 from playground.ui import examples
