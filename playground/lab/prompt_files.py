@@ -62,20 +62,26 @@ def cases_in(file: Path, reader: CaseReader) -> list[Case]:
         raise PlaygroundError(f"{file.name} cannot be read. {error}", error.setting or "prompts") from None
 
 
-def _decode(content: bytes) -> str:
+def _encoding(content: bytes) -> str | None:
     import chardet
 
-    if len(content) > MAX_BYTES:
-        raise PlaygroundError(f"It is larger than {MAX_BYTES // 1_000_000} MB.")
+    # One stray byte makes chardet rule out UTF-8, which would garble the rest of the file unnoticed.
+    beyond_ascii = re.sub(r"[\0-\x7f]+", "", content.decode("utf-8", "replace"))
+    if 0 < 2 * beyond_ascii.count("\ufffd") <= len(beyond_ascii):
+        return "utf-8"
     # chardet takes any file with a Mac's line ends for Mac Roman. So we hide them, except to break a tie.
-    sample, mac = (
-        content.replace(b"\r", b"\n"),
-        "MacRoman" if b"\r" in content and b"\n" not in content else "",
-    )
+    sample = content.replace(b"\r", b"\n")
+    mac = "MacRoman" if b"\r" in content and b"\n" not in content else ""
     guesses = chardet.detect_all(
         sample, ignore_threshold=True, max_bytes=MAX_BYTES, include_encodings=_ENCODINGS
     )
-    encoding = max(guesses, key=lambda guess: (guess["confidence"], guess["encoding"] == mac))["encoding"]
+    return max(guesses, key=lambda guess: (guess["confidence"], guess["encoding"] == mac))["encoding"]
+
+
+def _decode(content: bytes) -> str:
+    if len(content) > MAX_BYTES:
+        raise PlaygroundError(f"It is larger than {MAX_BYTES // 1_000_000} MB.")
+    encoding = _encoding(content)
     try:
         text = content.decode(encoding or "utf-8")
     except UnicodeDecodeError as error:
