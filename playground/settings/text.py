@@ -131,6 +131,11 @@ class TextSettings(Settings):
         json.dumps(schema, ensure_ascii=False).encode()  # half a surrogate pair could not be saved
         return schema
 
+    @field_validator("regex")
+    @classmethod
+    def _take_an_empty_box_for_none(cls, value: str | None) -> str | None:
+        return value or None
+
     @field_validator("logit_bias", mode="before")
     @classmethod
     def _read_biases(cls, value: Any) -> Any:

@@ -70,10 +70,8 @@ def _needed(model: ModelDescription, resolved: Mapping[str, Any]) -> dict[str, A
 
 
 def _resolved(model: ModelDescription, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the seed, which is drawn anew each time. An empty box runs the same as no value."""
-    return {name: None if value == "" else value for name, value in model.resolve(settings).items()} | {
-        "seed": None
-    }
+    """Without the seed, which is drawn anew each time."""
+    return {**model.resolve(settings), "seed": None}
 
 
 def _curl(address: str, call: Mapping[str, Any], keyed: bool) -> str:

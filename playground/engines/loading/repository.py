@@ -247,7 +247,7 @@ def _reporting_bar(label: str, progress: Progress) -> type["tqdm[Any]"]:
             fraction = self.received / self.expected if self.expected else None
             is_tiny = max(self.received, self.expected) < _SMALLEST_WITH_AN_AMOUNT
             progress(Status("downloading", label if is_tiny else f"{label}: {amount}", fraction))
-            return super().update(n)
+            return super().update(n or 0)
 
         def update_transfer(self, n: float) -> None:
             """With this method present, Xet downloads use one bar and not a second for compressed bytes."""
