@@ -1,14 +1,16 @@
 """What the controls show is what runs, and what the page says of the server is so."""
 
 import re
+from threading import Event
 
 import pytest
 from playwright.sync_api import expect
 
 from playground import catalog, data_uris
+from playground.ui.tabs.text_panel import TextPanel
 from tests.support import pipelines
 from tests.support.adapters import text_adapter
-from tests.support.oracle import ORACLE
+from tests.support.oracle import ORACLE, tiny
 from tests.support.pages import (
     cells,
     choose,
@@ -56,6 +58,34 @@ def test_steps_follow_length_and_a_hidden_chat_is_not_sent(tiny_server, open_pag
     page.get_by_text("Chat", exact=True).click()
     finish(page, "Second")
     assert traces[-1].prompt == [{"role": "user", "content": "Second"}]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("moved", "steps"), [(True, 3), (False, 12)])
+def test_an_opened_runs_steps_follow_length_unless_moved_while_it_opens(
+    tiny_server, open_page, monkeypatch, tmp_path, moved, steps
+):
+    page, traces = open_page(tiny_server.url), finished_traces(tiny_server, monkeypatch)
+    expect(page.get_by_label("range slider for Steps")).to_have_attribute("max", "128")
+    tiny("llada").generate("Hi", length=9).save(tmp_path / "run.json")
+    asked, may_answer, adapt = Event(), Event(), TextPanel.adapt
+
+    def held_back(*arguments):
+        asked.set()
+        assert may_answer.wait(120)
+        return adapt(*arguments)
+
+    monkeypatch.setattr(TextPanel, "adapt", held_back)
+    open_file(page, tmp_path / "run.json")
+    assert asked.wait(60)
+    expect(number(page, "Steps")).to_have_value("9")
+    if moved:
+        set_number(page, "Steps", 3)
+    may_answer.set()
+    expect(page.locator(".model-line").first).to_contain_text("CPU")
+    set_number(page, "Length", 12)
+    finish(page, "Again")
+    assert (traces[-1].settings.steps, number(page, "Steps").input_value()) == (steps, str(steps))
 
 
 @pytest.mark.slow

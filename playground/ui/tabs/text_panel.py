@@ -30,6 +30,11 @@ _SHIFTING = ("rule", "speculate", *CONSTRAINTS)  # as the preset does, these cha
 # A canvas's length is not known until it is sent, so the steps shown are those for a canvas this long.
 _LONG_CANVAS = 256
 _NOT_FOR_A_CANVAS = ("length", "thinking", *CONSTRAINTS)
+# In the browser, since only it knows whether a slider was moved again while the server's reply travelled.
+_FORGET_MOVES = """(steps, block_length, moved, released) => {
+  const kept = ([name]) => released[name] !== { steps, block_length }[name];
+  return [Object.fromEntries(Object.entries(moved).filter(kept)), {}];
+}"""
 
 
 class TextPanel(Panel):
@@ -64,7 +69,8 @@ class TextPanel(Panel):
             for name in CONSTRAINTS:
                 add(name)
         self._finish_layout(defaults, self.preset, self.instruction)
-        self.outputs.append(self._format)
+        self._released = gr.JSON({}, visible=False)  # sliders that follow Length again, with their values
+        self.outputs += [self._format, self._released]
         self._tie_steps_to_length()
 
     @property
@@ -109,7 +115,8 @@ class TextPanel(Panel):
             unmoved["steps"] = following["steps"]
             touched = {n: v for n, v in touched.items() if n not in self._watched or v != unmoved[n]}
 
-        updates = self._set(values, defaults | {name: following[name] for name in self._watched} | touched)
+        released = {name: following[name] for name in self._watched if name not in touched}
+        updates = self._set(values, defaults | released | touched) | {self._released: released}
         for name, component in self._widgets.items():
             updates[component]["visible"] = name in model.controls and not (
                 filling and name in _NOT_FOR_A_CANVAS
@@ -117,13 +124,13 @@ class TextPanel(Panel):
         updates[self._format] = gr.update(visible=not filling and "regex" in model.controls)
         updates[self._widgets["rule"]]["choices"] = ["off", *model.rules]
         updates[self.preset] = gr.update(value=preset, visible="preset" in model.controls)
-        if values[self._moved].keys() - touched.keys():
-            updates[self._moved] = {name: touched[name] for name in self._watched if name in touched}
         rule = self._steps_rule(model.resolver, mode)
         shown = PanelState(defaults, preset=preset, opening_preset=opening_preset, steps_rule=rule)
         return updates | {self._stored: asdict(shown)}
 
     def finish_adapting(self, then: Callable[..., Any]) -> None:
+        sliders, record = [self._widgets[name] for name in self._watched], [self._moved, self._released]
+        then(None, [*sliders, *record], record, js=_FORGET_MOVES, **PRIVATE)
         self._fit_steps(then)
 
     def apply(self, values: Values, settings: Mapping[str, Any]) -> Updates:
