@@ -17,6 +17,7 @@ from playground.lab.grading.mathematics import TOO_SLOW, Checker
             ["They hold 42 jars.", "#### 42"],
             ["13 jars.", "", "Many"],
         ),
+        ("4", ["Convert the answer to weeks: 28 days make 4 weeks."], ["To answer, 4 weeks make 28 days."]),
         ("So 40 + 2.\nA: 1,042", ["It costs $1042.00.", "**1,042**"], ["42", "1042, less 2 is 1040"]),
         (
             4,

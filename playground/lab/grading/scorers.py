@@ -15,6 +15,8 @@ Scorer = str | Callable[[str, tuple[str, ...]], float]
 _NUMBER = re.compile(r"[-+\u2212]?[$€£]?-?(?:\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d+)?%?")
 _FORMULA = re.compile(r"(?=.*[-+*/^=(\[])(?!.*[a-zA-Z]{3})[-+*/^=<>()\[\], .\da-zA-Z]*[)\]\da-zA-Z]")
 _DATE_OR_CODE = re.compile(r"\d+(?:-\d+)+|\d+/\d+/\d+|.*[A-Z].*|.*=.*=.*")
+# math-verify takes the number after this word, even in "convert the answer to weeks: 28 / 7 = 4".
+_PASSING_MENTION = re.compile(r"(?<!final )answer", re.IGNORECASE)
 
 
 class Grade(NamedTuple):
@@ -80,7 +82,8 @@ def _math(text: str, expected: str) -> Grade:
     readings = [reading for part in (set_apart, said) if part for reading in _readings(part)]
     wanted = [f"${expected.strip('$')}$".replace("\u2212", "-"), expected]
     boxed = [text] if "\\boxed" in text else []  # math-verify also joins several boxes into one answer
-    right, answer = CHECKER.compare([*boxed, *readings, *_readings(text)], wanted)
+    whole = text if said else _PASSING_MENTION.sub("result", text)
+    right, answer = CHECKER.compare([*boxed, *readings, *_readings(whole)], wanted)
     return Grade(float(right), answer)
 
 
