@@ -81,7 +81,7 @@ def test_columns_are_found_by_name(read):
         ("a.txt", "thé\n".encode() + "thé\n".encode("cp1252"), "Line 2 is not in UTF-8"),
         ("a.txt", "déjà\n".encode() + b"th\xe9 vert\n" + "été\n".encode(), "Line 2 is not in UTF-8"),
         ("a.csv", b"PK\x03\x04\x14\x00\x00", "not plain text"),
-        ("a.jsonl.gz", gzip.compress(b'"a"')[:-4], "not a whole gzip file"),
+        ("a.jsonl.gz", gzip.compress(b'"a"', mtime=0)[:-4], "not a whole gzip file"),
         ("a.jsonl", '{"title": "a", "body": "b"}', "Its columns are title, body: say which"),
         ("a.jsonl", '{"messages": [{"role": "tool", "content": "a"}]}', "a message needs a role"),
         pytest.param("a.txt.gz", gzip.compress(b"a" * (MAX_BYTES + 1)), "larger than 10 MB", id="packed"),

@@ -56,6 +56,7 @@ def test_noise_becomes_a_picture_that_is_saved_and_restored(server, open_page, t
     assert saved_settings(again.get_attribute("href")) == saved_settings(saved)
 
 
+@pytest.mark.slow
 def test_a_mask_is_painted_on_an_upright_upload_and_stop_ends_the_run(server, open_page, tmp_path):
     page = open_images(open_page(server.url))
     expect(page.get_by_role("button", name="Start from a picture…")).to_be_visible()
@@ -86,6 +87,7 @@ def test_a_mask_is_painted_on_an_upright_upload_and_stop_ends_the_run(server, op
     assert (mask.size, mask.getpixel((8, 8)), mask.getpixel((8, 24))) == ((16, 32), 255, 0)
 
 
+@pytest.mark.slow
 def test_the_fallback_says_that_it_takes_no_prompt_and_hides_the_box(hub, open_page):
     hub.folders[catalog.IMAGE_FALLBACK.name] = folder("ddpm")
     with served(model=[str(ORACLE / "llada")]) as server:

@@ -73,6 +73,7 @@ def test_two_runs_share_a_timeline_and_take_turns(tiny_server, open_page, monkey
         expect(cells(lane, "final")).to_have_count(sum(cell.state == "final" for cell in frame.cells))
 
 
+@pytest.mark.slow
 def test_advice_is_applied_with_one_button(trained_server, open_page):
     page = open_page(trained_server.url)
     set_number(page, "Length", 3)

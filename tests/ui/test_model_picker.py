@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 from playwright.sync_api import expect
 
 from playground.engines.masked.loader import MaskedLoader
@@ -12,6 +13,7 @@ from tests.support.servers import served
 NOTICE = "Steps are slower than this card allows."
 
 
+@pytest.mark.slow
 def test_sizes_show_before_a_scheme_is_chosen_and_a_notice_shows_with_its_model(open_page, monkeypatch):
     load = MaskedLoader.load
 

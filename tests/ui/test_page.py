@@ -67,6 +67,7 @@ def test_blanks_are_filled_and_markup_stays_text(trained_server, open_page):
     assert page.locator(".player img").count() == 0
 
 
+@pytest.mark.slow
 def test_a_chat_has_turns_and_two_tabs_do_not_share_them(tiny_server, open_page):
     page, other = open_page(tiny_server.url), open_page(tiny_server.url)
     box = page.get_by_role("textbox", name="Prompt", exact=True)
@@ -132,6 +133,7 @@ def test_bad_input_is_explained_and_loses_nothing(tiny_server, open_page):
     expect(page.locator(".figures div").first).to_have_text("1pass")
 
 
+@pytest.mark.slow
 def test_controls_follow_the_model_unless_the_user_moved_them(tiny_server, open_page):
     page = open_page(tiny_server.url)
     set_number(page, "Length", 20)
@@ -146,6 +148,7 @@ def test_controls_follow_the_model_unless_the_user_moved_them(tiny_server, open_
     expect(page.get_by_label("number input for Length")).to_have_value("256")
 
 
+@pytest.mark.slow
 def test_the_page_is_up_during_the_download_and_tells_of_a_fallback(hub, open_page):
     hub.folders[catalog.FALLBACK.name] = ORACLE / "modernbert"
     hub.weights_may_flow.clear()

@@ -23,6 +23,7 @@ def traces(tiny_server):
     tiny_server.service.on_finish.pop()
 
 
+@pytest.mark.slow
 def test_the_pages_snippets_reproduce_its_run(tiny_server, open_page, traces, capsys):
     page = open_page(tiny_server.url)
     code = page.locator(".snippets pre")

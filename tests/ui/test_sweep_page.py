@@ -2,6 +2,7 @@
 
 import csv
 
+import pytest
 from playwright.sync_api import expect
 
 from playground.lab.sweep import sweep
@@ -71,6 +72,7 @@ def test_a_file_is_swept_played_and_saved_and_markup_stays_text(trained_server, 
     assert page.evaluate("window.hacked") is None
 
 
+@pytest.mark.slow
 def test_stop_keeps_the_finished_cells_and_a_closed_tab_ends_the_sweep(tiny_server, open_page):
     boxes = {"Prompt": "A boat", "Values": "2, 4, 8", "Expected answer": "Ark"}
     page = open_sweeps(open_page, tiny_server, **boxes, **{"Fixed settings": "length=8\nearly stop = false"})
@@ -96,6 +98,7 @@ def test_stop_keeps_the_finished_cells_and_a_closed_tab_ends_the_sweep(tiny_serv
     assert gate.batches == [1]
 
 
+@pytest.mark.slow
 def test_pictures_fill_a_grid_of_two_settings_and_open_in_the_player(tiny_server, open_page):
     page = open_sweeps(open_page, tiny_server)
     page.get_by_text("Pictures", exact=True).filter(visible=True).click()
