@@ -18,6 +18,16 @@ from playground.lab.grading.mathematics import TOO_SLOW, Checker
             ["13 jars.", "", "Many"],
         ),
         ("4", ["Convert the answer to weeks: 28 days make 4 weeks."], ["To answer, 4 weeks make 28 days."]),
+        (
+            "18",
+            [
+                "The answer should be 18, not 16.",
+                "The answer to the question is 18 dollars for 7 days.",
+                "**Answer**\n18 dollars for 7 days",
+                "Answer = 18, for 7 days",
+            ],
+            ["The answer should be 16, not 18."],
+        ),
         ("So 40 + 2.\nA: 1,042", ["It costs $1042.00.", "**1,042**"], ["42", "1042, less 2 is 1040"]),
         (
             4,

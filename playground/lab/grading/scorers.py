@@ -16,7 +16,9 @@ _NUMBER = re.compile(r"[-+\u2212]?[$€£]?-?(?:\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))
 _FORMULA = re.compile(r"(?=.*[-+*/^=(\[])(?!.*[a-zA-Z]{3})[-+*/^=<>()\[\], .\da-zA-Z]*[)\]\da-zA-Z]")
 _DATE_OR_CODE = re.compile(r"\d+(?:-\d+)+|\d+/\d+/\d+|.*[A-Z].*|.*=.*=.*")
 # math-verify takes the number after this word, even in "convert the answer to weeks: 28 / 7 = 4".
-_PASSING_MENTION = re.compile(r"(?<!final )answer", re.IGNORECASE)
+_PASSING_MENTION = re.compile(
+    r"(?<!final )answer(?=,| (?:as|by|from|in|into|to) )(?![^\d:]*\b(?:is|was|be)\b)", re.IGNORECASE
+)
 
 
 class Grade(NamedTuple):
