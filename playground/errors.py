@@ -1,9 +1,17 @@
 """The errors that users are meant to read."""
 
 import logging
+import re
 from collections.abc import Sequence
 
 log = logging.getLogger(__name__)
+
+# Only CUDA's allocator has an error class of its own. A CPU's, Apple's GPU's and the system's have words.
+_NO_MEMORY = re.compile(
+    r"out of memory|(can't|cannot) allocate memory|not enough memory|paging file is too small"
+    r"|MemoryError|bad_alloc|ALLOC_FAILED|Invalid buffer size",
+    re.IGNORECASE,
+)
 
 
 class PlaygroundError(Exception):
@@ -20,6 +28,10 @@ class ModelUnavailableError(PlaygroundError):
 
 class HubBusyError(ModelUnavailableError):
     """The hub is limiting requests, or has a fault. The name may well be right."""
+
+
+class HistoryError(PlaygroundError):
+    """The history could not be read or written. No run depends on it."""
 
 
 class QueueFullError(PlaygroundError):
@@ -48,3 +60,35 @@ def presentable(error: BaseException, action: str) -> PlaygroundError:
         return type(error)(str(error), error.setting)
     log.error("%s failed", action, exc_info=error)
     return InternalError(f"{action} failed with {type(error).__name__}. The server's log has the details.")
+
+
+def engine_closed() -> PlaygroundError:
+    return PlaygroundError("This engine has been closed. Load the model again.")
+
+
+def not_a_number() -> PlaygroundError:
+    return PlaygroundError("The model's output is not a number. Try dtype bfloat16 or float32.")
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether a library's error, or one that led to it, says that memory ran out."""
+    if error is None:
+        return False
+    says_so = not isinstance(error, PlaygroundError) and _NO_MEMORY.search(f"{type(error).__name__} {error}")
+    return bool(says_so) or is_out_of_memory(error.__cause__ or error.__context__)
+
+
+def out_of_memory_loading(model: str) -> PlaygroundError:
+    return PlaygroundError(
+        f"The device ran out of memory for {model}. Free some, or use quantization.", "model"
+    )
+
+
+def needs_both_sides(model: str) -> PlaygroundError:
+    cause = f"{model} cannot study or revise a text: that takes a masked model that sees both sides of a word"
+    return PlaygroundError(f"{cause}. Choose one such as ModernBERT, LLaDA or Dream.", "model")
+
+
+def short_cause(error: BaseException) -> str:
+    """For a notice: compilers and drivers write pages, of which the first line says what failed."""
+    return str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__

@@ -13,7 +13,7 @@ import torch
 from hypothesis import settings
 
 import playground
-from playground.catalog import FALLBACK
+from playground.models.catalogue import FALLBACK
 from tests.support.hub import local_hub
 from tests.support.oracle import ORACLE
 
@@ -21,6 +21,7 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read as Triton is imported
 # Servers that tests start must not write to the user's own history.
 os.environ["PLAYGROUND_HISTORY"] = _history = tempfile.mkdtemp(prefix="playground-history-")
+os.environ["PLAYGROUND_OPEN_BROWSER"] = "false"
 atexit.register(shutil.rmtree, _history, ignore_errors=True)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

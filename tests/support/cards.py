@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from playground.engines.loading import hardware, nvidia_driver
+from playground.devices import hardware, nvidia_driver
 
 GIB = 2**30
 CUDA_13 = ("13.0", "sm_75 sm_80 sm_86 sm_90 sm_100 sm_120")
@@ -29,6 +29,7 @@ class Card:
     total: int = 10 * GIB
     others: int = 0  # in use outside torch
     ours: int = 0
+    is_integrated: bool = False  # it shares main memory
 
 
 def list_in_nvidia_smi(monkeypatch, folder, cards, driver):
@@ -61,6 +62,7 @@ def show_to_torch(monkeypatch, cards, build=CUDA_13, release="2.13.0"):
         "get_arch_list": architectures.split,
         "get_device_name": lambda device: card(device).name,
         "get_device_capability": lambda device=0: card(device).capability,
+        "get_device_properties": card,
         "mem_get_info": lambda i: (cards[i].total - cards[i].others - cards[i].ours, cards[i].total),
         "memory_reserved": lambda index: cards[index].ours,
         "memory_allocated": lambda index: cards[index].ours,

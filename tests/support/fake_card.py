@@ -14,6 +14,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from playground.quantization import rotation
+
 CARD = torch.device("cuda", 0)
 _GUARD = """
 #include <c10/core/impl/DeviceGuardImplInterface.h>
@@ -36,8 +38,11 @@ def _let_torch_switch_to_cuda():
 def fake_card():
     if not torch.backends.cuda.is_built():
         _let_torch_switch_to_cuda()
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        yield
+    try:
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            yield
+    finally:
+        rotation._hadamard.cache_clear()  # or a real card would be given a fake matrix
 
 
 class _Crossings(TorchDispatchMode):

@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import constants
 
 import playground
-from playground.engines.loading.repository import Repository
+from playground.models.repository import Repository
 from tests.support.oracle import ORACLE
 
 gguf = pytest.importorskip("gguf", reason="needs the extra gguf: make gguf")
@@ -21,7 +21,9 @@ _scratch = TemporaryDirectory(prefix="gguf-tests-")
 def convert(model, kind, target, **options):
     from playground.engines.gguf import checkpoint_reader, convert
 
-    convert.convert(checkpoint_reader.CheckpointReader(Repository(str(model)), None), kind, target, **options)
+    convert.convert(
+        checkpoint_reader.CheckpointReader(Repository.named(str(model)), None), kind, target, **options
+    )
     return target
 
 

@@ -9,6 +9,8 @@ from threading import Event, Thread
 import pytest
 from huggingface_hub import constants
 
+from playground.models import repository
+
 COMMIT = "c" * 40
 
 
@@ -18,7 +20,7 @@ class Hub(ThreadingHTTPServer):
         self.folders, self.gated, self.requests, self.downloads = {}, set(), [], []
         self.weights_may_flow = Event()
         self.weights_may_flow.set()
-        self.ranges = []  # where each download of weights began
+        self.faults = []  # the next statuses; None drops the connection, and 200 is no fault
         self.stops_after = 0  # the bytes that are sent before waiting for `weights_may_flow`
         self.url = f"http://127.0.0.1:{self.server_port}"
 
@@ -35,6 +37,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, parts = self.server, self.path.partition("?")[0].strip("/").split("/")
         hub.requests.append(self.path)
+        if (fault := hub.faults.pop(0) if hub.faults else 200) != 200:
+            return fault and self.reply(fault, b"", {})
         is_listing = parts[0] == "api"
         name = "/".join(parts[2:4] if is_listing else parts[:2])
         if name not in hub.folders:
@@ -61,7 +65,6 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_weights(self, content, headers):
         hub, start = self.server, int(self.headers.get("Range", "bytes=0-")[6:].partition("-")[0])
-        hub.ranges.append(start)
         if start:
             headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
         first, rest = content[start : hub.stops_after], content[max(start, hub.stops_after) :]
@@ -95,6 +98,7 @@ def local_hub(cache):
             constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}"
         )
         patch.setattr(constants, "HF_HUB_CACHE", str(cache))
+        patch.setattr(repository, "_RETRY_SECONDS", (0.01,) * 4)
         yield hub
         hub.weights_may_flow.set()
         hub.shutdown()

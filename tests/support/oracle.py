@@ -93,3 +93,8 @@ def rows_of(trace, mask):
 
 def without_repeats(rows):
     return [row for row, _ in groupby(rows)]
+
+
+def own_usage(trace):
+    """Without what depends on the runs before it."""
+    return {name: count for name, count in trace.usage.items() if name != "cached_tokens"}

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 
 from tests.support.clients import http
 from tests.support.servers import ROOT, free_port, until
@@ -58,12 +59,14 @@ def loopback_alone():
             assert libc.setns(before.fileno(), _NEW_NETWORK) == 0
 
 
-def attempts_to_leave():
-    """Packets of this namespace that found no route, and datagrams, with which names are looked up."""
+def check_nothing_left(is_alone):
+    """No packet of this namespace found no route, and none was a datagram, with which names are looked up."""
+    if not is_alone:
+        pytest.skip("what leaves loopback is counted only in a network namespace, which needs root on Linux")
     rows = [line.split() for line in Path("/proc/thread-self/net/snmp").read_text().splitlines()]
     pairs = zip(rows[::2], rows[1::2], strict=True)
     counts = {names[0]: dict(zip(names, values, strict=True)) for names, values in pairs}
-    return int(counts["Ip:"]["OutNoRoutes"]) + int(counts["Udp:"]["OutDatagrams"])
+    assert (counts["Ip:"]["OutNoRoutes"], counts["Udp:"]["OutDatagrams"]) == ("0", "0")
 
 
 class Program:

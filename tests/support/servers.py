@@ -8,7 +8,10 @@ from pathlib import Path
 from threading import Semaphore
 
 from playground import launch
+from playground.api.guards.owner import OwnerToken
+from playground.serving.backend import Backend
 from playground.serving.options import ServeOptions
+from playground.serving.registry import OWNER, ModelChoice
 from playground.serving.service import Service
 
 ROOT = Path(__file__).parents[2]
@@ -18,7 +21,12 @@ MODERNBERT = "answerdotai/ModernBERT-base"
 @dataclass
 class Server:
     url: str
-    service: Service
+    backend: Backend
+    token: str
+
+    @property
+    def service(self):
+        return self.backend.service
 
 
 def free_port():
@@ -28,21 +36,25 @@ def free_port():
 
 @contextmanager
 def served(wait=True, executor=None, **options):
-    service = Service(ServeOptions(_env_file=None, port=free_port(), device="cpu", **options), executor)
-    with launch.running(service) as url:
-        warm_up = service.start()
+    backend, token = backend_with(executor, port=free_port(), **options), OwnerToken()
+    with launch.running(backend, token) as url:
+        warm_up = backend.start()
         if wait:
             warm_up.wait()
-        yield Server(url, service)
+        yield Server(url, backend, token.value)
 
 
-def engine_of(service, model=None, kind="text"):
-    """The live engine behind a service in this process, if it is loaded. Only tests reach for it."""
-    description = service.describe(model, kind=kind)
-    held = service.executor.pool.loaded().values()
-    return next(
-        (one.engine for one in held if description and one.description.info is description.info), None
-    )
+def backend_with(executor=None, **options):
+    """Without a port. Close it."""
+    options = ServeOptions(_env_file=None, **{"device": "cpu"} | options)
+    return Backend(Service(options, executor)) if executor else Backend.of(options)
+
+
+def engine_of(backend, model=None, kind="text"):
+    """The live engine behind a backend in this process, if it is loaded. Only tests reach for it."""
+    if backend.describe(OWNER, choice := ModelChoice(model, kind=kind)):
+        return backend.service.executor.pool.loaded()[backend.registry.spec(OWNER, choice)].engine
+    return None
 
 
 def until(condition, seconds=60):

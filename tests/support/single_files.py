@@ -1,10 +1,13 @@
-"""The tiny Stable Diffusion as one file, under the tensor names of its original code."""
+"""The tiny pipelines as single files, under the tensor names of their original code."""
 
 import re
+import shutil
 
+import torch
 from safetensors.torch import save_file
 
-from tests.support.pipelines import plain
+from playground.engines.images.original_names import originals_of
+from tests.support.pipelines import folder, plain
 
 _RESNET = {
     "norm1": "in_layers.0",
@@ -57,3 +60,43 @@ def saved(path, tensors):
     path.parent.mkdir(parents=True, exist_ok=True)
     save_file(tensors, path)
     return path
+
+
+def under_original_names(network, tensors=None):
+    tensors, fused = tensors or network.state_dict(), {}
+    for name, original in originals_of(network).items():
+        whole = fused.setdefault(
+            original.name, tensors[name].new_zeros(original.height, *tensors[name].shape[1:])
+        )
+        whole[torch.cat([torch.arange(original.height)[rows] for rows in original.rows])] = tensors[name]
+    return fused
+
+
+_TEXT_ENCODERS = {
+    "sd": ["cond_stage_model.model."],  # OpenCLIP, as version 2 has it
+    "sdxl": ["conditioner.embedders.0.transformer.text_model.", "conditioner.embedders.1.model."],
+    "sd3": [f"text_encoders.{name}.transformer." for name in ("clip_l", "clip_g", "t5xxl")],
+    "flux": ["text_encoders.clip_l.transformer.text_model.", "text_encoders.t5xxl.transformer."],
+    "Z-Image-Turbo": ["text_encoders.qwen3_4b.transformer.model."],
+}
+
+
+def as_one_file(name):
+    pipeline, is_older = plain(name), name in ("sd", "sdxl")
+    parts = {
+        "model.diffusion_model.": under_original_names(pipeline.unet if is_older else pipeline.transformer),
+        "first_stage_model." if is_older else "vae.": under_original_names(pipeline.vae),
+    }
+    for prefix, suffix in zip(_TEXT_ENCODERS[name], ("", "_2", "_3"), strict=False):
+        encoder = getattr(pipeline, f"text_encoder{suffix}")
+        parts[prefix] = encoder.state_dict() if ".transformer." in prefix else under_original_names(encoder)
+        if ".transformer." not in prefix and "text_projection.weight" in parts[prefix]:
+            parts[prefix]["text_projection"] = parts[prefix].pop("text_projection.weight").T.contiguous()
+    return {
+        prefix + key: tensor.clone() for prefix, tensors in parts.items() for key, tensor in tensors.items()
+    }
+
+
+def beside_its_configs(place, name, tensors):
+    configs = shutil.copytree(folder(name), place / name, ignore=shutil.ignore_patterns("*.safetensors"))
+    return saved(configs / "one.safetensors", tensors)

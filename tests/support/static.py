@@ -8,10 +8,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import playground
-from playground.engines.loading import quantization
-from playground.engines.loading.quantization import schemes
-from playground.engines.loading.quantization.weight_only import WeightOnlyMatrix
+from playground import quantization
 from playground.engines.masked.static.denoiser import StaticDenoiser
+from playground.quantization import schemes
+from playground.quantization.weight_only import WeightOnlyMatrix
 from tests.support.oracle import ORACLE
 
 aten = torch.ops.aten

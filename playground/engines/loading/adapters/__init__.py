@@ -1,1 +1,0 @@
-"""LoRA adapters: finding their files, and merging them into a model's weights."""
