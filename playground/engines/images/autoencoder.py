@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from diffusers import AutoencoderKL
 
 # The decoder's peak, in full-size feature maps of its last block, with the convolutions' workspace.
 _FEATURE_MAPS = 17
@@ -38,8 +37,7 @@ def fit(autoencoder: Any, size: tuple[int, int], count: int, spare: int | None) 
 
     autoencoder.use_slicing = not fits(count * size[0] * size[1])
     autoencoder.use_tiling = tiles = not fits(size[0] * size[1])
-    is_usual = isinstance(autoencoder, AutoencoderKL)
-    if not (tiles and is_usual):
+    if not (tiles and hasattr(autoencoder, "tile_latent_min_size")):  # Qwen-Image's tiles are small already
         return tiles
     # Its own tiles are as large as the pictures that it was trained on, and would save nothing on those.
     scale, side = 2 ** (len(autoencoder.config.block_out_channels) - 1), _SMALLEST_TILE

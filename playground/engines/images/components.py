@@ -1,21 +1,38 @@
-"""The networks that a pipeline is made of: their files, their sizes, and loading them."""
+"""The networks that a pipeline is made of: their files, their sizes, and building them."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any
 
 import diffusers
 import torch
 import transformers
-from safetensors import SafetensorError
+from accelerate import init_empty_weights
+from torch import nn
 
-from playground.engines.loading.prequantized import check_unquantized
-from playground.engines.loading.repository import Repository
-from playground.engines.loading.weights import download_shards
+from playground import quantization
+from playground.devices.hardware import return_freed_memory, trim_heap
 from playground.errors import PlaygroundError
+from playground.models import pipeline_files
+from playground.models.prequantized import check_unquantized
+from playground.models.repository import Repository
+from playground.models.weights import Tensors, download_shards, load_model, stored_tensors
 
-_SMALL_FILES = (".json", ".txt", ".model", ".jinja")
-_LAST_CONFIG = "vae/config.json"
+# Attention in autoencoders and DDPMs that were saved before diffusers 0.17.
+_OLD_ATTENTION = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
+_OLD_LAYER = re.compile(rf"(?<=\.)({'|'.join(_OLD_ATTENTION)})(?=\.(weight|bias)$)")
+
+
+@dataclass(frozen=True)
+class Holding:
+    """How a pipeline's weights are held."""
+
+    dtype: torch.dtype
+    scheme: str
+    lies_on: torch.device
+    computes_on: torch.device  # another device, if the networks take turns on the card
 
 
 @dataclass(frozen=True)
@@ -30,94 +47,126 @@ class Network:
         """The autoencoder is small and shows every error, and the safety checker must not drift."""
         return self.name.startswith(("unet", "transformer", "text_encoder"))
 
-    @property
-    def holds_weights(self) -> bool:
-        return any(map(self.repository.holds, self._weight_files(half=False)))
-
-    def skeleton(self) -> torch.nn.Module:
+    def skeleton(self) -> nn.Module:
         """The network without weights, for its sizes. Call it under `BUILDING`."""
-        filename = f"{self.prefix}config.json"
-        config = self.repository.read_json(self.repository.require(filename))
-        check_unquantized(self.repository, config)
         try:
             with torch.device("meta"):
-                model: torch.nn.Module = (
-                    self.model_class.from_config(config)
-                    if issubclass(self.model_class, diffusers.ModelMixin)
-                    else self.model_class(self.model_class.config_class.from_dict(config))
+                config = self._config()
+                model: nn.Module = (self.model_class.from_config if self._is_diffusers else self.model_class)(
+                    config
                 )
         except (ValueError, TypeError, KeyError) as error:
-            raise self.repository.damaged(filename, str(error)[:120]) from error
+            raise self.repository.damaged(f"{self.prefix}config.json", str(error)) from error
         return model
 
     def download(self, dtype: torch.dtype) -> None:
-        half = dtype.itemsize == 2 and not self.repository.is_local
-        filename = self.repository.first_of(*self._weight_files(half))
-        if filename is None:
+        """Half-precision files halve the download where the model is held in 16 bits anyway."""
+        if pipeline_files.weights_at_hand(self.repository, self.prefix):
+            return
+        names = pipeline_files.weight_files(self.prefix, half=dtype.itemsize == 2)
+        if (filename := self.repository.first_of(*names)) is None:
             message = f"{self.repository.name} is incomplete: it has no weights for its {self.name}."
             raise PlaygroundError(message, "model")
         download_shards(self.repository, filename)
 
-    def load(self, dtype: torch.dtype) -> torch.nn.Module:
-        """On the CPU. Call it under `BUILDING`."""
-        filename = self.repository.require(*self._weight_files(half=False))
-        try:
-            model, report = self.model_class.from_pretrained(
-                self.repository.folder / self.prefix,
-                dtype=dtype,
-                variant="fp16" if ".fp16." in filename else None,
-                use_safetensors=".safetensors" in filename,
-                output_loading_info=True,
-            )
-        except (OSError, ValueError, RuntimeError, EOFError, SafetensorError) as error:
-            raise self.repository.damaged(filename, str(error).strip()[:120]) from error
-        if missing := sorted(report["missing_keys"]):
-            raise self.repository.damaged(filename, f"it lacks {len(missing)} tensors, such as {missing[0]}")
-        loaded: torch.nn.Module = model.eval().requires_grad_(False)
-        return loaded
+    def tensors(self, skeleton: nn.Module) -> Tensors:
+        """Those of its own files, once they are downloaded."""
+        own, tensors = skeleton.state_dict(), {}
+        for filename in pipeline_files.weights_at_hand(self.repository, self.prefix):
+            for name, tensor in stored_tensors(self.repository, filename).items():
+                renamed = _OLD_LAYER.sub(lambda old: _OLD_ATTENTION[old[0]], name)
+                tensors[renamed if renamed in own else name] = tensor
+        return tensors
 
-    def _weight_files(self, half: bool) -> list[str]:
-        """Best first. Half-precision files halve the download where the model is held in 16 bits anyway."""
-        ours = issubclass(self.model_class, diffusers.ModelMixin)
-        safe, pickled = ("diffusion_pytorch_model",) * 2 if ours else ("model", "pytorch_model")
-        return [
-            self.prefix + name
-            for stem, extension in ((safe, "safetensors"), (pickled, "bin"))
-            for variant in ((".fp16", "") if half else ("", ".fp16"))
-            for name in (f"{stem}{variant}.{extension}", f"{stem}.{extension}.index{variant}.json")
-        ]
+    def build(self, tensors: Tensors, holding: Holding, model: str) -> tuple[nn.Module, list[str]]:
+        """The network, and the names of the tensors that it has no place for. Call it under `BUILDING`.
+
+        Each layer is read, quantized and put on its device before the next is read.
+        """
+        scheme = holding.scheme if self.is_quantized else "none"
+        if self._is_diffusers:
+            return self._fill(tensors, holding, scheme, model)
+        spares: list[str] = []
+        options: dict[str, Any] = {"state_dict": tensors, "dtype": holding.dtype}
+        options |= {"device_map": {"": holding.lies_on}} if holding.lies_on.type != "cpu" else {}
+        if scheme != "none" or holding.lies_on.type == "mps":  # there, for reading on one thread
+            options |= quantization.while_loading(scheme, holding.computes_on)
+        title = f"The {self.name} of {model}"
+        network = load_model(self.repository, self.model_class, self._config(), spares, title, **options)
+        return network, [name for name in spares if not name.endswith(("position_ids", "lm_head.weight"))]
+
+    @property
+    def _is_diffusers(self) -> bool:
+        return issubclass(self.model_class, diffusers.ModelMixin)
+
+    def _config(self) -> Any:
+        config = self.repository.read_json(self.repository.require(f"{self.prefix}config.json"))
+        check_unquantized(self.repository, config)
+        return config if self._is_diffusers else self.model_class.config_class.from_dict(config)
+
+    @torch.no_grad()
+    def _fill(
+        self, tensors: Tensors, holding: Holding, scheme: str, model: str
+    ) -> tuple[nn.Module, list[str]]:
+        """diffusers' own loading would hold the whole network before any of it could be quantized."""
+        with init_empty_weights(include_buffers=False), _default_dtype(holding.dtype):
+            network = self.model_class.from_config(self._config()).eval().requires_grad_(False)
+        shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
+        if missing := sorted(shapes.keys() - tensors.keys()):
+            raise self._does_not_fit(model, f"it lacks {len(missing)} tensors, such as {missing[0]}")
+        if wrong := next((name for name in shapes if tensors[name].shape != shapes[name]), None):
+            raise self._does_not_fit(
+                model, f"its {wrong} is {list(tensors[wrong].shape)}, not {list(shapes[wrong])}"
+            )
+        kept_wide = set(network._keep_in_fp32_modules or ())
+        quantized = {path for path, *_ in quantization.convertible(network)} if scheme != "none" else set()
+        for path in dict.fromkeys(name.rpartition(".")[0] for name in shapes):
+            layer = network.get_submodule(path)
+            for own, empty in [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]:
+                if (name := f"{path}.{own}".lstrip(".")) in shapes:
+                    dtype = torch.float32 if kept_wide & set(name.split(".")) else holding.dtype
+                    tensor = tensors[name][...].to(
+                        holding.lies_on, dtype if empty.is_floating_point() else None
+                    )
+                    setattr(
+                        layer, own, nn.Parameter(tensor, False) if isinstance(empty, nn.Parameter) else tensor
+                    )
+            if path in quantized:
+                quantization.quantize_layer(network, path, scheme, holding.computes_on)
+                trim_heap()
+        return_freed_memory()
+        return network, sorted(tensors.keys() - shapes.keys())
+
+    def _does_not_fit(self, model: str, cause: str) -> PlaygroundError:
+        message = f"The {self.name} of {model} does not fit the configs of {self.repository.name}: {cause}."
+        return PlaygroundError(f"{message} Download it again.", "model")
 
 
 def find_networks(repository: Repository, index: dict[str, Any], configs_only: bool = False) -> list[Network]:
     """The pipeline's networks. All its files but their weights are fetched on the way."""
-    parts = {
-        name: _part_class(repository, *entry)
-        for name, entry in index.items()
-        if isinstance(entry, list) and len(entry) == 2 and entry[0] and not name.startswith("_")
-    }
-    classes = {name: c for name, c in parts.items() if isinstance(c, type) and issubclass(c, torch.nn.Module)}
-
-    def at_hand() -> list[Network]:
-        flat = len(classes) == 1 and not repository.holds(f"{next(iter(classes))}/config.json")
-        return [Network(repository, name, c, "" if flat else f"{name}/") for name, c in classes.items()]
-
-    # The weights come last, so that with any of them at hand no small file is missing.
-    # A single-file checkpoint needs none of them, and for it the last of the small files says the same.
-    if not (
-        any(network.holds_weights for network in at_hand())
-        or (configs_only and repository.holds(_LAST_CONFIG))
-    ):
-        paths = [PurePosixPath(name) for name in sorted(repository.listing) if name.endswith(_SMALL_FILES)]
-        wanted = [path for path in paths if str(path.parent) in parts and ".index." not in path.name]
-        top = [path for path in paths if str(path) in ("config.json", "scheduler_config.json")]
-        repository.download(sorted(map(str, wanted + top), key=lambda name: name == _LAST_CONFIG))
-    return at_hand()
+    classes = {name: _part_class(repository, *part) for name, part in pipeline_files.parts_of(index).items()}
+    pipeline_files.download_small_files(repository, index, weights_too=not configs_only)
+    folders = pipeline_files.network_folders(repository, index)
+    if unknown := next((name for name in folders if classes[name] is None), None):
+        message = f"{repository.name} needs {index[unknown][1]!s:.80}, which {index[unknown][0]} lacks."
+        raise PlaygroundError(f"{message} Upgrade that library.", "model")
+    return [Network(repository, name, classes[name], folder) for name, folder in folders.items()]
 
 
 def _part_class(repository: Repository, library: str, name: str) -> Any:
     libraries = {"diffusers": diffusers, "transformers": transformers}
-    module = libraries.get(library) or getattr(diffusers.pipelines, str(library), None)
+    module = libraries.get(library) or getattr(diffusers.pipelines, library, None)
     if module is None:
         message = f"{repository.name} needs its own code for {name}, which is never run. Name another model."
         raise PlaygroundError(message, "model")
-    return getattr(module, str(name), None)  # diffusers knows the new names of renamed processors
+    return getattr(module, name, None)  # diffusers knows the new names of renamed processors
+
+
+@contextmanager
+def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)

@@ -9,20 +9,24 @@ from typing import Any
 from PIL.Image import Image
 
 from playground import data_uris
-from playground.engines.base import Engine, ModelInfo, Request
+from playground.devices.hardware import return_freed_memory
+from playground.engines.base import Engine, ForkRequest, ModelInfo, Request
 from playground.engines.images import schedulers
+from playground.engines.images.course import Course
 from playground.engines.images.families import PipelineFamily, denoiser_of
+from playground.engines.images.legs import forked, legs_of
+from playground.engines.images.noise import Noise
 from playground.engines.images.offload import Offload
 from playground.engines.images.previews import Previewer
-from playground.engines.images.prompts import PromptMeter, check_text, foreign_syntax
+from playground.engines.images.prompts import PromptMeter, check_text
 from playground.engines.images.resolver import ImageResolver, ImageTask, task_of
 from playground.engines.images.run import ImageRun
-from playground.engines.loading.hardware import return_freed_memory
 from playground.errors import PlaygroundError
-from playground.frames import Frame, Trace
-from playground.settings.images import PICTURES, ImageSettings
+from playground.frames import Frame
+from playground.settings.images import PICTURES, ImageSettings, with_picture_paths
 from playground.traces import a1111
 from playground.traces.image_files import png_with_settings
+from playground.traces.trace import Trace
 
 
 class ImageEngine(Engine[ImageRun]):
@@ -51,32 +55,60 @@ class ImageEngine(Engine[ImageRun]):
         if request.kind != "image":
             raise PlaygroundError(f"{self.info.name} is an image model. Name a text model.", "model")
         prompt = check_text(request.prompt, "prompt")
-        check_text(request.settings.get("negative_prompt", ""), "negative_prompt")
         settings = self.resolver.resolve(self.info.name, request.settings, request.caps)
-        self.resolver.check_effect(settings)
-        tokens, warnings = self._meter.measure(prompt, "prompt")
-        warnings += self._meter.measure(settings.negative_prompt, "negative prompt")[1]
-        warnings += foreign_syntax(f"{prompt}\n{settings.negative_prompt}")
+        for held in (dict(settings), *settings.until.values()):
+            for name in held.keys() & {"prompt", "negative_prompt", "variation_prompt"}:
+                check_text(held[name], name)
+        legs = legs_of(prompt if self.resolver.takes_prompt else "", settings)
+        self.resolver.check_effect(self.info.name, settings, legs)
+        tokens, warnings = self._meter.measure(legs)
         if prompt.strip() and not self.resolver.takes_prompt:
             warnings.append(f"{self._title} takes no prompt, so the picture does not follow it.")
 
         values = _as_plain_data(settings)
-        provenance = self._origin | {"prompt": prompt if self.resolver.takes_prompt else ""}
+        provenance = self._origin | {"fingerprint": self.info.fingerprint}
+        provenance |= {"prompt": prompt if self.resolver.takes_prompt else ""}
         provenance |= {name: value for name, value in values.items() if name not in PICTURES}
         checked = getattr(self.pipeline, "safety_checker", None) is not None
         trace = Trace(self.info.name, prompt, values, tokens, ())
         run = ImageRun(
             trace,
             settings,
-            self.resolver.guidance,
+            Course(legs, settings, self.resolver.guidance),
             lambda: self._pipeline_for(settings),
             self.previewer,
             self._placement,
             checked,
-            partial(_as_png, provenance, schedulers.name_of(self.pipeline.scheduler)),
+            partial(_as_png, provenance, settings, schedulers.name_of(self.pipeline.scheduler)),
         )
-        run.begin(self._starting_noise(settings), warnings)
+        run.begin(self._starting_noise(settings, legs[0].seed), warnings)
         return run
+
+    def start_fork(self, request: ForkRequest) -> ImageRun:
+        """A trace holds no latents, so the steps up to the fork are computed again."""
+        if request.pin or request.remask:
+            raise PlaygroundError(
+                "pin and remask are for texts. Give a prompt, a seed or guidance_scale.", "pin"
+            )
+        changes = dict(request.settings) | (
+            {} if request.new_prompt is None else {"prompt": request.new_prompt}
+        )
+        if "prompt" in changes and not self.resolver.takes_prompt:
+            raise PlaygroundError(f"{self._title} takes no prompt. Give another seed.", "prompt")
+        prompt, settings = forked(request.parent, request.step, changes)
+        return self.start(Request(prompt, settings, kind="image", caps=request.caps))
+
+    def fork(  # type: ignore[override]
+        self, trace: Trace, step: int, prompt: str | None = None, **settings: Any
+    ) -> Trace:
+        """Go on from a frame with another prompt, negative_prompt, seed or guidance_scale.
+
+        A seed draws again the noise that remains. At step 0 any setting may change.
+        """
+        changes = with_picture_paths(settings)
+        return self.complete(
+            ForkRequest(settings=changes, kind="image", parent=trace, step=step, new_prompt=prompt)
+        )
 
     def step(self, runs: Sequence[ImageRun]) -> list[Frame]:
         return [run.advance() for run in runs]
@@ -90,13 +122,13 @@ class ImageEngine(Engine[ImageRun]):
         self.previewer = Previewer(None, None, 1)
         return_freed_memory()
 
-    def _starting_noise(self, settings: ImageSettings) -> Any:
+    def _starting_noise(self, settings: ImageSettings, seed: int) -> Any:
         if not self._family.tested or settings.strength is not None:
             return None
-        denoiser, seeds = denoiser_of(self.pipeline), range(settings.seed, settings.seed + settings.n)
+        denoiser, noise = denoiser_of(self.pipeline), Noise(settings, seed)
         size = settings.width, settings.height
         dtype, patch = self._family.noise_dtype or denoiser.dtype, self._family.noise_patch
-        return self.previewer.starting_noise(seeds, size, dtype, denoiser.config.in_channels, patch)
+        return self.previewer.starting_noise(noise, size, dtype, denoiser.config.in_channels, patch)
 
     def _pipeline_for(self, settings: ImageSettings) -> Any:
         """A pipeline object keeps the state of its call, so each run has its own, on shared weights."""
@@ -114,9 +146,11 @@ class ImageEngine(Engine[ImageRun]):
         return pipeline
 
 
-def _as_png(provenance: dict[str, Any], own_scheduler: str, image: Image, seed: int) -> str:
+def _as_png(
+    provenance: dict[str, Any], settings: ImageSettings, own_scheduler: str, image: Image, index: int
+) -> str:
     """Each file holds the settings that make that one picture again."""
-    saved = provenance | {"seed": seed, "n": 1}
+    saved = provenance | settings.of_picture(index)
     return png_with_settings(image, saved, a1111.write(saved, own_scheduler))
 
 

@@ -11,8 +11,9 @@ import torch
 from playground.engines.images import schedulers
 from playground.engines.images.guidance import guidance_of
 from playground.engines.images.resolver import ImageResolver, ImageTask
-from playground.engines.loading.clues import Clues
+from playground.engines.images.unconditional import RepaintingPipeline
 from playground.errors import PlaygroundError
+from playground.models.clues import Clues
 from playground.settings.images import MAX_SIDE
 
 _SUFFIXES: dict[ImageTask, str] = {
@@ -21,6 +22,7 @@ _SUFFIXES: dict[ImageTask, str] = {
     "inpaint": "InpaintPipeline",
 }
 _NOT_FOR_PICTURES = ("num_frames", "video_length", "audio_length_in_s", "audio_end_in_s", "class_labels")
+_ALWAYS_HONOURED = {"steps", "n", "seed", "scheduler", "variation", "variation_seed", "morph", "until"}
 _UNCONDITIONAL_STEPS = 50  # their pipelines ask for 1,000
 
 
@@ -33,6 +35,8 @@ class PipelineFamily:
     noise_dtype: torch.dtype | None = None  # of that draw, unless it is the denoiser's
     noise_patch: int = 1  # the side of the squares of latents that the draw stacks as channels
     edits: bool = False  # it looks at a picture while it draws from noise, and so has no strength
+    overflows_float16: bool = False
+    fuses: bool = False  # its time goes into one repeated block, which compiles whole
 
 
 _FAMILIES = {
@@ -40,12 +44,14 @@ _FAMILIES = {
     "DDIM": PipelineFamily("ddpm"),
     "StableDiffusion": PipelineFamily("stable-diffusion", "madebyollin/taesd", 4),
     "LatentConsistencyModel": PipelineFamily("lcm", "madebyollin/taesd", 4, tested=False),
-    "StableDiffusionXL": PipelineFamily("sdxl", "madebyollin/taesdxl", 4),
+    "StableDiffusionXL": PipelineFamily("sdxl", "madebyollin/taesdxl", 4, fuses=True),
     "StableDiffusion3": PipelineFamily("sd3", "madebyollin/taesd3", 16),
-    "Flux": PipelineFamily("flux", "madebyollin/taef1", 16),
-    "Flux2Klein": PipelineFamily("flux2-klein", noise_patch=2, edits=True),
-    "ZImage": PipelineFamily("z-image", "madebyollin/taef1", 16, noise_dtype=torch.float32),
-    "QwenImage": PipelineFamily("qwen-image"),
+    "Flux": PipelineFamily("flux", "madebyollin/taef1", 16, fuses=True),
+    "Flux2Klein": PipelineFamily("flux2-klein", noise_patch=2, edits=True, fuses=True),
+    "ZImage": PipelineFamily(
+        "z-image", "madebyollin/taef1", 16, noise_dtype=torch.float32, overflows_float16=True
+    ),
+    "QwenImage": PipelineFamily("qwen-image", overflows_float16=True),
 }
 
 # Nothing in their files says that these were distilled, or what their authors advise. By name.
@@ -53,12 +59,12 @@ _PUBLISHED: dict[str, dict[str, Any]] = {
     "sd[-_]turbo": {"steps": 4, "guidance_scale": 0.0},
     "sd_?xl[-_]turbo": {"steps": 4, "guidance_scale": 0.0, "width": 512, "height": 512},
     r"3\.5[-_]large[-_]turbo": {"steps": 4, "guidance_scale": 0.0},
-    "z[-_]?image.*turbo": {"steps": 8, "guidance_scale": 0.0},
+    "z[-_]?image.*(?<!de)(?<!de[-_])turbo": {"steps": 8, "guidance_scale": 0.0},
     "^tiny-sd$": {"steps": 25},
 }
 
 
-def recognise(model: str, class_name: Any) -> tuple[PipelineFamily, dict[ImageTask, Any]]:
+def family_of(model: str, class_name: Any) -> tuple[PipelineFamily, dict[ImageTask, Any]]:
     """The family, and the pipeline class for each task that it has one for."""
     if not isinstance(class_name, str) or not hasattr(diffusers, class_name):
         message = (
@@ -82,6 +88,7 @@ def recognise(model: str, class_name: Any) -> tuple[PipelineFamily, dict[ImageTa
         raise PlaygroundError(message, "model")
     family = _FAMILIES.get(stem, PipelineFamily(stem.lower(), tested=False))
     classes |= {"vary": main} if family.edits else {}
+    classes |= dict.fromkeys(("vary", "inpaint"), RepaintingPipeline) if family.name == "ddpm" else {}
     return family, {task: found for task, found in classes.items() if found}
 
 
@@ -117,8 +124,9 @@ def resolver_for(
         "image": tasks != {"generate"},
         "strength": tasks != {"generate"},
         "mask": "inpaint" in tasks,
+        "variation_prompt": takes_prompt,
     }
-    controls = frozenset({"steps", "n", "seed", "scheduler"} | {name for name in honours if honours[name]})
+    controls = frozenset(_ALWAYS_HONOURED | {name for name in honours if honours[name]})
 
     scale = getattr(pipeline, "vae_scale_factor", None) or _downscaling(pipeline)
     size = getattr(pipeline, "default_sample_size", None) or config.get("sample_size") or 1024 // scale

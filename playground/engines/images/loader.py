@@ -1,31 +1,31 @@
 """From a diffusers repository to an engine."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import diffusers
 import torch
 import transformers
 
-from playground.engines.base import Loader, ModelInfo
-from playground.engines.faults import out_of_memory_loading
-from playground.engines.images import autoencoder, lora, overflow
-from playground.engines.images.components import Network, find_networks
+from playground import process, quantization
+from playground.devices import hardware
+from playground.devices.hardware import BUILDING, memory_budget, pick_device, pick_dtype
+from playground.devices.triton_support import triton_works
+from playground.engines.base import ModelInfo
+from playground.engines.images import autoencoder, fusing, lora, overflow
+from playground.engines.images.components import Holding, Network, find_networks
 from playground.engines.images.engine import ImageEngine
-from playground.engines.images.families import published_defaults, recognise, resolver_for
+from playground.engines.images.families import family_of, published_defaults, resolver_for
 from playground.engines.images.offload import Offload, choose_placement
 from playground.engines.images.previews import Previewer
-from playground.engines.loading import hardware, quantization
-from playground.engines.loading.adapters.files import AdapterFiles
-from playground.engines.loading.clues import Clues
-from playground.engines.loading.hardware import BUILDING, memory_budget, pick_device, pick_dtype
-from playground.engines.loading.names import LocalPath, decide
-from playground.engines.loading.repository import Repository
-from playground.engines.loading.unmapping import unmap
+from playground.engines.loader import Loader
 from playground.errors import PlaygroundError
+from playground.models.adapters import AdapterFiles
+from playground.models.clues import Clues
+from playground.models.repository import Repository
+from playground.models.weights import Tensors, unused_notice
 from playground.settings.loading import LoadOptions
 
 log = logging.getLogger(__name__)
@@ -36,21 +36,20 @@ _AUTOENCODERS = ("vae", "vqvae", "movq")
 
 class PipelineLoader(Loader):
     def __init__(self, repository: Repository, options: LoadOptions) -> None:
-        for library in (diffusers, transformers):  # what matters in their load reports becomes an error here
-            library.utils.logging.disable_progress_bar()
-            library.utils.logging.set_verbosity_error()
+        process.quieten(diffusers, transformers)
         self._repository, self._scheme = repository, options.quantization
         self._options = options
         self._adapters: Sequence[AdapterFiles] = ()
         self._device = pick_device(options.device)
-        self._dtype = pick_dtype(options.dtype, self._device)
+        self.device_type = self._device.type
         quantization.check_offered(self._scheme, self._device)
         if options.family:
             raise PlaygroundError(f"{repository.name} names its own pipeline. Leave family out.", "family")
         self._index = index = repository.read_json("model_index.json")
-        self._family, self._classes = recognise(repository.name, index.get("_class_name"))
+        self._family, self._classes = family_of(repository.name, index.get("_class_name"))
+        self._dtype = self._pick_dtype(options.dtype)
         self._networks = self._find_networks(index)
-        if not any(network.name in ("unet", "transformer") for network in self._networks):
+        if not any(network.name in lora.DENOISERS for network in self._networks):
             raise repository.damaged("model_index.json", "it names no unet or transformer")
         with BUILDING:
             self._skeletons = {network.name: network.skeleton() for network in self._networks}
@@ -81,17 +80,29 @@ class PipelineLoader(Loader):
         for files in self._adapters:
             files.download()
             if files.config is None:
-                lora.count_layers(files)
+                lora.check_is_a_lora(files)
         for network in self._stored_apart():
             network.download(self._dtype)
+        self._tensors()  # so that no other model is unloaded for an adapter that does not fit
         self._tiny = self._fetch_tiny_autoencoder()
 
     def load(self) -> ImageEngine:
         placement = replace(self.placement, device=self._pick_card())
-        try:
-            return self._build(placement)
-        except torch.OutOfMemoryError:
-            raise out_of_memory_loading(self.name) from None
+        engine = self._build(placement)
+        may_fuse = self._options.compile and self._family.fuses and placement.offload == "none"
+        if may_fuse and "generate" in engine.resolver.tasks and triton_works(placement.device):
+            fusing.fuse(engine)
+        return engine
+
+    def _pick_dtype(self, name: str) -> torch.dtype:
+        dtype = pick_dtype(name, self._device)
+        if dtype != torch.float16 or not self._family.overflows_float16:
+            return dtype
+        if name != "auto":
+            message = f"{self._family.name} models overflow in float16. Use dtype auto, bfloat16 or float32."
+            raise PlaygroundError(message, "dtype")
+        # Old cards emulate bfloat16, which is slower but takes no more memory. Old macOS has none.
+        return torch.bfloat16 if self._device.type == "cuda" else torch.float32
 
     def _pick_card(self) -> torch.device:
         if not self._cards:
@@ -102,21 +113,17 @@ class PipelineLoader(Loader):
         return torch.device("cuda", card)
 
     def _build(self, placement: Offload) -> ImageEngine:
-        pipeline = self._assemble(placement.device)
-        with BUILDING:
-            notices = [lora.merge(pipeline, files, self._repository.name) for files in self._adapters]
-        networks = {network.name: getattr(pipeline, network.name) for network in self._networks}
+        tensors, notices = self._tensors()
+        home = placement.device if placement.offload == "none" else torch.device("cpu")
+        holding, networks = Holding(self._dtype, self._scheme, home, placement.device), {}
         for network in self._networks:
-            if self._adapters or network not in self._stored_apart():  # else it was, as it was read
-                self._quantize(network, networks[network.name], placement.device)
+            with BUILDING:
+                networks[network.name], spares = network.build(tensors.pop(network.name), holding, self.name)
+            notices.append(unused_notice(f"The {network.name}", spares))
             if network.name in _AUTOENCODERS:
                 overflow.watch_decoder(networks[network.name])
+        pipeline, tiny = self._assemble(networks), self._build_tiny_autoencoder(placement.device)
         pipeline.set_progress_bar_config(disable=True)
-        with BUILDING:
-            tiny = self._tiny.load(self._dtype).to(placement.device) if self._tiny else None
-        if placement.device.type == "cpu" or placement.offload != "none":  # else they are copied to the card
-            for model in [*networks.values(), *([tiny] if tiny else [])]:
-                unmap(model)
         previewer = Previewer(networks.get("vae"), tiny, getattr(pipeline, "vae_scale_factor", 1))
         if placement.offload == "none":
             held = [*networks.values(), *([tiny] if tiny else [])]
@@ -134,7 +141,6 @@ class PipelineLoader(Loader):
             kind="image",
             revision=self._revision(),
             notice=notice or None,
-            adapter=list(self._options.adapter),
             requested_revision=self._options.revision,
         )
         resolver = resolver_for(self._family, published_defaults(self._clues()), pipeline, self._classes)
@@ -159,38 +165,44 @@ class PipelineLoader(Loader):
 
     def _origin(self) -> dict[str, Any]:
         """For a picture that is passed on, which should not tell where its maker keeps their files."""
-        is_path = isinstance(decide(self.name), LocalPath)
+        spec = self.files.spec
         origin = {
-            "model": Path(self.name).resolve().name if is_path else self.name,
+            "model": spec.label,
             "quantization": self._scheme,
-            "adapter": [
-                files.title for files in self._adapters if str(files.adapter) in self._options.adapter
-            ],
+            "adapter": [adapter.label for adapter in spec.adapters],
             "revision": self._options.revision,
         }
         return {name: value for name, value in origin.items() if value}
 
-    def _assemble(self, device: torch.device) -> Any:
-        networks = self._load_networks(self._networks, device)
+    def _stored_tensors(self) -> tuple[dict[str, Tensors], list[str]]:
+        """Each network's tensors, not yet read, and notices of those that belong to none."""
+        return {one.name: one.tensors(self._skeletons[one.name]) for one in self._stored_apart()}, []
+
+    def _tensors(self) -> tuple[dict[str, Tensors], list[str]]:
+        """The same, with the adapters, which are merged into each tensor as it is read."""
+        tensors, notices = self._stored_tensors()
+        for files in self._adapters:
+            if files.config is None:
+                notices.append(lora.merge(files, tensors, self._skeletons, self.name))
+            else:
+                from playground.models.adapter_merging import PeftAdapter
+
+                denoiser = next(name for name in lora.DENOISERS if name in tensors)
+                tensors[denoiser] = PeftAdapter(files, self.name).merged_into(tensors[denoiser])
+        return tensors, notices
+
+    def _assemble(self, networks: Mapping[str, Any]) -> Any:
         try:
             return self._classes["generate"].from_pretrained(self._repository.folder, **networks)
         except (OSError, ValueError) as error:
-            raise self._repository.damaged("A tokenizer or scheduler file", str(error)[:120]) from error
+            raise self._repository.damaged("A tokenizer or scheduler file", str(error)) from error
 
-    def _load_networks(self, networks: Sequence[Network], device: torch.device) -> dict[str, torch.nn.Module]:
-        """Each is quantized before the next is read, unless adapters have to be merged first."""
-        loaded = {}
-        for network in networks:
-            with BUILDING:
-                loaded[network.name] = network.load(self._dtype)
-            if not self._adapters:
-                self._quantize(network, loaded[network.name], device)
-        return loaded
-
-    def _quantize(self, network: Network, model: torch.nn.Module, device: torch.device) -> None:
-        """Its layers visit the card for that one at a time."""
-        if network.is_quantized and self._scheme != "none":
-            quantization.quantize(model, self._scheme, device)
+    def _build_tiny_autoencoder(self, device: torch.device) -> Any:
+        if (tiny := self._tiny) is None:
+            return None
+        with BUILDING:
+            holding = Holding(self._dtype, "none", device, device)
+            return tiny.build(tiny.tensors(tiny.skeleton()), holding, tiny.repository.name)[0].to(device)
 
     def _place(self, scheme: str) -> Offload:
         sizes = [
@@ -206,7 +218,7 @@ class PipelineLoader(Loader):
         layer = max(weight.numel() for weight in weights) * self._dtype.itemsize if scheme == "none" else None
         working = autoencoder.working_memory(self._skeletons.get("vae"), self._dtype)
         card = max((hardware.capacity_of(card, working) for card in self._cards), default=0)
-        return choose_placement(self._device, sizes, layer, card, memory_budget(torch.device("cpu")))
+        return choose_placement(self._device, sizes, layer, card, hardware.budget_beside(self._device))
 
     def _fetch_tiny_autoencoder(self) -> Network | None:
         """The family's, if it reads this model's latents and can be had."""
@@ -218,7 +230,7 @@ class PipelineLoader(Loader):
         if shape != (self._family.latent_channels, _TINY_AUTOENCODER_SCALE) or config.latents_mean:
             return None
         try:
-            tiny = Network(Repository(name), "tiny autoencoder", diffusers.AutoencoderTiny, "")
+            tiny = Network(Repository.named(name), "tiny autoencoder", diffusers.AutoencoderTiny, "")
             tiny.repository.require("config.json")
             tiny.download(torch.float32)
         except PlaygroundError as error:

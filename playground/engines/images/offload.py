@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import torch
 
-from playground.engines.loading import hardware, quantization
+from playground import quantization
+from playground.devices import hardware
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from PIL import Image, ImageFilter
 from torch.nn import functional
 
 from playground import data_uris
+from playground.engines.images.noise import Noise
 
 _LONGEST_SIDE = 512
 _LONGEST_LOSSLESS_SIDE = 64
@@ -26,13 +27,13 @@ class Previewer:
         self._projection = _fit_projection(autoencoder, scale) if autoencoder else None
 
     def starting_noise(
-        self, seeds: range, size: tuple[int, int], dtype: torch.dtype, channels: int, patch: int = 1
+        self, noise: Noise, size: tuple[int, int], dtype: torch.dtype, channels: int, patch: int = 1
     ) -> torch.Tensor:
         """The pipeline's first draw from each seed. `channels` counts for models without latents."""
         scale = self._scale * patch
         shape = (1, (self._channels or channels) * patch**2, size[1] // scale, size[0] // scale)
-        generators = (torch.Generator("cpu").manual_seed(seed) for seed in seeds)
-        return torch.cat([torch.randn(shape, generator=generator, dtype=dtype) for generator in generators])
+        with noise.varied():
+            return torch.cat([torch.randn(shape, generator=one, dtype=dtype) for one in noise.generators])
 
     def samples(self, latents: torch.Tensor, size: tuple[int, int]) -> list[Image.Image]:
         """Noise has no detail that a decoder could bring out, so it is always projected."""

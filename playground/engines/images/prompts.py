@@ -1,11 +1,15 @@
 """Checks a prompt, and counts its tokens."""
 
 import re
+from collections.abc import Sequence
 from copy import deepcopy
 from threading import Lock
 from typing import Any
 
+from playground.engines.images.encoding import MOST_CHUNKS, chunks_of, reads_in_chunks
 from playground.engines.images.families import parameters
+from playground.engines.images.legs import Leg
+from playground.engines.images.prompt_marks import MAX_WEIGHT, WeightedText, weighted
 from playground.errors import PlaygroundError
 
 _MAX_PROMPT_CHARACTERS = 32_000
@@ -14,9 +18,12 @@ _FOREIGN_SYNTAX = {
     re.compile(
         r"<(lora|lyco|hypernet):[^<>]*>", re.IGNORECASE
     ): "Name a LoRA as the model's adapter, and take this out",
-    re.compile(
-        r"\([^()]*:\s*-?(\d*\.\d+|\d)\s*\)|\(\([^()]+\)\)"
-    ): "Words have no weights here, so say what matters first",
+    re.compile(r"\([^()]*:\s*-?\d*\.\d+\s*\)|\(\([^()]+\)\)"): (
+        f"Write a weight as (words:1.4), of at most {MAX_WEIGHT}"
+    ),
+    re.compile(r"\[[^][:]*[^][:\d]:([^][:]*[^][:\d]:)?\s*\d+\s*\]"): (
+        "Give the time of a change as a share of the steps, as in [before:after:0.5]"
+    ),
 }
 
 
@@ -40,7 +47,7 @@ class PromptMeter:
 
     def __init__(self, pipeline: Any) -> None:
         longest = parameters(type(pipeline)).get("max_sequence_length")
-        self._lock = Lock()
+        self._lock, self._reads_in_chunks = Lock(), reads_in_chunks(pipeline)
         self._limits = [
             (
                 deepcopy(part),
@@ -50,10 +57,25 @@ class PromptMeter:
             if name.startswith("tokenizer") and hasattr(part, "model_max_length")
         ]
 
-    def measure(self, text: str, label: str) -> tuple[int, list[str]]:
-        """The tokens in a text, and a warning if an encoder would cut it."""
+    def measure(self, legs: Sequence[Leg]) -> tuple[int, list[str]]:
+        """The most tokens in the prompt, and warnings of what an encoder would cut or not understand."""
+        counts, warnings = [], []
+        for leg in legs:
+            texts = {"prompt": leg.prompt, "negative prompt": leg.negative_prompt}
+            for label, text in (texts | {"variation prompt": leg.variation_prompt}).items():
+                count, cut = self._measure(weighted(text), label)
+                counts += [count] if label == "prompt" else []
+                warnings += cut + foreign_syntax(weighted(text).text)
+        return max(counts), list(dict.fromkeys(warnings))
+
+    def _measure(self, text: WeightedText, label: str) -> tuple[int, list[str]]:
+        counts = []
         with self._lock:
-            counts = [(len(part(text, verbose=False).input_ids), limit) for part, limit in self._limits]
+            for part, limit in self._limits:
+                count = len(part(text.text, verbose=False).input_ids)
+                if self._reads_in_chunks:
+                    limit = 2 + sum(len(chunk.ids) for chunk in chunks_of(part, text)[:MOST_CHUNKS])
+                counts.append((count, limit))
         cut = [(count, limit) for count, limit in counts if count > limit]
         reader = "the text encoder" if len(cut) == len(counts) else "one of the text encoders"
         warnings = [

@@ -1,6 +1,6 @@
 """Checks a request against what a model can do, and fills in what it leaves out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,18 +8,20 @@ from PIL import Image
 
 from playground.engines.images import framing
 from playground.engines.images.guidance import Guidance
+from playground.engines.images.legs import Leg
 from playground.errors import PlaygroundError
 from playground.settings.caps import Caps
 from playground.settings.description import draw_seed
-from playground.settings.images import ImageSettings
+from playground.settings.images import MOST_PIXELS_IN_A_RUN, PICTURES_IN_A_MORPH, ImageSettings
 from playground.traces.decoding import turn_to_decode
 from playground.traces.image_files import check_mask_size, on_white, open_mask, open_picture, pixels_in
 
 ImageTask = Literal["generate", "vary", "inpaint"]
 
 _USUAL = ImageSettings().model_dump()
-_MAX_PIXELS_IN_A_RUN = 10 * 1024 * 1024
 _SIDES = ("width", "height")
+_USUAL_VARIATION = 0.2
+_MOST_LCM_STEPS = 50  # the timesteps that such models were distilled at
 _STRENGTHS = {"vary": 0.75, "inpaint": 1.0}
 
 
@@ -53,6 +55,7 @@ class ImageResolver:
         values: dict[str, Any] = _USUAL | self.defaults | {"seed": draw_seed()}
         values["steps"] = caps.top("steps", values["steps"])
         self._check_honoured(model, given, values)
+        values |= self._implied(given, caps)
         values |= {name: given[name] for name in given if name in self.controls or name in _SIDES}
         sized = "image" not in given or {"width", "height"} <= given.keys()
         self._check_size(model, (values["width"], values["height"]), values["n"] if sized else 1)
@@ -79,12 +82,35 @@ class ImageResolver:
         width, height = (min(sides, key=lambda side: abs(side - length)) for length in wanted)
         return asked[0] or width, asked[1] or height
 
-    def check_effect(self, settings: ImageSettings) -> None:
+    def check_effect(self, model: str, settings: ImageSettings, legs: Sequence[Leg]) -> None:
         """Refuses the combinations in which a setting would do nothing."""
-        self.guidance.check(settings.guidance_scale, settings.negative_prompt)
-        if settings.strength is not None and int(settings.steps * settings.strength) < 1:
+        for held in settings.until.values():
+            self._check_honoured(
+                model, {name: held[name] for name in held.keys() - {"prompt"}}, dict(settings)
+            )
+        is_guided = any(leg.guidance_scale > self.guidance.off_up_to and leg.negative_prompt for leg in legs)
+        for leg in legs:  # a fork may turn guidance off for the rest of a run that had a negative prompt
+            self.guidance.check(leg.guidance_scale, "" if is_guided else leg.negative_prompt)
+        if settings.morph and (settings.n < 2 or not settings.variation):
+            raise PlaygroundError("A morph needs n of 2 or more, and variation above 0.", "morph")
+        if settings.steps_run < 1:
             cause = f"strength {settings.strength:g} of {settings.steps} steps leaves no step to run"
             raise PlaygroundError(f"{cause}. Raise either, so that their product is at least 1.", "strength")
+
+    def _implied(self, given: Mapping[str, Any], caps: Caps) -> dict[str, Any]:
+        """The defaults that follow from other settings."""
+        implied: dict[str, Any] = {}
+        if given.get("scheduler") == "lcm":
+            implied |= {"steps": caps.top("steps", 4)}
+            implied |= {"guidance_scale": 1.0} if self.guidance.kind == "contrast" else {}
+        has_a_goal = "variation_seed" in given or given.get("variation_prompt")
+        if given.get("morph"):
+            implied |= {"variation": 1.0, "n": PICTURES_IN_A_MORPH}
+        elif has_a_goal:
+            implied |= {"variation": _USUAL_VARIATION}
+        if given.get("variation", implied.get("variation")) and not has_a_goal:
+            implied |= {"variation_seed": draw_seed()}
+        return implied
 
     def _from_picture(
         self, model: str, given: Mapping[str, Any], values: Mapping[str, Any]
@@ -115,8 +141,9 @@ class ImageResolver:
             unguided = name == "guidance_scale" and given[name] == 1  # as the models' own cards ask for none
             if neutral[name] is None or (given[name] != neutral[name] and not unguided):
                 raise PlaygroundError(f"{model} cannot honour {name}. Leave it out.", name)
-        if given.get("steps", 1) > self.most_steps:
-            message = f"steps must be at most {self.most_steps:,} for {model}; got {given['steps']:,}."
+        most = _MOST_LCM_STEPS if given.get("scheduler") == "lcm" else self.most_steps
+        if given.get("steps", 1) > most:
+            message = f"steps must be at most {most:,} for {model}; got {given['steps']:,}."
             raise PlaygroundError(message, "steps")
         if given.get("scheduler", "default") not in self.schedulers:
             accepted = f"one of {', '.join(self.schedulers)} for {model}"
@@ -142,7 +169,7 @@ class ImageResolver:
             if sides is not None and side not in sides:
                 accepted = f"a multiple of {sides.step} from {sides[0]} to {sides[-1]:,} for {model}"
                 raise PlaygroundError(f"{name} must be {accepted}; got {side}.", name)
-        if count > (most := _MAX_PIXELS_IN_A_RUN // (size[0] * size[1])):
+        if count > (most := MOST_PIXELS_IN_A_RUN // (size[0] * size[1])):
             raise PlaygroundError(f"n must be at most {most} at {size[0]}x{size[1]}; got {count}.", "n")
 
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import playground
-from playground import PlaygroundError, catalog
-from playground.engines.loading import hardware
+from playground import PlaygroundError, loading
+from playground.devices import hardware
 from playground.settings.loading import LoadOptions
 from tests.support.pipelines import engine, folder, generators, left_half, photo, pixels, plain, same
 
@@ -124,4 +124,4 @@ def test_they_run_quantized(name):
 def test_klein_is_the_default_on_a_card_that_holds_it(monkeypatch, gigabytes, dtype, first):
     monkeypatch.setattr(hardware, "pick_device", lambda name: torch.device("cuda"))
     monkeypatch.setattr(hardware, "memory_budget", lambda device: gigabytes * 10**9)
-    assert catalog.preferred_image_models(LoadOptions(dtype=dtype))[0].name.endswith(first)
+    assert loading.preferred_image_models(LoadOptions(dtype=dtype))[0].name.endswith(first)

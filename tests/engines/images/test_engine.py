@@ -236,7 +236,7 @@ def test_each_model_brings_its_defaults(tmp_path):
         ("flux", {"negative_prompt": "dog"}, "cannot honour negative_prompt"),
         ("flux", {"scheduler": "ddim"}, "one of default, euler"),
         ("schnell", {"guidance_scale": 3}, "cannot honour guidance_scale"),
-        ("ddpm", {"image": photo()}, "cannot honour image"),
+        ("pixart", {"image": photo()}, "cannot honour image"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(name, settings, message):
@@ -248,11 +248,11 @@ def test_a_prompt_that_is_cut_or_unread_gives_a_warning():
     def warnings(name, prompt, **settings):
         return next(engine(name).stream(prompt, **settings)).delta.warnings
 
-    assert warnings("sd", "a " * 75) == warnings("ddpm", "") == ()
-    assert warnings("sd", "a " * 76) == (
-        "The prompt has 78 tokens, and the text encoder reads only the first 77.",
+    assert warnings("sd", "a " * 600) == warnings("ddpm", "") == ()
+    assert warnings("sd", "a " * 601) == (
+        "The prompt has 603 tokens, and the text encoder reads only the first 602.",
     )
-    assert "negative prompt has 78" in warnings("sd", "a", negative_prompt="a " * 76)[0]
+    assert "negative prompt has 603" in warnings("sd", "a", negative_prompt="a " * 601)[0]
     assert "one of the text encoders reads only the first 77" in warnings("flux", "a " * 76)[0]
     assert "the text encoder reads only the first 512" in warnings("flux", "a " * 300)[0]
     assert "takes no prompt" in warnings("ddpm", "a cat")[0]
@@ -282,6 +282,7 @@ def test_a_saved_png_holds_the_settings_that_make_it_again(tmp_path):
     assert [file.name for file in files] == ["cat-1.png", "cat-2.png"]
     saved = saved_settings(files[1])
     assert (saved.pop("model"), saved.pop("quantization"), saved["seed"]) == ("sdxl", "none", 8)
+    assert saved.pop("fingerprint") == engine("sdxl").info.fingerprint
     again = engine("sdxl").generate(**saved).images
     assert abs(pixels(again) - pixels([Image.open(files[1])])).max() <= 1  # a batch rounds differently
     assert saved_settings(data_uris.from_image(photo())) is None

@@ -4,9 +4,10 @@ import pytest
 import torch
 
 import playground
-from playground import PlaygroundError, engines
-from playground.engines.loading import hardware, quantization
+from playground import PlaygroundError, quantization
+from playground.devices import hardware, triton_support
 from playground.settings.loading import LoadOptions
+from tests.support.loaders import loader_for
 
 diffusers = pytest.importorskip("diffusers")
 
@@ -35,7 +36,8 @@ def peak_of(work):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_picture_equals_a_plain_diffusers_call(name, dtype):
-    trace = playground.load(folder(name), device="cuda:0", dtype=dtype).generate("a cat", n=2, **QUICK)
+    engine = playground.load(folder(name), device="cuda:0", dtype=dtype, compile=False)
+    trace = engine.generate("a cat", n=2, **QUICK)
     plain = diffusers.DiffusionPipeline.from_pretrained(folder(name), dtype=getattr(torch, dtype)).to(CUDA)
     size = {"width": 32, "height": 32, "num_images_per_prompt": 2}
     expected = plain("a cat", num_inference_steps=3, generator=generators(0, 2), **size).images
@@ -43,13 +45,22 @@ def test_a_picture_equals_a_plain_diffusers_call(name, dtype):
     assert pixels(trace.images).std() > 1
 
 
+@pytest.mark.parametrize("name", ["sdxl", "klein"])
+def test_blocks_are_fused_by_default_and_draw_nearly_the_same(name):
+    if reason := triton_support.why_no_triton(CUDA):
+        pytest.skip(reason)
+    fused, plain = (playground.load(folder(name), compile=compiles) for compiles in (True, False))
+    assert (fused.info.step_path, fused.info.notice, plain.info.step_path) == ("fused blocks", None, "eager")
+    assert difference(*(engine.generate("a", **QUICK).images for engine in (fused, plain))).mean() < 4
+
+
 @pytest.mark.parametrize(
     ("offload", "scheme"), [("networks", "none"), ("layers", "none"), ("networks", "int8")]
 )
 @pytest.mark.parametrize("name", ["sdxl", "flux"])
 def test_offloading_keeps_the_picture_and_leaves_the_card(name, offload, scheme):
-    options = LoadOptions(device="cuda:0", dtype="float32", quantization=scheme)
-    loader = engines.recognise(str(folder(name)), options)
+    options = LoadOptions(device="cuda:0", dtype="float32", quantization=scheme, compile=False)
+    loader = loader_for(str(folder(name)), options)
     whole = loader.load()
     loader.placement = Offload(offload, CUDA, 1)
     offloaded = loader.load()
@@ -68,7 +79,9 @@ def test_offloading_keeps_the_picture_and_leaves_the_card(name, offload, scheme)
 def test_a_quantized_pipeline_is_smaller_and_draws_nearly_the_same(name, scheme):
     if scheme not in quantization.offered(CUDA):
         pytest.skip(f"this card has no {scheme}")
-    full, small = (playground.load(folder(name), quantization=each) for each in ("none", scheme))
+    full, small = (
+        playground.load(folder(name), quantization=each, compile=False) for each in ("none", scheme)
+    )
     assert small.info.bytes_held < full.info.bytes_held
     pictures = (engine.generate("a", image=photo(), **QUICK).images for engine in (full, small))
     assert 0 < difference(*pictures).mean() < 12
@@ -112,3 +125,15 @@ def test_an_overflow_in_float16_is_an_error():
     engine.pipeline.vae.decoder.conv_in.weight.fill_(60_000)
     with pytest.raises(PlaygroundError, match=r"decoder gave NaN.*use dtype bfloat16"):
         engine.generate("a", **QUICK)
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int4"])
+def test_rounding_leaves_little_reserved_beside_the_weights(scheme):
+    def spare():
+        hardware.return_freed_memory()
+        return torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+
+    before = spare()
+    network = torch.nn.Sequential(*(torch.nn.Linear(4096, 12288, bias=False, device=CUDA) for _ in range(4)))
+    quantization.quantize(network, scheme, CUDA)
+    assert spare() - before < 0.25 * quantization.bytes_held(network)

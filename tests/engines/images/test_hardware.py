@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import diffusers
 import pytest
@@ -9,13 +10,13 @@ import torch
 from torch.nn import functional
 
 import playground
-from playground import PlaygroundError, engines
+from playground import PlaygroundError, quantization
 from playground.engines.images import autoencoder
 from playground.engines.images.offload import Offload
 from playground.engines.images.previews import Previewer
-from playground.engines.loading import quantization
 from playground.settings.loading import LoadOptions
 from tests.support.cards import GIB, Card, show_to_torch
+from tests.support.loaders import loader_for
 from tests.support.pipelines import engine, folder, photo, pixels, same
 
 QUICK = {"steps": 2, "seed": 0, "width": 32, "height": 32}
@@ -51,10 +52,10 @@ def sdxl_on(monkeypatch, tmp_path):
 
     def recognise(*cards, **options):
         show_to_torch(monkeypatch, cards)
-        return engines.recognise(str(copy), LoadOptions(**options))
+        return loader_for(str(copy), LoadOptions(**options))
 
     monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 32 * GIB}))
-    monkeypatch.setattr("playground.engines.loading.hardware._CONTAINER_LIMITS", ())
+    monkeypatch.setattr("playground.devices.hardware._CONTAINER_LIMITS", ())
     return recognise
 
 
@@ -83,25 +84,29 @@ def test_a_pipeline_needs_one_card_with_room_and_takes_the_emptiest(sdxl_on):
         loader.check_fits(loader.memory_budget)
 
 
-def test_networks_are_quantized_for_the_card_before_they_move_to_it(monkeypatch):
-    calls, name = [], str(folder("sd"))
-    monkeypatch.setattr(
-        quantization, "quantize", lambda model, *more: calls.append((model.device.type, *more))
-    )
-    monkeypatch.setattr(Offload, "apply", lambda placement, pipeline: calls.append(placement.device))
+def test_networks_that_wait_in_main_memory_are_quantized_for_the_card(monkeypatch):
+    calls, name, stock = set(), str(folder("sd")), quantization.layers.make_matrix
+
+    def make_matrix(weight, scheme, device):
+        calls.add((weight.device.type, scheme, device))
+        return stock(weight, scheme, weight.device)
+
+    monkeypatch.setattr(quantization.layers, "make_matrix", make_matrix)
     show_to_torch(monkeypatch, [Card(ours=GIB), Card()])
-    engines.recognise(name, LoadOptions(quantization="int8")).load()
-    card = torch.device("cuda", 1)
-    assert calls == [("cpu", "int8", card), ("cpu", "int8", card), card]
+    loader = loader_for(name, LoadOptions(quantization="int8"))
+    loader.placement = Offload("networks", torch.device("cuda"), 1)
+    loader.load()
+    assert calls == {("cpu", "int8", torch.device("cuda", 1))}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("gigabytes", "slices", "tile"), [(10, False, None), (5, True, None), (1.6, True, 512), (0.5, True, 256)]
 )
-def test_the_decoder_takes_as_much_at_once_as_fits(gigabytes, slices, tile):
+@pytest.mark.parametrize("model_class", [diffusers.AutoencoderKL, diffusers.AutoencoderKLFlux2])
+def test_the_decoder_takes_as_much_at_once_as_fits(model_class, gigabytes, slices, tile):
     with torch.device("meta"):
-        vae = diffusers.AutoencoderKL(**SDXL["vae"]).bfloat16()
+        vae = model_class(latent_channels=4, **SDXL["vae"]).bfloat16()
     seen = []
     vae.decoder.register_forward_hook(lambda *call: seen.append(call[2].shape))
     vae.blend_h = vae.blend_v = lambda first, second, extent: second  # slow without weights, and of no matter
@@ -169,3 +174,20 @@ def test_an_overflow_is_an_error_and_the_next_run_works(name, dtype, layer, mess
         loaded.generate("a", **settings)
     hook.remove()
     assert same(loaded.generate("a", **settings).images, before)
+
+
+@pytest.mark.parametrize("name", ["Z-Image-Turbo", "qwen-image"])
+def test_a_family_that_overflows_is_never_run_in_float16(monkeypatch, name):
+    path = str(folder(name))
+    show_to_torch(monkeypatch, [Card("T4", (7, 5))])
+    assert loader_for(path, LoadOptions())._dtype == torch.bfloat16
+    with pytest.raises(PlaygroundError, match=r"overflow in float16. Use dtype auto"):
+        loader_for(path, LoadOptions(dtype="float16"))
+
+
+def test_nothing_waits_in_main_memory_that_is_the_cards_own(sdxl_on, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=8 * GIB, available=7 * GIB))
+    loader = sdxl_on(Card(total=8 * GIB, is_integrated=True))
+    assert loader.placement.offload == "none"
+    with pytest.raises(PlaygroundError, match="It would fit with quantization int8"):
+        loader.check_fits(loader.memory_budget)

@@ -7,18 +7,24 @@ import accelerate
 import diffusers
 import pytest
 import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.utils import filter_repo_objects
+from safetensors.torch import load_file, save_file
 
 import playground
-from playground import PlaygroundError, catalog, engines
+from playground import PlaygroundError, loading
+from playground.devices import hardware
 from playground.engines.images.offload import Offload, choose_placement
-from playground.engines.loading import hardware
-from playground.engines.loading.quantization import bytes_held
-from playground.serving.executors.base import ModelKey
+from playground.models import catalogue
+from playground.models.outlook import outlook_of
+from playground.models.spec import ModelSpec
+from playground.quantization import bytes_held
 from playground.serving.executors.local.pool import Pool
 from playground.settings.loading import LoadOptions
 from playground.status import ignore_progress
+from tests.support.loaders import loader_for
 from tests.support.oracle import ORACLE
-from tests.support.pipelines import engine, folder, photo, pixels, same
+from tests.support.pipelines import engine, folder, photo, pixels, plain, same
 
 CPU = LoadOptions(device="cpu")
 QUICK = {"steps": 2, "seed": 0, "width": 32, "height": 32}
@@ -39,7 +45,7 @@ def test_only_the_needed_files_are_fetched_and_then_none(hub, sd):
     ):
         (sd / surplus).write_text("not needed")
     hub.folders["test/sd"] = sd
-    engines.recognise("test/sd", CPU).download()
+    loader_for("test/sd", CPU).download()
     assert sorted(hub.downloads) == needed
     hub.requests.clear()
     assert same(
@@ -73,10 +79,10 @@ def test_guesses_come_from_the_tiny_autoencoder_where_it_can_be_had(hub, tmp_pat
 
 
 def test_the_default_draws_from_a_prompt_where_it_can_be_fetched(hub, monkeypatch):
-    hub.folders[catalog.FAST_IMAGES.name] = folder("sd")
-    assert catalog.fetch_image_default(CPU) == catalog.Default(catalog.FAST_IMAGES.name)
+    hub.folders[catalogue.FAST_IMAGES.name] = folder("sd")
+    assert loading.choose_default("image", CPU) == loading.Default(catalogue.FAST_IMAGES.name)
     monkeypatch.setattr(hardware, "memory_budget", lambda device: 3 * 10**9)
-    assert catalog.preferred_image_models(CPU)[0] == catalog.SMALL_IMAGES
+    assert loading.preferred_image_models(CPU)[0] == catalogue.SMALL_IMAGES
 
 
 @pytest.mark.parametrize(
@@ -119,9 +125,9 @@ def test_quantization_shrinks_the_denoiser_and_the_text_encoders(name, scheme):
 
 def test_text_and_image_models_share_one_budget():
     text, first, second = str(ORACLE / "llada"), str(folder("sd")), str(folder("ddpm"))
-    pool = Pool(budget=sum(engines.recognise(name, CPU).bytes_needed for name in (text, first, second)) - 1)
+    pool = Pool(budget=sum(loader_for(name, CPU).bytes_needed for name in (text, first, second)) - 1)
     for name in (text, first, second):
-        with pool.lease(ModelKey(name, CPU, name), ignore_progress):
+        with pool.lease(ModelSpec.parse(name, CPU), ignore_progress):
             pass
     assert [key.name for key in pool.loaded()] == [first, second]
 
@@ -147,10 +153,53 @@ def test_offloading_keeps_the_pixels(offload, device, monkeypatch):
     # diffusers would ask for "cpu:0", on which accelerate fails.
     stock = accelerate.cpu_offload
     monkeypatch.setattr(accelerate, "cpu_offload", lambda model, _, **more: stock(model, device, **more))
-    loader = engines.recognise(str(folder("sd")), LoadOptions(device=device, dtype="float32"))
+    loader = loader_for(str(folder("sd")), LoadOptions(device=device, dtype="float32"))
     whole = loader.load()
     loader.placement = Offload(offload, torch.device(device), 1)
     offloaded = loader.load()
     for settings in (QUICK, QUICK | {"image": photo()}):
         assert same(offloaded.generate("a", **settings).images, whole.generate("a", **settings).images)
     assert hasattr(offloaded.pipeline.unet, "_hf_hook")
+
+
+@pytest.mark.parametrize(
+    "cached",
+    [{"allow_patterns": ["model_index.json", "vae/*"]}, {"ignore_patterns": ["tokenizer/tokenizer.json"]}],
+)
+def test_a_pipeline_that_another_program_cached_in_part_is_completed(hub, cached):
+    hub.folders["test/sd"] = folder("sd")
+    names = [path.relative_to(folder("sd")).as_posix() for path in folder("sd").rglob("*.*")]
+    for name in filter_repo_objects(names, **cached):
+        hf_hub_download("test/sd", name)
+    assert not outlook_of(ModelSpec.parse("test/sd", CPU), "image").cached
+    assert same(
+        playground.load("test/sd").generate("a", **QUICK).images, engine("sd").generate("a", **QUICK).images
+    )
+    assert outlook_of(ModelSpec.parse("test/sd", CPU), "image").cached
+
+
+def test_a_tokenizer_without_its_vocabulary_is_refused(sd):
+    (sd / "tokenizer/tokenizer.json").unlink()
+    with pytest.raises(PlaygroundError, match=r"incomplete: tokenizer/vocab.json is missing"):
+        playground.load(sd)
+
+
+@pytest.mark.parametrize(
+    "file", ["unet/diffusion_pytorch_model.safetensors", "text_encoder/model.safetensors"]
+)
+def test_a_networks_spare_tensors_are_named(sd, file):
+    tensors = {name: tensor.clone() for name, tensor in load_file(sd / file).items()}
+    save_file(tensors | {"to_k_ip.weight": torch.ones(1)}, sd / file)
+    assert playground.load(sd).info.notice.endswith("does not use: to_k_ip.weight.")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("name", ["sd3", "flux", "klein", "pixart"])
+def test_narrow_networks_are_what_diffusers_would_load(name, dtype):
+    ours = playground.load(folder(name), device="cpu", dtype=dtype).pipeline
+    theirs = type(plain(name)).from_pretrained(folder(name), dtype=getattr(torch, dtype))
+    for part, network in theirs.components.items():
+        if isinstance(network, torch.nn.Module):
+            held = [one.state_dict() | dict(one.named_buffers()) for one in (ours.components[part], network)]
+            torch.testing.assert_close(*held, rtol=0, atol=0)

@@ -114,7 +114,7 @@ def test_bad_adapters_get_the_cause_and_the_cure(tmp_path):
         with pytest.raises(PlaygroundError, match=message):
             playground.load(folder("sd"), adapter=adapter)
     partly = playground.load(folder("sd"), adapter=changed("e", lambda all: all | foreign))
-    assert partly.info.notice.startswith("Only 12 of the 13 layers")
+    assert partly.info.notice.endswith("does not use: unet.other.lora_A.weight, unet.other.lora_B.weight.")
 
 
 def test_a_pipeline_with_a_quantized_network_is_refused(tmp_path):
