@@ -7,8 +7,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import itemgetter
-from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from playground import data_uris
@@ -70,12 +68,17 @@ class Delta:
     end: int | None = None  # where the answer stops, once a stop is known
     forward_passes: int = 0
     completion_tokens: int = 0
+    cached_tokens: int = 0  # of the prompt, which earlier runs had computed
     finish_reason: FinishReason | None = None
     pictures: Pictures | None = None
+    noise: float | None = None  # its share of an image run's sample, from 1 for pure noise to 0
     unblurred: tuple[Pictures, ...] = ()  # replaces the earlier steps' pictures, once the result has passed
     warnings: tuple[str, ...] = ()
     steered: bool = False  # a fork's edits, which cost no pass; text and reasoning start over with this frame
     alternatives: tuple[tuple[int, Alternatives], ...] = ()  # by position, for a request that asks for them
+    candidates: tuple[tuple[int, Alternatives], ...] = ()  # the same, as the inspector measures them
+    seed: int | None = None  # the one that a fork draws from, from this frame on
+    findings: tuple[dict[str, Any], ...] = ()  # what a study has found in this step
 
 
 class _GrowingText:
@@ -176,6 +179,11 @@ class Frame:
         return [data_uris.to_image(uri) for uri in (self.delta.pictures or Pictures()).images]
 
     @property
+    def noise(self) -> float | None:
+        """Its share of the samples, from 1 for pure noise to 0."""
+        return self.delta.noise
+
+    @property
     def samples(self) -> list[Image]:
         """The noisy samples after this step."""
         return [data_uris.to_image(uri) for uri in (self.delta.pictures or Pictures()).samples]
@@ -183,7 +191,8 @@ class Frame:
     def to_dict(self) -> dict[str, Any]:
         if pictures := self.delta.pictures:
             listed = {"samples": list(pictures.samples), "images": list(pictures.images)}
-            return {"step": self.step, "elapsed": self.elapsed, **listed, "blurred": pictures.blurred}
+            about = {"step": self.step, "elapsed": self.elapsed, "noise": self.noise}
+            return about | listed | {"blurred": pictures.blurred}
         cells = self.cells
         return {
             "step": self.step,
@@ -212,17 +221,17 @@ def _lone_frame(whole: Delta, delta: Delta) -> Frame:
 
 def edit_between(before: Frame, steered: Delta) -> dict[str, Any]:
     """The arguments with which `fork` gets from a frame to the steered one after it."""
-    ids, cells = dict(enumerate(before.token_ids)), dict(steered.cells)
+    ids, cells = dict(enumerate(before.token_ids)), dict(steered.cells if steered.steered else ())
     pinned = (p for p, cell in cells.items() if cell.rule == "given" or cell.token_id != ids.get(p))
     return {
         "step": before.step,
         "pin": {p: cells[p].token_id for p in pinned if cells[p].state != "noise"},
         "remask": [position for position, cell in cells.items() if cell.state == "noise"],
-    }
+    } | ({} if steered.seed is None else {"seed": steered.seed})
 
 
-class Trace:
-    """The frames of one run, with what is needed to repeat it."""
+class RunRecord:
+    """The frames of one run, with what is needed to repeat it. A `Trace` is one that can save itself."""
 
     def __init__(
         self,
@@ -269,29 +278,21 @@ class Trace:
         return [warning for frame in self.frames for warning in frame.delta.warnings]
 
     @property
+    def findings(self) -> list[Record]:
+        return [Record(found) for frame in self.frames for found in frame.delta.findings]
+
+    @property
     def edits(self) -> list[dict[str, Any]]:
         """What forks have changed by hand, in order, as the arguments with which `fork` repeats it."""
         return [
             edit_between(before, frame.delta)
             for before, frame in pairwise(self.frames)
-            if frame.delta.steered
+            if frame.delta.steered or frame.delta.seed is not None
         ]
 
     @property
     def kind(self) -> Literal["text", "image"]:
         return "text" if self.frames[0].delta.pictures is None else "image"
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the run as .json, as one .html file that replays offline, or as a .gif."""
-        from playground.traces.export import save_trace
-
-        save_trace(self, path)
-
-    def save_images(self, path: str | PathLike[str]) -> list[Path]:
-        """Write the results as PNG files that carry their settings. Several get a number each."""
-        from playground.traces.export import save_images
-
-        return save_images(self, path)
 
     @property
     def usage(self) -> Record:
@@ -300,6 +301,7 @@ class Trace:
             prompt_tokens=self.prompt_tokens,
             completion_tokens=last.completion_tokens,
             forward_passes=last.forward_passes,
+            cached_tokens=last.cached_tokens,
         )
 
     def summary(self) -> dict[str, Any]:
@@ -323,15 +325,10 @@ class Trace:
             for position, cell in frame.delta.cells
         ]
 
-    def _repr_html_(self) -> str:
-        from playground.traces.notebook import players
-
-        return players(self)
-
     def __repr__(self) -> str:
         return f"Trace(frames={len(self.frames)}, finish_reason={self.finish_reason!r}, text={self.text!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         deltas = [frame.delta for frame in self.frames]
         arguments = (self.model, self.prompt, self.settings, self.prompt_tokens, deltas)
-        return Trace, arguments, {"finish_reason": self.finish_reason, "made_with": self.made_with}
+        return type(self), arguments, {"finish_reason": self.finish_reason, "made_with": self.made_with}

@@ -1,34 +1,42 @@
 """An ordinary causal language model, one token a frame, for the diffusion models to be raced against."""
 
 from collections import Counter
+from collections.abc import Sequence
+from functools import partial
 from inspect import signature
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import DynamicCache
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
+from playground.devices.hardware import return_freed_memory
 from playground.engines.base import ForkRequest, InspectionRequest, ModelInfo, Request
-from playground.engines.faults import not_a_number
-from playground.engines.stock.engine import StockEngine
+from playground.engines.text.engine import TextEngine
+from playground.engines.text.prefixes import Snapshot
 from playground.engines.text.resolver import TextResolver
 from playground.engines.text.run import Setup, TextRun
 from playground.engines.text.steering import Fork
 from playground.engines.text.transcript import Transcript
 from playground.engines.text.vocabulary import Vocabulary
+from playground.errors import engine_closed, not_a_number
 from playground.frames import Delta, Frame
 from playground.sampling.processors import TextSoFar, processors_for
 from playground.sampling.propose import Proposals, likeliest, propose
 from playground.sampling.traits import SamplerTraits
 from playground.sampling.upload import Upload
 from playground.settings.text import CONSTRAINTS
-from playground.traces.inspection import Candidate, Inspection, Look
+from playground.traces.inspection import CANDIDATES, Candidate, Inspection, Look
 
 _CONTROLS = (
     *("length", "temperature", "top_p", "top_k", "min_p", "seed", "early_stop", "stop"),
     *("frequency_penalty", "presence_penalty", "repetition_penalty", "logit_bias"),
 )
-_OPTIONS = {"use_cache": True, "logits_to_keep": 1}  # for the models that take them
+_READ_AT_ONCE = 512  # tokens
+_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
 class AutoregressiveRun(TextRun[Transcript]):
@@ -72,23 +80,44 @@ class AutoregressiveRun(TextRun[Transcript]):
         fork.arrive(self, lambda: self.delta_at(len(self.written)))
 
 
-class AutoregressiveEngine(StockEngine[AutoregressiveRun]):
+class AutoregressiveEngine(TextEngine[AutoregressiveRun]):
     can_replay = True
 
     def __init__(
         self, info: ModelInfo, model: Any, vocabulary: Vocabulary, stop_ids: tuple[int, ...]
     ) -> None:
-        super().__init__(info, model, vocabulary, stop_ids)
+        super().__init__(info, vocabulary, model.config.get_text_config().vocab_size, stop_ids)
+        self._model = model
         controls = frozenset([*_CONTROLS, *CONSTRAINTS, *["eos_penalty"] * bool(stop_ids)])
         self.resolver = self._with_thinking(
             TextResolver(controls, {"block_length": 1, "order": "left_to_right"})
         )
-        parameters = signature(model.forward).parameters
-        self._cache_name = next((name for name in ("cache", "state") if name in parameters), None)
-        self._options = {name: value for name, value in _OPTIONS.items() if name in parameters}
+        self._parameters = frozenset(signature(model.forward).parameters)
+        self._cache_name = next((name for name in ("cache", "state") if name in self._parameters), None)
+        # Some recurrent layers go on from their state only one token at a time.
+        config = model.config.get_text_config()
+        only_attends = set(getattr(config, "layer_types", None) or ()) <= _ATTENTION_LAYERS
+        self._reads_in_parts = (
+            "cache" in self._parameters and only_attends and hasattr(config, "num_attention_heads")
+        )
+        # With longrope, the keys of a prompt's start change once the text grows long.
+        self._can_resume = self._reads_in_parts and "longrope" not in str(
+            getattr(config, "rope_parameters", "")
+        )
 
     def start(self, request: Request) -> AutoregressiveRun:
         return AutoregressiveRun(self._set_up(request))
+
+    def step(self, runs: Sequence[AutoregressiveRun]) -> list[Frame]:
+        self._open_model()
+        for run in runs:
+            run.start_clock()
+        return [self._with_room(partial(self._advance, run)) for run in runs]
+
+    def close(self) -> None:
+        self._model = None
+        self.prefixes.limit(0)
+        return_freed_memory()
 
     def release(self, run: AutoregressiveRun) -> None:
         run.cache = None
@@ -111,11 +140,20 @@ class AutoregressiveEngine(StockEngine[AutoregressiveRun]):
 
     @torch.inference_mode()
     def _log_likelihood(self, setup: Setup, tokens: list[int], samples: int, seed: int) -> float:
-        """It is exact, and takes one pass."""
-        model, seen = self._open_model(), [*setup.prompt.opening, *setup.prompt.tokens, *tokens[:-1]]
-        options = {"logits_to_keep": len(tokens)} if "logits_to_keep" in self._options else {}
-        logits = model(input_ids=torch.tensor([seen], device=model.device), **options).logits
+        """It is exact."""
+        seen = [*setup.prompt.opening, *setup.prompt.tokens, *tokens[:-1]]
+        logits = self._read(seen, None, rows=len(tokens)).logits
         return float(logits[0, -len(tokens) :].float().log_softmax(-1)[range(len(tokens)), tokens].sum())
+
+    def _open_model(self) -> Any:
+        if self._model is None:
+            raise engine_closed()
+        return self._model
+
+    def _set_up(self, request: Request) -> Setup:
+        setup = super()._set_up(request)
+        self._check_context(setup, 0)
+        return setup
 
     def _advance(self, run: AutoregressiveRun) -> Frame:
         position, (token, confidence) = len(run.written), self._next_token(run)
@@ -140,6 +178,8 @@ class AutoregressiveEngine(StockEngine[AutoregressiveRun]):
             top = likeliest(logits[0], none_barred, run.inspection.top)
             candidates = [Candidate(token, self._vocabulary.spell(token), share) for token, share in top]
             run.inspection.looks.append(Look(len(run.trace.frames), candidates))
+        if run.keeps_candidates:
+            run.note_candidates(len(run.written), likeliest(logits[0], none_barred, CANDIDATES))
         if run.alternatives:
             run.note_alternatives(len(run.written), likeliest(logits[0], none_barred, run.alternatives))
         rows = propose(logits, none_barred, draw(logits.device), settings, SamplerTraits()).cpu()
@@ -149,12 +189,49 @@ class AutoregressiveEngine(StockEngine[AutoregressiveRun]):
         return int(proposals.token[0]), float(proposals.confidence[0])
 
     def _logits(self, run: AutoregressiveRun) -> Tensor:
-        model = self._model
         tokens = run.prompt + run.written
-        unseen = tokens if run.cache is None else tokens[run.cached :]
-        cache = {self._cache_name: run.cache} if self._cache_name else {}
-        run.cache = None  # a pass that fails may leave it half written
-        output = model(input_ids=torch.tensor([unseen], device=model.device), **cache, **self._options)
+        cache, run.cache = run.cache, None  # a pass that fails may leave it half written
+        output = (
+            self._begin(run, tokens) if cache is None else self._read(tokens[run.cached :], cache, rows=1)
+        )
         run.cache, run.cached = output.get(self._cache_name), len(tokens)
         logits: Tensor = output.logits[:, -1].float()
         return logits
+
+    def _begin(self, run: AutoregressiveRun, tokens: list[int]) -> Any:
+        """The first pass, from what an earlier prompt has left."""
+        if not (self._can_resume and (scope := run.reuse.scope)):
+            return self._read(tokens, None, rows=1)
+        marks, cache = np.array(tokens, dtype=np.int64), None
+        if match := self.prefixes.find(scope, marks, len(tokens) - 1):
+            cache = DynamicCache(config=self._open_model().config)
+            for number, layer in enumerate(match.layers()):
+                cache.update(*layer, number)
+            run.reuse.note(match.length)
+        output = self._read(tokens[match.length if match else 0 :], cache, rows=1)
+        if snapshot := _snapshot_of(output.get(self._cache_name), len(tokens)):
+            self.prefixes.keep(scope, marks, snapshot, match)
+        return output
+
+    def _read(self, tokens: list[int], cache: Any, rows: int) -> Any:
+        """The output for the last `rows`. A mask takes memory for each pair, so a long text goes in parts."""
+        starts = range(0, len(tokens) - rows + 1, _READ_AT_ONCE) if self._reads_in_parts else range(1)
+        for start, stop in pairwise(starts):
+            cache = self._pass(tokens[start:stop], cache, 1)[self._cache_name]
+        return self._pass(tokens[starts[-1] :], cache, rows)
+
+    def _pass(self, tokens: list[int], cache: Any, rows: int) -> Any:
+        model, wanted = self._open_model(), {"use_cache": True, "logits_to_keep": rows}
+        options = {name: value for name, value in wanted.items() if name in self._parameters}
+        options |= {self._cache_name: cache} if self._cache_name else {}
+        return model(input_ids=torch.tensor([tokens], device=model.device), **options)
+
+
+def _snapshot_of(cache: Any, length: int) -> Snapshot | None:
+    """None for a cache of a model's own kind, which may hold more than keys and values."""
+    layers: list[Any] = cache.layers if type(cache) is DynamicCache else []
+    kinds = DynamicLayer, DynamicSlidingWindowLayer
+    if not (layers and all(type(layer) in kinds and layer.is_initialized for layer in layers)):
+        return None
+    is_whole = all(layer.keys.shape[2] == length for layer in layers)
+    return Snapshot([(layer.keys, layer.values) for layer in layers], 0 if is_whole else length)

@@ -4,22 +4,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import partial, wraps
+from operator import itemgetter
 from time import perf_counter
 from types import TracebackType
-from typing import Any, Generic, Literal, Protocol, Self, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Protocol, Self, TypeVar
 
+from playground.devices import mps
 from playground.engines.batch import run_together
-from playground.errors import PlaygroundError
-from playground.frames import Frame, Record, Trace
+from playground.errors import PlaygroundError, needs_both_sides
+from playground.frames import Frame, Record
 from playground.sampling import registry
 from playground.settings.adapters import Adapter, read_adapters
 from playground.settings.caps import NO_CAPS, Caps
 from playground.settings.description import Given, Settings, checked
 from playground.settings.images import ImageSettings, with_picture_paths
 from playground.settings.text import TextSettings
-from playground.status import format_bytes, progress_bar
+from playground.status import progress_bar
 from playground.traces.inspection import Inspection
+from playground.traces.trace import Trace, as_trace
 
 Kind = Literal["text", "image"]
 KINDS: tuple[Kind, ...] = ("text", "image")
@@ -28,6 +31,7 @@ GEMMA, AUTOREGRESSIVE = STOCK_FAMILIES = ("diffusion-gemma", "autoregressive")  
 Pins = Mapping[Any, str | int]  # by position
 Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
 Continuation = str | list[int]
+OWN_PROGRAM = "own program"  # the scope of all that is asked of an engine directly
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Request:
     caps: Caps = NO_CAPS
     ceiling: int | None = None  # without a length, the canvas is as long as fits, up to this
     alternatives: int = 0  # how many of the likeliest tokens to list with each commit
+    keeps_candidates: bool = False  # the inspector's, at each commit, for a reader who has no model
+    scope: str | None = None  # requests with the same one may reuse each other's prompts
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "settings", checked(SETTINGS[self.kind], self.settings))
@@ -60,10 +66,12 @@ class ForkRequest(Request):
     step: int
     pin: Pins | None = None
     remask: Iterable[int] | None = None
+    keeps_candidates: bool = True
     fit: bool = False  # a text pin takes the leading space of what it replaces, and overwrites nothing else
+    new_prompt: str | None = None  # for a picture, whose other changes are in `settings`
 
     def start_on(self, engine: "Engine[RunT]") -> "RunT":
-        engine.info.check_adapters_of(self.parent)
+        engine.info.check_made(as_trace(self.parent))
         return engine.start_fork(self)
 
 
@@ -73,8 +81,64 @@ class InspectionRequest(Request):
     inspection: Inspection
 
     def start_on(self, engine: "Engine[RunT]") -> "RunT":
-        engine.info.check_adapters_of(self.trace)
+        engine.info.check_made(self.trace)
         return engine.start_inspection(self)
+
+
+class CountRequest(Request):
+    """Its run ends at once, with the prompt's tokens counted on its trace."""
+
+    def start_on(self, engine: "Engine[RunT]") -> "RunT":
+        count = engine.count_tokens(self)
+        run = engine.start(Request("a", ceiling=1))  # a stand-in, since the prompt itself may not fit
+        run.trace.prompt_tokens, run.trace.finish_reason = count, "stop"
+        return run
+
+
+class Question(NamedTuple):
+    text: str
+    options: Sequence[tuple[str, str | None]]  # each with what it means
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecisionRequest(Request):
+    """Questions about the messages in its prompt."""
+
+    questions: Sequence[Question]
+
+    def start_on(self, engine: "Engine[RunT]") -> "RunT":
+        return engine.start_decisions(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyRequest(Request):
+    """Its prompt is a finished text, and its run has findings in place of an answer."""
+
+    def start_on(self, engine: "Engine[RunT]") -> "RunT":
+        return engine.start_study(self)
+
+    def result(self, trace: Trace) -> list[Any]:
+        return sorted(trace.findings, key=itemgetter("start"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlternativesRequest(StudyRequest):
+    start: int
+    end: int
+    count: int
+
+    def result(self, trace: Trace) -> list[Any]:
+        return [found.text for found in trace.findings]
+
+
+@dataclass(frozen=True, kw_only=True)
+class InfluenceRequest(StudyRequest):
+    answer: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewRequest(StudyRequest):
+    pass
 
 
 @dataclass(frozen=True)
@@ -89,20 +153,27 @@ class ModelInfo:
     revision: str | None = None  # the hub's commit
     context: int = 0
     chats: bool = False  # otherwise it continues text
-    step_path: str = "eager"  # or "graphs", or "fused graphs"
+    step_path: str = "eager"  # or "graphs", "fused graphs", or for pictures "fused blocks"
     notice: str | None = None  # why it runs more slowly than it could
     adapter: list[str] = field(default_factory=list, hash=False)  # those merged in, as NAME or NAME:WEIGHT
     requested_revision: str | None = None
     takes_pictures: bool = False  # in its messages
     takes_tools: bool = False  # its chat template describes them to the model
     gives_confidence: bool = True
+    fingerprint: str | None = None  # of the files that it was loaded from
+
+    def noting(self, notice: str | None) -> Self:
+        return replace(self, notice=" ".join(filter(None, (self.notice, notice))) or None)
 
     def check_makes(self, kind: Kind) -> None:
         if kind != self.kind:
             raise PlaygroundError(f"{self.name} makes {self.kind}, and this asks for {kind}.", "model")
 
-    def check_adapters_of(self, trace: Trace) -> None:
-        """They may have been moved since, so the folders above them do not count."""
+    def check_made(self, trace: Trace) -> None:
+        """Refuse a trace that other files made. Without a fingerprint, only its adapters' names can tell."""
+        fingerprint = trace.made_with.get("fingerprint")
+        if fingerprint and fingerprint == self.fingerprint:
+            return
         recorded = read_adapters(trace.made_with.get("adapter") or ())
         theirs, own = (
             [(one.stem, one.weight) for one in map(Adapter.parse, side)] for side in (recorded, self.adapter)
@@ -110,6 +181,9 @@ class ModelInfo:
         if theirs != own:
             made = f"with the adapter {' and '.join(recorded):.400}" if recorded else "without an adapter"
             raise PlaygroundError(f"This trace was made {made}. Load the model in the same way.", "adapter")
+        if fingerprint:
+            cause = f"This trace was made with {trace.model:.200}, from other files than {self.name} has now"
+            raise PlaygroundError(f"{cause}. Load the model that made it, or generate it again.", "model")
 
 
 class Resolver(Protocol):
@@ -149,6 +223,15 @@ class Run:
 RunT = TypeVar("RunT", bound=Run)
 
 
+def _in_its_turn(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def call(engine: "Engine[Any]", *arguments: Any, **named: Any) -> Any:
+        with mps.turn_on(engine.info.device):
+            return method(engine, *arguments, **named)
+
+    return call
+
+
 class Engine(ABC, Generic[RunT]):
     """A loaded model that advances runs step by step."""
 
@@ -156,7 +239,12 @@ class Engine(ABC, Generic[RunT]):
     resolver: Resolver
     quantizations: tuple[str, ...] = ("none",)  # those that this model can be loaded with here
     max_batch = 1
-    can_replay = False  # whether its runs can be forked and inspected
+    can_replay = False  # whether a run can be taken up at any frame, without computing all before it
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name in vars(cls).keys() & {"start", "step", "release", "score", "close"}:
+            setattr(cls, name, _in_its_turn(vars(cls)[name]))
 
     @property
     def controls(self) -> frozenset[str]:
@@ -181,6 +269,15 @@ class Engine(ABC, Generic[RunT]):
     def start_inspection(self, request: InspectionRequest) -> RunT:
         raise PlaygroundError(f"Runs of {self.info.name} cannot be inspected: its library owns the loop.")
 
+    def start_decisions(self, request: DecisionRequest) -> RunT:
+        raise PlaygroundError(f"{self.info.name} makes no decisions. Choose a masked text model.", "model")
+
+    def count_tokens(self, request: Request) -> int:
+        raise PlaygroundError(f"{self.info.name} does not count its prompt in tokens.", "model")
+
+    def start_study(self, request: StudyRequest) -> RunT:
+        raise needs_both_sides(self.info.name)
+
     def begin(self, request: Request) -> RunT:
         """Start a request of any sort, and note on its trace what it runs on."""
         run = request.start_on(self)
@@ -192,6 +289,9 @@ class Engine(ABC, Generic[RunT]):
     def release(self, run: RunT) -> None:
         """Free what the run holds. A run that has not finished counts as cancelled."""
         run.trace.finish_reason = run.trace.finish_reason or "cancelled"
+
+    def keep_prompts_within(self, room: int) -> None:
+        """Limit the bytes that earlier prompts' keys and values may take, where the engine keeps any."""
 
     @abstractmethod
     def close(self) -> None:
@@ -254,19 +354,42 @@ class Engine(ABC, Generic[RunT]):
         raise PlaygroundError(f"{self.info.name} cannot score a text.", "model")
 
     def fork(
-        self, trace: Trace, step: int, pin: Pins | None = None, remask: Iterable[int] | None = None
+        self,
+        trace: Trace,
+        step: int,
+        pin: Pins | None = None,
+        remask: Iterable[int] | None = None,
+        *,
+        seed: int | None = None,
     ) -> Trace:
-        """Go on from a frame of the trace, with some positions pinned to other tokens or masked again."""
-        return self.complete(ForkRequest(parent=trace, step=step, pin=pin, remask=remask))
+        """Go on from a frame of the trace, with some positions pinned or masked again, or another seed."""
+        return self.complete(
+            ForkRequest(settings={"seed": seed}, parent=trace, step=step, pin=pin, remask=remask)
+        )
 
     def inspect(self, trace: Trace, position: int, top: int = 5) -> Inspection:
         """The likeliest tokens for a position, at each step in which the model looked at it."""
-        inspection = Inspection.of(trace, position, top)
+        inspection = Inspection.of(as_trace(trace), position, top)
         self.complete(InspectionRequest(trace=trace, inspection=inspection))
         return inspection
 
+    def review(self, text: str) -> list[Record]:
+        """For each word: `text`, `start`, `end`, `surprise` in nats, and `suggestions` with probabilities."""
+        return self._study(ReviewRequest(prompt=text))
+
+    def alternatives(self, text: str, start: int, end: int, n: int = 3) -> list[str]:
+        """Other texts that could stand for these characters, the best first."""
+        return self._study(AlternativesRequest(prompt=text, start=start, end=end, count=n))
+
+    def influence(self, prompt: str, answer: str, *, raw: bool = False) -> list[Record]:
+        """For each word of the prompt: `text`, `start`, `end`, and the answer's loss without it, `effect`."""
+        return self._study(InfluenceRequest(prompt=prompt, answer=answer, raw=raw))
+
+    def _study(self, request: StudyRequest) -> list[Any]:
+        return request.result(self.complete(request))
+
     def complete(self, request: Request) -> Trace:
-        run = self.begin(request)
+        run = self.begin(replace(request, scope=OWN_PROGRAM))
         for _ in self.frames(run):
             pass
         return run.trace
@@ -282,7 +405,8 @@ class Engine(ABC, Generic[RunT]):
 
     def _request(self, prompt: Prompt, settings: Mapping[str, Any], raw: bool = False) -> Request:
         kind = self.info.kind
-        return Request(prompt, with_picture_paths(settings) if kind == "image" else settings, raw, kind)
+        given = with_picture_paths(settings) if kind == "image" else settings
+        return Request(prompt, given, raw, kind, keeps_candidates=True, scope=OWN_PROGRAM)
 
     def __enter__(self) -> Self:
         return self
@@ -291,42 +415,3 @@ class Engine(ABC, Generic[RunT]):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self.close()
-
-
-class Loader(ABC):
-    """A model that has been recognised but not yet fetched, so that room can be found for it first."""
-
-    name: str
-    bytes_needed: int
-    memory_budget: int  # of the device that it would load onto
-    quantizations: tuple[str, ...] = ()
-
-    def adapt(self, adapters: Sequence[Any]) -> None:
-        """Have these merged in as the model loads."""
-        message = "An adapter cannot be merged into a GGUF file. Name the checkpoint that it was made from."
-        raise PlaygroundError(message, "adapter")
-
-    def bytes_as(self, scheme: str) -> int:
-        """The bytes needed with another of `quantizations`."""
-        return self.bytes_needed
-
-    def has_room(self) -> bool:
-        """Whether it fits beside what the device holds now, which a sum of sizes cannot tell."""
-        return True
-
-    def check_fits(self, budget: int) -> None:
-        if self.bytes_needed <= budget:
-            return
-        sizes = {scheme: self.bytes_as(scheme) for scheme in self.quantizations}
-        fitting = [f"{scheme} ({format_bytes(size)})" for scheme, size in sizes.items() if size <= budget]
-        cure = (
-            f"It would fit with quantization {' or '.join(fitting)}" if fitting else "Choose a smaller model"
-        )
-        need = f"needs {format_bytes(self.bytes_needed)}, and there is room for {format_bytes(budget)}"
-        raise PlaygroundError(f"{self.name} {need}. {cure}.", "model")
-
-    @abstractmethod
-    def download(self) -> None: ...
-
-    @abstractmethod
-    def load(self) -> Engine[Any]: ...

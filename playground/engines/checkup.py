@@ -8,11 +8,21 @@ from dataclasses import dataclass
 import psutil
 import torch
 
-from playground.engines.loading import cards, hardware, nvidia_driver
+from playground.devices import cards, hardware, nvidia_driver
+from playground.engines.base import ModelInfo
+from playground.engines.recall import recall
+from playground.engines.recognition import load_engine, ready_loader
 from playground.engines.self_test import self_test
+from playground.engines.text.engine import TextEngine
 from playground.errors import PlaygroundError
+from playground.models.files import find_files
+from playground.models.spec import ModelSpec
 from playground.settings.loading import LoadOptions
 from playground.status import format_bytes
+
+_WHY_RECALL_FAILS = (
+    "A trained English model recovers at least half. Check its --family, or try it without quantization."
+)
 
 
 @dataclass(frozen=True)
@@ -25,16 +35,17 @@ class Finding:
         return f"{self.topic:<11}{self.text}"
 
 
-def examine(options: LoadOptions) -> Iterator[Finding]:
+def examine(options: LoadOptions, model: str | None = None) -> Iterator[Finding]:
     """One at a time, so that the hardware is on the screen even if the self-test brings the process down."""
     yield from _machine()
     yield from _torch(options.device)
+    topic, findings = ("Model", _model(model, options)) if model else ("Self-test", _engine(options))
     try:
-        yield from _engine(options)
+        yield from findings
     except PlaygroundError as error:
-        yield Finding("Self-test", f"Failed. {error}", True)
+        yield Finding(topic, f"Failed. {error}", True)
     except Exception as error:  # whatever a broken install raises is the finding
-        yield Finding("Self-test", f"Failed with {type(error).__name__}: {error!s:.500}", True)
+        yield Finding(topic, f"Failed with {type(error).__name__}: {error!s:.500}", True)
 
 
 def _machine() -> Iterator[Finding]:
@@ -72,8 +83,31 @@ def _engine(options: LoadOptions) -> Iterator[Finding]:
     result = self_test(options)
     info = result.info
     verdict = " ".join(["Failed.", *result.faults]) if result.faults else "Passed."
+    yield from _verdict("Self-test", verdict, bool(result.faults), info)
+
+
+def _model(name: str, options: LoadOptions) -> Iterator[Finding]:
+    spec = ModelSpec.parse(name, options)
+    if find_files(spec).kind != "text":
+        raise PlaygroundError(f"{spec.label} makes images, and doctor tests text models.", "model")
+    with load_engine(ready_loader(spec)) as engine:
+        if not isinstance(engine, TextEngine) or "length" not in engine.controls:
+            raise PlaygroundError(f"{spec.label} cannot be given a sentence to complete.", "model")
+        yield Finding("Model", f"{spec.label}, of the family {engine.info.family}")
+        passed = True
+        for result in recall(engine):
+            share = f"{result.recovered} of {result.hidden}"
+            text = f"{share} hidden tokens came back from the text {result.side} them."
+            misses = ", ".join(f"{written!r} for {word}" for word, written in result.misses[:3])
+            yield Finding("Recall", f"{text} It wrote {misses}." if misses else text)
+            passed &= result.passed
+        verdict = "Passed." if passed else f"Failed. {_WHY_RECALL_FAILS}"
+        yield from _verdict("Weights", verdict, not passed, engine.info)
+
+
+def _verdict(topic: str, verdict: str, is_a_fault: bool, info: ModelInfo) -> Iterator[Finding]:
     setup = f"It ran on {info.device} in {info.dtype}, with quantization {info.quantization}."
-    yield Finding("Self-test", f"{verdict} {setup}", bool(result.faults))
+    yield Finding(topic, f"{verdict} {setup}", is_a_fault)
     yield Finding("Step path", info.step_path)
     if info.notice:
         yield Finding("Notice", info.notice)

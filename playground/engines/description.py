@@ -6,6 +6,7 @@ from typing import Any
 
 from playground.engines.base import SETTINGS, ModelInfo, Resolver
 from playground.engines.text.resolver import TextResolver
+from playground.models.spec import ModelSpec
 from playground.sampling import registry
 from playground.settings.caps import NO_CAPS, Caps
 from playground.settings.description import checked
@@ -30,6 +31,9 @@ class ModelDescription:
         """The names that the setting `rule` takes here, beside "off", each with a line of help."""
         known = registry.registered() if "rule" in self.controls else {}
         return {name: rule.help for name, rule in known.items()}
+
+    def named_as(self, spec: ModelSpec) -> "ModelDescription":
+        return replace(self, info=replace(self.info, name=spec.name, adapter=spec.adapter_names))
 
     def serving(self, defaults: Mapping[str, Any]) -> "ModelDescription":
         """As a server with these text defaults runs it."""

@@ -11,9 +11,10 @@ from safetensors.torch import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import Qwen2Tokenizer, Qwen3Config, Qwen3ForCausalLM
 
-from playground import engines
+from playground.devices.hardware import BUILDING
 from playground.engines.base import ModelInfo
-from playground.engines.loading.hardware import BUILDING
+from playground.engines.recognition import find_loader
+from playground.models.spec import ModelSpec
 from playground.settings.loading import LoadOptions
 
 _PROMPT = list(range(40, 64))
@@ -38,7 +39,7 @@ def self_test(options: LoadOptions) -> SelfTest:
     # Windows cannot delete a file that is still mapped.
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         reference, mask = _write_model(Path(folder))
-        with engines.recognise(folder, options.model_copy(update={"family": "mdlm"})).load() as engine:
+        with find_loader(ModelSpec.parse(folder, options).with_options(family="mdlm")).load() as engine:
             is_exact = engine.info.dtype == "float32" and engine.info.quantization == "none"
             faults = []
             for cache in ("none", "dual"):

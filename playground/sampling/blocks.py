@@ -49,6 +49,8 @@ def block_spans(prompt_length: int, settings: TextSettings, traits: SamplerTrait
     size, length = settings.block_length, settings.length
     if traits.grid_includes_prompt:
         return [range(start, start + size) for start in range(-(prompt_length % size), length, size)]
+    if traits.renoises:
+        return [range(start, start + size) for start in range(0, length, size)]
     return [range(start, min(start + size, length)) for start in range(0, length, size)]
 
 

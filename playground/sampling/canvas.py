@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from playground.sampling.denoiser import Reuse
 from playground.sampling.word_starts import WordStarts
 
 # What a step writes, by position. None masks the position again.
@@ -19,6 +20,7 @@ class Layout:
     opening: tuple[int, ...] = ()
     closing: tuple[int, ...] = ()
     word_starts: WordStarts | None = None
+    reuse: Reuse | None = None
 
     @property
     def offset(self) -> int:

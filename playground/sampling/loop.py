@@ -1,4 +1,4 @@
-"""The one denoising step of every masked family: predict, propose, choose, commit."""
+"""The one denoising step of every family: predict, propose, choose, commit."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -66,10 +66,12 @@ class Sampler:
         self.forward_passes = 0
         self.complete = False
         self.scripted: Writes | None = None  # what the next step must write on the canvas
+        self.scripted_end: bool | None = None  # whether it ends its block, where the writes do not tell
         self.watched: tuple[int, int] | None = None  # a position, and how many candidates to list for it
         self.listed = 0  # how many alternatives to list for each position
         self.alternatives: list[list[tuple[int, float]]] = []  # of the last step, by row
         self._candidates: list[tuple[int, float]] = []
+        self._last_logits: tuple[Tensor, Tensor] | None = None  # with the tokens that are barred
         self._guide = guide
         self._guided_step: GuidedStep | None = None
         self._enter_block(0)
@@ -100,11 +102,13 @@ class Sampler:
         forced = self._guided.forced if self._guided else {}
         return self.sight.queries(self.block, self.positions, upload, forced)
 
+    def trial(self, query: Query) -> Query:
+        """A query that tries lengths for the holes, as this model must be asked it."""
+        return query
+
     def proposer(self, upload: Upload) -> Callable[[list[Tensor]], Tensor]:
         """From the logits of this step's queries to its proposals. What that needs joins the upload."""
-        settings, positions = self.settings, self.positions
-        if self.block.stage == "open" and self.traits.opener == "greedy":
-            settings = settings.model_copy(update={"temperature": 0.0})
+        settings, positions = self._settings_of_step(), self.positions
         penalises = (
             settings.frequency_penalty or settings.presence_penalty or settings.repetition_penalty != 1
         )
@@ -137,7 +141,7 @@ class Sampler:
                 proposals[:, at] = starts.mended(proposals[:, at], second)
             if self.listed:
                 self.alternatives = alternatives(logits, barred(device), self.listed, settings, self.traits)
-            self._candidates = []
+            self._candidates, self._last_logits = [], (logits, barred(device))
             if self.watched and self.watched[0] in positions:
                 row = positions.index(self.watched[0])
                 unlisted = barred_at_starts if row in start_rows else barred(device)
@@ -145,6 +149,19 @@ class Sampler:
             return proposals
 
         return from_logits
+
+    @torch.inference_mode()
+    def take_candidates(self, rows: Sequence[int], count: int) -> list[list[tuple[int, float]]]:
+        """Of the last step. Only the rows that were committed are ranked, which costs next to nothing."""
+        last, self._last_logits = self._last_logits, None
+        if not (last and rows):
+            return []
+        logits, barred = last
+        shares, tokens = (
+            logits[list(rows)].softmax(-1).index_fill_(1, barred, 0).topk(min(count, logits.shape[-1]))
+        )
+        ranked = zip(tokens.tolist(), shares.tolist(), strict=True)
+        return [[pair for pair in zip(*row, strict=True) if pair[1] > 0] for row in ranked]
 
     def commit(self, proposals: Proposals) -> Outcome:
         block, positions, canvas = self.block, self.positions, self.canvas
@@ -207,10 +224,18 @@ class Sampler:
         self.sight.forget()
         self._enter_block(0)
 
+    def reseed(self, seed: int) -> None:
+        self.settings = self.settings.model_copy(update={"seed": seed})
+
     def release(self) -> None:
         self.sight.forget()
         self.block.history.clear()
-        self._guided_step = None
+        self._guided_step = self._last_logits = None
+
+    def _settings_of_step(self) -> TextSettings:
+        if self.block.stage == "open" and self.traits.opener == "greedy":
+            return self.settings.model_copy(update={"temperature": 0.0})
+        return self.settings
 
     def _enter_block(self, index: int) -> None:
         block = self._grid.next_block(self.canvas, index)
@@ -294,7 +319,7 @@ def denoise(denoiser: Denoiser, samplers: Sequence[Sampler]) -> list[Outcome | P
     proposed = [
         proposer([next(predictions) for _ in own]) for proposer, own in zip(proposers, queries, strict=True)
     ]
-    parts = torch.cat(proposed, dim=1).cpu().split([len(own[0].rows) for own in queries], dim=1)
+    parts = torch.cat(proposed, dim=1).cpu().split([own.shape[1] for own in proposed], dim=1)
     return [_committed(sampler, part.numpy()) for sampler, part in zip(samplers, parts, strict=True)]
 
 

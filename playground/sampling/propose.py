@@ -63,8 +63,25 @@ def alternatives(
     """Each position's top candidates, with their probabilities measured as confidence is."""
     if traits.scores_filtered:
         logits = _shaped(logits, _best_allowed(logits, barred), settings, traits)
-    probabilities, tokens = logits.softmax(-1).index_fill_(1, barred, 0).topk(min(count, logits.shape[-1]))
-    return [list(zip(*row, strict=True)) for row in zip(tokens.tolist(), probabilities.tolist(), strict=True)]
+    return ranked(logits.softmax(-1).index_fill_(1, barred, 0), count)
+
+
+def ranked(probabilities: Tensor, count: int) -> list[list[tuple[int, float]]]:
+    highest, tokens = probabilities.topk(min(count, probabilities.shape[-1]))
+    return [list(zip(*row, strict=True)) for row in zip(tokens.tolist(), highest.tolist(), strict=True)]
+
+
+def argmax(values: Tensor) -> Tensor:
+    """Of each row, as a column. On a CPU, numpy's is over ten times as fast as torch's."""
+    return (torch.from_numpy(values.numpy().argmax(-1)) if values.is_cpu else values.argmax(-1))[:, None]
+
+
+def invert_cumulative(probabilities: Tensor, draws: Tensor) -> Tensor:
+    """A token for each row from one random number, which makes it the same on every device."""
+    cumulative = probabilities.cumsum(-1)
+    # The target lies in (0, total], so it never lands on a token of probability 0.
+    targets = (1 - draws[:, None]) * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, targets).clamp_max_(probabilities.shape[-1] - 1)
 
 
 def _shaped(logits: Tensor, guess: Tensor, settings: TextSettings, traits: SamplerTraits) -> Tensor:
@@ -77,10 +94,9 @@ def _best_allowed(logits: Tensor, barred: Tensor) -> Tensor:
     # Barring in place and restoring spares a copy of the whole matrix.
     saved = logits.index_select(1, barred)
     logits.index_fill_(1, barred, -torch.inf)
-    # On a CPU, numpy's argmax is over ten times as fast as torch's.
-    best = torch.from_numpy(logits.numpy().argmax(-1)) if logits.is_cpu else logits.argmax(-1)
+    best = argmax(logits)
     logits.index_copy_(1, barred, saved)
-    return best[:, None]
+    return best
 
 
 def _temper_and_filter(
@@ -101,20 +117,16 @@ def _temper_and_filter(
 def _lowest_kept(logits: Tensor, top_k: int, top_p: float, top_p_first: bool) -> Tensor:
     width = logits.shape[-1]
     count = top_k or (_LIKELY_NUCLEUS if logits.is_cpu else width)
-    ranked = logits.topk(min(count, width)).values
+    top = logits.topk(min(count, width)).values
     if top_p == 1:
-        return ranked[:, -1:]
-    total = (ranked if top_k and not top_p_first else logits).logsumexp(-1, keepdim=True)
-    mass = (ranked - total).exp().cumsum(-1)
+        return top[:, -1:]
+    total = (top if top_k and not top_p_first else logits).logsumexp(-1, keepdim=True)
+    mass = (top - total).exp().cumsum(-1)
     if not top_k and count < width and bool((mass[:, -1] <= top_p).any()):
         return _lowest_kept(logits, width, top_p, top_p_first)
     # A token stays when the tokens ranked above it hold at most top_p.
-    return ranked.gather(-1, (mass[:, :-1] <= top_p).sum(-1, keepdim=True))
+    return top.gather(-1, (mass[:, :-1] <= top_p).sum(-1, keepdim=True))
 
 
 def _draw(logits: Tensor, barred: Tensor, draws: Tensor) -> Tensor:
-    """Invert the cumulative distribution: one random number a position, and the same on every device."""
-    cumulative = logits.index_fill(1, barred, -torch.inf).softmax(-1).cumsum(-1)
-    # The target lies in (0, total], so it never lands on a token of probability 0.
-    targets = (1 - draws[:, None]) * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, targets).clamp_max_(logits.shape[-1] - 1)
+    return invert_cumulative(logits.index_fill(1, barred, -torch.inf).softmax(-1), draws)

@@ -14,6 +14,14 @@ def even_split(masks: int, steps: int) -> list[int]:
     return [share + (step < remainder) for step in range(min(steps, masks))]
 
 
+def late_split(masks: int, steps: int) -> list[int]:
+    """One a step for as long as eight a step can do the rest, so that an entropy bound sets the pace."""
+    if masks >= 8 * steps or masks <= steps:
+        return even_split(masks, steps)
+    late = -((steps - masks) // 7)
+    return [1] * (steps - late) + even_split(masks - (steps - late), late)
+
+
 def timestep_split(masks: int, steps: int) -> list[int]:
     """Dream's rule: as time falls from 1 to 0.001, each step floors its share of the masks left."""
     times = torch.linspace(1, 1e-3, steps + 1, dtype=torch.float32).numpy()

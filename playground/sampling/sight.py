@@ -47,8 +47,8 @@ class Sight:
         longest = offset + canvas.length + self.positions_beyond + len(layout.closing)
         caches = [cache if block.cached else None for cache in self._caches]
         return [
-            Query(tokens, rows, window, cache, block_length, last_block, longest, upload)
-            for tokens, cache in zip(sequences, caches, strict=True)
+            Query(tokens, rows, window, cache, block_length, last_block, longest, upload, reuse=reuse)
+            for tokens, cache, reuse in zip(sequences, caches, (layout.reuse, None), strict=False)
         ]
 
     def note_pass(self, block: Block, positions: list[int], writes: Writes) -> None:

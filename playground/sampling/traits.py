@@ -22,6 +22,8 @@ class SamplerTraits:
     opener: Literal["greedy", "drawn"] | None = None
     # Blocks count from the prompt's first token. The last one may overhang the canvas, and is filled unseen.
     grid_includes_prompt: bool = False
+    # Its noise is random tokens, each pass hears of the last, and the last block is computed whole.
+    renoises: bool = False
     # It was trained to revise the tokens of the block in progress.
     can_edit: bool = False
     # Confidence is read after temperature and filters, not from the model's own distribution.

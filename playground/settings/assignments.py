@@ -30,6 +30,17 @@ def read_assignments(lines: Iterable[str], one_a_line: bool = False) -> dict[str
     return found
 
 
+def write_assignments(settings: Mapping[str, Any]) -> str:
+    """As `read_assignments` reads them. That form has no lists, so of a list only a lone item is written."""
+
+    def spelt(value: Any) -> str:
+        text = value if isinstance(value, str) else json.dumps(value)
+        return text if re.fullmatch(r"[\w.+-]+", text) else json.dumps(text, ensure_ascii=False)
+
+    lone = {name: v[0] if isinstance(v, list) and len(v) == 1 else v for name, v in settings.items()}
+    return ", ".join(f"{name}={spelt(value)}" for name, value in lone.items() if not isinstance(value, list))
+
+
 def read_object(value: Any, longest: int = _LONGEST_OBJECT) -> Any:
     """A mapping of plain data, which may be typed as JSON or as name=value. Else it raises ValueError."""
     try:

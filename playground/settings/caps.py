@@ -6,7 +6,7 @@ from math import ceil
 from typing import Any
 
 from playground.errors import PlaygroundError
-from playground.settings.holes import has_ranged_holes
+from playground.settings.holes import MOST_LENGTHS, has_ranged_holes
 
 # A named rule may take this many times a block's steps, so that it can mask tokens again.
 RULE_STEPS_FACTOR = 2
@@ -65,9 +65,9 @@ def most_passes(settings: Mapping[str, Any]) -> int:
     """The most steps of a text run."""
     if not has_ranged_holes(settings.get("canvas") or ""):
         return _filling_passes(settings)
-    # One pass chooses the holes' lengths. That may leave fewer blocks, which round their steps differently.
+    # Choosing the holes' lengths may leave fewer blocks, which round their steps differently.
     lengths = range(int(settings["length"]), 0, -int(settings["block_length"]))
-    return 1 + max(_filling_passes({**settings, "length": length}) for length in lengths)
+    return MOST_LENGTHS + max(_filling_passes({**settings, "length": length}) for length in lengths)
 
 
 def _filling_passes(settings: Mapping[str, Any]) -> int:

@@ -2,8 +2,8 @@
 
 import re
 
-# A token brings its own leading space, so a hole takes the one before it.
-HOLE = re.compile(r" ?\[MASK(?:\s*\*([^\]]{0,80}))?\]")
+HOLE = re.compile(r"\[MASK(?:\s*\*([^\]]{0,80}))?\]")
+MOST_LENGTHS = 16  # that are tried for a range of any width
 
 
 def has_holes(text: str) -> bool:

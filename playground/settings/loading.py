@@ -36,7 +36,7 @@ class LoadOptions(Settings):
         True, "CUDA graphs", "Replay a text model's step as a graph, where the card and the model allow it."
     )
     compile: bool = describe(
-        True, "Compile", "Fuse those graphs with torch.compile. Quicker steps, after a slower first load."
+        True, "Compile", "On a card, fuse the layers with torch.compile. Quicker steps, after a slower load."
     )
     gpu_layers: int | None = describe(
         None, "GPU layers", "GGUF: how many layers go to the GPU; -1 is all.", ge=-1, le=9999
@@ -57,7 +57,7 @@ class LoadOptions(Settings):
                 raise PlaygroundError(f"{name} belongs to one model. Name that model too.", name)
 
 
-class Variant(NamedTuple):
+class Edition(NamedTuple):
     """Which weights of a model a caller wants from a server. None leaves it to the server's options."""
 
     adapter: Any = None  # as `load` takes it; an empty list asks for none
@@ -69,4 +69,4 @@ class Variant(NamedTuple):
         return cls(made_with.get("adapter") or (), made_with.get("requested_revision"))
 
 
-AS_SERVED = Variant()
+AS_SERVED = Edition()

@@ -16,6 +16,8 @@ RULE_NAME = r"\w[\w.-]{0,63}"
 _BIASES = "token ids, each with a number from -100 to 100"
 UNCONSTRAINED = ("stop", "speculate", "thinking")  # these cannot go with a constraint
 CONSTRAINTS = ("json_schema", "regex", "choices")
+REVISING = ("revise", "strength", "lock")
+USUAL_STRENGTH = 0.2
 _LONGEST_SCHEMA = 200_000  # characters, as JSON
 
 Off = Literal["off"]
@@ -120,6 +122,16 @@ class TextSettings(Settings):
         json_schema_extra={"x-accepted": _BIASES},
     )
 
+    revise: str | None = describe(None, "Revise", "A text to start from, of which a part is written anew.")
+    strength: Annotated[float, Field(ge=0, le=1)] | None = describe(
+        None,
+        "Strength",
+        f"The share of that text to write anew, surprises first. {USUAL_STRENGTH} by default.",
+    )
+    lock: list[Annotated[str, Field(min_length=1, max_length=1024)]] = describe(
+        [], "Lock", "Words or phrases of that text that stay.", max_length=1000
+    )
+
     @field_validator("json_schema", mode="before")
     @classmethod
     def _accept_a_typed_schema_or_a_model(cls, value: Any) -> Any:
@@ -145,9 +157,9 @@ class TextSettings(Settings):
                 raise ValueError("not a bias")
         return biases
 
-    @field_validator("stop", mode="before")
+    @field_validator("stop", "lock", mode="before")
     @classmethod
-    def _accept_one_stop_string(cls, value: Any) -> Any:
+    def _accept_one_string(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
     @field_validator("rule_options", mode="before")
@@ -161,7 +173,7 @@ def constraint_in(settings: Mapping[str, Any]) -> str | None:
     named = [name for name in CONSTRAINTS if settings.get(name) not in (None, "", [])]
     if not named:
         return None
-    for other in (*named[1:], "canvas", *UNCONSTRAINED):
+    for other in (*named[1:], "canvas", "revise", *UNCONSTRAINED):
         if settings.get(other) not in (None, [], False):
             raise PlaygroundError(f"{other} cannot be used with {named[0]}. Leave one of them out.", other)
     return named[0]

@@ -7,12 +7,13 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import playground
-from playground import PlaygroundError, engines
+from playground import PlaygroundError
 from playground.engines.masked.loader import MaskedLoader
-from playground.engines.stock.loader import detect
+from playground.engines.stock_loader import stock_family_of
 from playground.settings.loading import LoadOptions
 from playground.settings.text import TextSettings
 from tests.support.causal import write_tiny_causal
+from tests.support.loaders import loader_for
 from tests.support.oracle import FOLDERS, ORACLE
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -116,7 +117,7 @@ def test_what_cannot_be_honoured_is_refused(tiny, prompt, settings, message):
 
 @pytest.mark.parametrize("name", FOLDERS)
 def test_the_masked_families_pass_through(name):
-    assert isinstance(engines.recognise(str(ORACLE / name), LoadOptions()), MaskedLoader)
+    assert isinstance(loader_for(str(ORACLE / name), LoadOptions()), MaskedLoader)
 
 
 @pytest.mark.parametrize(
@@ -129,11 +130,11 @@ def test_the_masked_families_pass_through(name):
     ],
 )
 def test_a_causal_class_alone_does_not_make_a_baseline(config):
-    assert detect(config) is None
+    assert stock_family_of(config) is None
 
 
 def test_family_overrides_the_detection(folder):
-    assert isinstance(engines.recognise(str(folder), LoadOptions(family="mdlm")), MaskedLoader)
+    assert isinstance(loader_for(str(folder), LoadOptions(family="mdlm")), MaskedLoader)
     assert playground.load(folder, family="autoregressive", device="cpu").info.family == "autoregressive"
     for model, family in [(ORACLE / "dream", "autoregressive"), (folder, "diffusion-gemma")]:
         with pytest.raises(PlaygroundError, match=f"is not of the family {family}"):

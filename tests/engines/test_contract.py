@@ -10,7 +10,8 @@ import playground
 from playground import PlaygroundError
 from playground.engines.base import Request
 from playground.engines.description import ModelDescription
-from playground.traces.files import parse_trace, to_json
+from playground.traces.document import to_json
+from playground.traces.files import parse_trace
 from tests.support import pipelines
 from tests.support.causal import write_tiny_causal
 from tests.support.gemma import write_tiny_gemma
@@ -108,7 +109,7 @@ def test_a_cancelled_or_refused_run_leaves_the_engine_as_it_was(subject):
 def test_a_run_is_forked_exactly_or_not_at_all(subject):
     engine, prompt, settings = subject
     trace = engine.generate(prompt, **settings)
-    if engine.can_replay:
+    if engine.can_replay or trace.kind == "image":
         assert content(engine.fork(trace, 1).frames) == content(trace.frames)
     else:
         with pytest.raises(PlaygroundError, match="cannot be forked"):

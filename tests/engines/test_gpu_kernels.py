@@ -6,11 +6,14 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from playground.catalog import FALLBACK
-from playground.engines.loading import quantization, triton_support
-from playground.engines.loading.quantization import weight_only
-from playground.engines.loading.quantization.weight_only import WeightOnlyMatrix, WholeExperts
+import playground
+from playground import quantization
+from playground.devices import triton_support
 from playground.engines.masked.static import attention
+from playground.models.catalogue import FALLBACK
+from playground.quantization import schemes, weight_only
+from playground.quantization.weight_only import WeightOnlyMatrix, WholeExperts
+from tests.support.oracle import ORACLE
 
 pytest.importorskip("triton")
 
@@ -37,7 +40,8 @@ def kernel(device, monkeypatch):
         with monkeypatch.context() as patch:
             for module in (weight_only, attention):
                 patch.setattr(module, "triton_works", lambda device: True)
-            patch.setattr(weight_only, "_kernel_agrees", lambda *_: True)  # so that nothing falls back
+            for trial in ("_kernel_failure", "_long_pass_failure"):  # so that nothing falls back
+                patch.setattr(weight_only, trial, lambda *_: None)
             return function(*(a.to(device) if torch.is_tensor(a) else a for a in arguments)).cpu()
 
     return call
@@ -78,25 +82,60 @@ def test_every_tile_is_right_at_a_real_models_width(device, scheme):
     offered(scheme, device)
     weight, values = normal(4096, 8192).to(device), normal(1100, 8192).to(device, torch.bfloat16)
     matrix = WeightOnlyMatrix(weight, scheme, device)
-    exact = weight_only._in_torch(
-        values.float(), *weight_only._typed(matrix.codes, matrix.scale_bits, scheme), None
-    )
+    stored = weight_only._typed(matrix.codes, matrix.scale_bits, scheme)
+    exact = weight_only._in_torch(values.float(), *stored, None).double()
     for rows in (32, 96, 192, 520, 1100):
-        assert error(matrix(values[:rows]), exact[:rows].double()) < TOLERANCES[torch.bfloat16]
-    assert weight_only._kernel_agrees(device, torch.bfloat16, scheme)
+        product = weight_only._on_triton(values[:rows], *stored, None)
+        assert error(product, exact[:rows]) < TOLERANCES[torch.bfloat16]
+    whole = values.double() @ weight.double().T
+    assert error(matrix(values), whole) < {"int8": 0.02, "fp8": 0.05, "int4": 0.1}[scheme]
+    assert not matrix.kernel_failure(torch.bfloat16)
+
+
+@pytest.mark.parametrize(("scheme", "tolerance"), [("int8", 0.012), ("fp8", 0.05)])
+def test_a_long_pass_rounds_each_row_to_eight_bits_alone(device, kernel, scheme, tolerance):
+    offered(scheme, device)
+    if (scheme, device) == ("fp8", CPU):
+        pytest.skip("Triton's interpreter loses a carry as it rounds to fp8: 31.5 becomes 16")
+    matrix, values = WeightOnlyMatrix(normal(64, 2080), scheme, CPU), normal(129, 2080)
+    values[3], values[5] = 0, values[5] * 100
+    exact, others = matrix(values.double()), slice(6, None)
+    for dtype in dtypes(device):
+        product = kernel(matrix.to(device), values.to(dtype))
+        assert product.dtype == dtype and not product[3].any()
+        assert 0.004 < error(product[others], exact[others]) < tolerance
+        assert error(product[5], exact[5]) < 1.5 * tolerance
+
+
+def test_a_long_pass_is_trusted_only_if_it_agrees_with_torch(device, monkeypatch):
+    failure = partial(weight_only._long_pass_failure.__wrapped__, device, dtypes(device)[-1], "int8")
+    assert failure() is None
+    monkeypatch.setattr(
+        weight_only, "_in_eight_bits", lambda *given: -weight_only._in_torch(*given[:3], None)
+    )
+    assert "The kernel for long passes in int8 failed" in failure()
 
 
 @pytest.mark.parametrize("scheme", ["none", "int8", "fp8", "int4"])
-def test_a_kernel_is_trusted_only_if_it_agrees_with_torch(device, scheme, monkeypatch, caplog):
-    monkeypatch.setattr(weight_only.log, "handlers", [caplog.handler])
+def test_a_kernel_is_trusted_only_if_it_agrees_with_torch(device, scheme, monkeypatch):
     if scheme != "none":
         offered(scheme, device)
-    agrees = partial(weight_only._kernel_agrees.__wrapped__, device, dtypes(device)[-1], scheme)
-    assert agrees()
+    failure = partial(weight_only._kernel_failure.__wrapped__, device, dtypes(device)[-1], scheme)
+    assert failure() is None
     for wrong in (lambda *stored: weight_only._in_torch(*stored).roll(1, 1), lambda *_: 1 / 0):
         monkeypatch.setattr(weight_only, "_on_triton", wrong)
-        assert not agrees()
-    assert "since their kernel failed: division by zero" in caplog.text
+        assert f"The kernel for quantization {scheme} failed" in failure()
+    assert failure().endswith("division by zero.")
+
+
+def test_a_failed_kernel_is_named_in_the_models_notice(monkeypatch):
+    monkeypatch.setattr(schemes, "_rotates", lambda *_: False)  # so that the CPU holds a card's form
+    monkeypatch.setattr(weight_only, "triton_works", lambda _: True)
+    monkeypatch.setattr(weight_only, "_on_triton", lambda *_: 1 / 0)
+    monkeypatch.setattr(weight_only, "_kernel_failure", weight_only._kernel_failure.__wrapped__)
+    engine = playground.load(ORACLE / "llada", device="cpu", quantization="int8")
+    assert engine.info.notice.count("The kernel for quantization int8 failed") == 1
+    assert engine.generate("Hi", length=2).finish_reason
 
 
 @pytest.mark.parametrize("scheme", ["none", "int8", "int4"])

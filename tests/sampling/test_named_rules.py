@@ -14,13 +14,12 @@ from playground import Choice, PlaygroundError
 from playground.engines.base import Request
 from playground.engines.description import ModelDescription
 from playground.errors import SomeRunsFailedError
-from playground.serving.options import ServeOptions
-from playground.serving.service import Service
+from playground.serving.registry import OWNER
 from tests.support.cli import run_cli
 from tests.support.clients import events, post
 from tests.support.oracle import FOLDERS, ORACLE, tiny
 from tests.support.rules import temporary_rules
-from tests.support.servers import MODERNBERT, ROOT, Gate, engine_of, until
+from tests.support.servers import MODERNBERT, ROOT, Gate, backend_with, engine_of, until
 
 RUN = {"length": 8, "block_length": 4, "early_stop": False, "seed": 1}
 PLUGIN = """
@@ -141,11 +140,11 @@ def test_a_bad_rule_fails_its_own_run_and_not_its_batch(tiny_server):
         engine.step(runs)
     assert (failure.value.errors[0], [len(run.trace.frames) for run in runs]) == (None, [2, 1])
 
-    service = tiny_server.service
-    with Gate(engine_of(service)) as gate:
-        good = service.submit(requests[0])
+    backend = tiny_server.backend
+    with Gate(engine_of(backend)) as gate:
+        good = backend.submit(OWNER, requests[0])
         until(lambda: gate.waiting)
-        bad = service.submit(requests[1])
+        bad = backend.submit(OWNER, requests[1])
         until(lambda: bad.status.stage == "running")
         gate.allow(8)
         with pytest.raises(PlaygroundError, match="The rule bad failed"):
@@ -249,7 +248,7 @@ def test_a_bad_plugin_is_refused_with_its_cause(tmp_path, code, message):
 
 def test_a_servers_callers_name_its_rules_and_never_send_code(tiny_server, tmp_path):
     (plugin := tmp_path / "rules.py").write_text(PLUGIN)
-    Service(ServeOptions(_env_file=None, plugin=[str(plugin)])).close()
+    backend_with(plugin=[str(plugin)]).close()
     engine, named = tiny("llada"), RUN | {"rule": "backwards", "rule_options": {"n": 2}}
     assert ModelDescription(engine.info, engine.resolver, {}).rules["backwards"] == "Right to left."
     client = Client(tiny_server.url, verbose=False, analytics_enabled=False)

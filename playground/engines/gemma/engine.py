@@ -1,125 +1,112 @@
-"""DiffusionGemma, through transformers' own class and sampler."""
+"""DiffusionGemma on the masked engine, with a denoiser and samplers of its own."""
 
-import codecs
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from playground.engines.base import ModelInfo, Request
-from playground.engines.gemma.loop import Pass, authors_settings, generate
+from transformers import AutoConfig
+
+from playground.devices.triton_support import triton_works
+from playground.engines.base import GEMMA, ModelInfo, Request
+from playground.engines.gemma.denoiser import GemmaDenoiser
 from playground.engines.gemma.pictures import PictureReader
-from playground.engines.library_loop import LibraryLoop
-from playground.engines.loading.repository import Repository
-from playground.engines.stock.engine import StockEngine
+from playground.engines.masked.engine import MaskedEngine
+from playground.engines.masked.families import Family
 from playground.engines.text.prompts import EncodedPrompt
 from playground.engines.text.resolver import TextResolver
-from playground.engines.text.run import EMPTY, Setup, TextRun
-from playground.engines.text.transcript import Transcript
+from playground.engines.text.run import NO_TOKEN, Setup
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
-from playground.frames import Cell, Frame, Rule
+from playground.sampling.canvas import Layout
+from playground.sampling.loop import Sampler
+from playground.sampling.renoising import TRAITS, EntropyBoundSampler, RenoisingModel, RenoisingSampler
+from playground.sampling.tempering import kernel_failure
+from playground.sampling.traits import SamplerTraits, SpecialIds
+from playground.settings.text import CONSTRAINTS, constraint_in
 
+_FAMILY = Family(GEMMA, lambda raw: AutoConfig.for_model(**raw), traits=TRAITS)
 _CONTROLS = frozenset(
     {"length", "steps", "block_length", "temperature", "entropy_bound", "seed", "early_stop", "stop"}
+    | {"canvas", "rule", "rule_options", *CONSTRAINTS}
 )
+# The authors' settings, for a checkpoint that is silent on them.
+_USUAL: dict[str, Any] = {"max_denoising_steps": 48, "t_max": 0.8, "t_min": 0.4, "stability_threshold": 1}
+_USUAL |= {"confidence_threshold": 0.005}
+_USUAL_BOUND = 0.1
+_THOUGHT, _END_OF_THOUGHT = "<|channel>thought\n", "<channel|>"
 
 
-class GemmaRun(TextRun[Transcript]):
-    """An accepted token is a draft, since the next pass may drop it. The rest is noise, with a guess."""
-
-    def __init__(self, setup: Setup, vocabulary: Vocabulary) -> None:
-        super().__init__(setup.trace, setup.settings, setup.transcribe(setup.cells))
-        self.prompt = [*setup.prompt.opening, *setup.prompt.tokens]
-        self.pictures = setup.prompt.model_inputs
-        self.loop: LibraryLoop[Pass | None] | None = None
-        self._vocabulary = vocabulary
-        self._block = 0
-        self._shown: dict[int, Cell] = {}
-        self.trace.append(self.delta(block=0))
-
-    def record(self, made: Pass) -> Frame:
-        block, span = self._block, self.span(self._block)
-        self.forward_passes += 1
-        if made.finished is None:
-            cells = dict(zip(span, self._drafts(made), strict=False))
-            changed = tuple((p, cell) for p, cell in cells.items() if cell != self._shown.get(p))
-            self._shown = cells
-            return self.trace.append(replace(self.delta(block), cells=changed))
-        for index, position in enumerate(span):
-            token = made.finished[index]
-            # The library pads what follows a stop token, whatever the model made of it.
-            confidence = made.best_confidence[index] if token == made.best[index] else None
-            rule: Rule = "entropy_bound" if made.accepted[index] else "quota"
-            self.transcript.commit(position, token, confidence, rule)
-            if self.alternatives:
-                self.note_alternatives(position, made.alternatives[index])
-        self._block += 1
-        return self.trace.append(self.delta(block, complete=span.stop == self.settings.length))
-
-    def _drafts(self, made: Pass) -> Iterator[Cell]:
-        vocabulary, decoder = self._vocabulary, codecs.getincrementaldecoder("utf-8")(errors="ignore")
-        for index, accepted in enumerate(made.accepted):
-            if accepted:
-                token, confidence = made.drawn[index], round(made.drawn_confidence[index], 3)
-                piece, marker = decoder.decode(vocabulary.token_bytes(token)), vocabulary.markers.get(token)
-                yield Cell(token, "draft", piece, confidence, None, "entropy_bound", marker)
-            else:
-                decoder.reset()
-                guess = vocabulary.token_bytes(made.best[index]).decode(errors="ignore")
-                yield EMPTY._replace(confidence=round(made.best_confidence[index], 1), guess=guess)
-
-
-class GemmaEngine(StockEngine[GemmaRun]):
-    _pictures: PictureReader | None = None
+class GemmaEngine(MaskedEngine):
+    max_batch = 8
 
     def __init__(
-        self, info: ModelInfo, model: Any, vocabulary: Vocabulary, stop_ids: tuple[int, ...]
+        self,
+        info: ModelInfo,
+        model: Any,
+        denoiser: GemmaDenoiser,
+        vocabulary: Vocabulary,
+        stop_ids: tuple[int, ...],
+        pictures: PictureReader | None,
     ) -> None:
-        super().__init__(info, model, vocabulary, stop_ids)
-        authors = authors_settings(model)
-        declared = authors.eos_token_id if isinstance(authors.eos_token_id, list) else [authors.eos_token_id]
-        self._ends = [token for token in declared if token in stop_ids]
+        size, ids = model.config.text_config.vocab_size, SpecialIds(NO_TOKEN, stop_ids, barred=())
+        head = model.lm_head.weight
+        has_triton = triton_works(head.device)
+        failure = kernel_failure(head.device, head.dtype) if has_triton else None
+        info = replace(info.noting(failure), takes_pictures=bool(pictures))
+        super().__init__(info, _FAMILY, denoiser, vocabulary, ids, size)
+        stated = {
+            name: value for name, value in model.generation_config.to_dict().items() if value is not None
+        }
+        authors: dict[str, Any] = _USUAL | stated
+        ends = authors.get("eos_token_id", [])
+        self._pictures = pictures
+        self._renoising = RenoisingModel(
+            vocabulary_size=size,
+            expected_embeddings=denoiser.expected_embeddings,
+            draws_in_sequence=info.device == "cpu",
+            logit_cap=model.final_logit_softcapping,
+            has_kernel=has_triton and not failure,
+            hottest=authors["t_max"],
+            coldest=authors["t_min"],
+            stable_passes=authors["stability_threshold"],
+            sure_entropy=authors["confidence_threshold"],
+            ends=tuple(ends) if isinstance(ends, list) else (ends,),
+            padding=authors.get("pad_token_id"),
+        )
         defaults = {
             "length": model.config.canvas_length,
             "block_length": model.config.canvas_length,
-            "temperature": authors.t_max,
-            "entropy_bound": authors.sampler_config.entropy_bound,
+            "temperature": authors["t_max"],
+            "entropy_bound": getattr(model.generation_config.sampler_config, "entropy_bound", _USUAL_BOUND),
         }
-        resolver = TextResolver(_CONTROLS, defaults, steps_per_block=authors.max_denoising_steps)
+        resolver = TextResolver(_CONTROLS, defaults, steps_per_block=authors["max_denoising_steps"])
         self.resolver = self._with_thinking(resolver)
 
-    def read_side_files(self, repository: Repository) -> None:
-        if PictureReader.suits(self._model.config, self._vocabulary):
-            self._pictures = PictureReader(repository, self._model.config)
-            self.info = replace(self.info, takes_pictures=True)
-
-    def start(self, request: Request) -> GemmaRun:
-        setup = self._set_up(request)
-        if setup.settings.entropy_bound == "off":
-            message = (
-                f"{self.info.name} accepts tokens by entropy_bound alone. Set it to a number from 0 to 100."
-            )
-            raise PlaygroundError(message, "entropy_bound")
-        return GemmaRun(setup, self._vocabulary)
-
-    def release(self, run: GemmaRun) -> None:
-        if run.loop:
-            run.loop.close()
-            run.loop = None
-        run.pictures = {}
-        super().release(run)
-
     def _encode(self, request: Request) -> EncodedPrompt:
-        prompt = super()._encode(request)
+        prompt, settings = super()._encode(request), request.settings
+        is_steered = "canvas" in settings or constraint_in(settings)
+        if is_steered and prompt.opens_a_turn and not settings.get("thinking"):
+            prompt = self._past_the_thought(prompt)
         return self._pictures.expand(prompt) if self._pictures else prompt
 
-    def _advance(self, run: GemmaRun) -> Frame:
-        run.loop = run.loop or LibraryLoop(
-            partial(
-                generate, self._model, run.prompt, run.pictures, run.settings, self._ends, run.alternatives
-            )
+    def _past_the_thought(self, prompt: EncodedPrompt) -> EncodedPrompt:
+        """The model begins each answer with a thought, if only an empty one. A canvas has no room for it."""
+        if prompt.text.endswith(_END_OF_THOUGHT) or len(self._vocabulary.encode(_END_OF_THOUGHT)) > 1:
+            return prompt
+        empty = _THOUGHT + _END_OF_THOUGHT
+        return replace(
+            prompt, text=prompt.text + empty, tokens=prompt.tokens + self._vocabulary.encode(empty)
         )
-        made = run.loop.advance()
-        assert made, "a run ends with its last block, before the library's loop returns"
-        return run.record(made)
+
+    def _new_sampler(self, layout: Layout, setup: Setup, traits: SamplerTraits) -> Sampler:
+        settings, pictures = setup.settings, setup.prompt.model_inputs
+        if setup.guide or settings.rule != "off":
+            return RenoisingSampler(layout, settings, self._ids, self._renoising, pictures, setup.guide)
+        if settings.entropy_bound == "off":
+            cause = f"Without a rule, {self.info.name} accepts tokens by entropy_bound alone"
+            raise PlaygroundError(f"{cause}. Set it to a number from 0 to 100.", "entropy_bound")
+        return EntropyBoundSampler(layout, settings, self._ids, self._renoising, pictures)
+
+    def _log_likelihood(self, setup: Setup, tokens: list[int], samples: int, seed: int) -> float:
+        raise PlaygroundError(
+            f"{self.info.name} cannot score a text: it has no mask to hide it with.", "model"
+        )

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from transformers.models.gemma4.image_processing_pil_gemma4 import Gemma4ImageProcessorPil
 
-from playground.engines.loading.repository import Repository
-from playground.engines.loading.tokenizer_files import PROCESSOR_FILES
 from playground.engines.text.messages import pictures_in
 from playground.engines.text.prompts import EncodedPrompt
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
+from playground.models.repository import Repository
+from playground.models.tokenizers import PROCESSOR_FILES
 
 
 class PictureReader:
@@ -26,7 +26,7 @@ class PictureReader:
         try:
             self._processor = Gemma4ImageProcessorPil.from_pretrained(repository.folder)
         except (OSError, ValueError, TypeError) as error:
-            raise repository.damaged("The processor's config", str(error)[:120]) from error
+            raise repository.damaged("The processor's config", str(error)) from error
 
     @staticmethod
     def suits(config: Any, vocabulary: Vocabulary) -> bool:

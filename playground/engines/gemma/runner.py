@@ -10,20 +10,22 @@ from pathlib import Path
 from queue import Empty
 from typing import Any
 
-from playground.engines.base import GEMMA, Engine, Loader, ModelInfo, Request
+from playground.engines.base import GEMMA, Engine, ModelInfo, Request
 from playground.engines.gemma.runner_canvas import RunnerCanvas, Splitter
 from playground.engines.gemma.runner_process import Commit, Done, Draft, Exchange, Runner, RunnerMessage
 from playground.engines.gguf.header import read_header
 from playground.engines.gguf.location import local_file
+from playground.engines.loader import Loader
 from playground.engines.text.answer import Answer
 from playground.engines.text.engine import nothing_to_generate_from
 from playground.engines.text.messages import checked_messages, says_something, with_tools_as_text
 from playground.engines.text.resolver import TextResolver
 from playground.engines.text.run import TextRun
 from playground.errors import PlaygroundError
-from playground.frames import Frame, Trace
+from playground.frames import Frame
 from playground.settings.loading import LoadOptions
 from playground.settings.text import MAX_LENGTH, TextSettings
+from playground.traces.trace import Trace
 
 PROGRAM = "llama-diffusion-gemma-visual-server"
 _ALL_LAYERS = 9999
@@ -171,13 +173,12 @@ class RunnerLoader(Loader):
     @cached_property
     def memory_budget(self) -> int:  # type: ignore[override]
         """The layers that are not on the GPU stay in main memory."""
-        from playground.engines.loading import hardware
+        from playground.devices import hardware
 
-        names = ["cpu"] if self._environment["NGL"] == "0" else ["cpu", self._options.device]
-        devices = {hardware.pick_device(name, for_torch=False) for name in names}
-        shared = any(device.type == "mps" for device in devices)
-        budgets = [hardware.memory_budget(device) for device in devices]
-        return max(budgets) if shared else sum(budgets)
+        name = "cpu" if self._environment["NGL"] == "0" else self._options.device
+        device, host = hardware.pick_device(name, for_torch=False), hardware.pick_device("cpu")
+        together = hardware.memory_budget(device) + hardware.budget_beside(device)
+        return max(together, hardware.memory_budget(host))
 
     def download(self) -> None:
         self._download()
@@ -210,7 +211,7 @@ class RunnerLoader(Loader):
 
 
 def _program(name: str, given: str | None) -> str:
-    how = "docs/gemma.md says how to build it."
+    how = "docs/models.md says how to build it."
     if not given:
         message = f"{name} is DiffusionGemma, which needs {PROGRAM}. Give its path with --gemma-runner; {how}"
         raise PlaygroundError(message, "gemma_runner")
@@ -235,7 +236,7 @@ def _environment(options: LoadOptions) -> dict[str, str]:
         "MAXTOK": str(options.max_context or 0),  # 0 lets it pick the most that fits
     }
     if options.device not in ("auto", "cpu"):
-        from playground.engines.loading.hardware import pick_device
+        from playground.devices.hardware import pick_device
 
         if (card := pick_device(options.device, for_torch=False).index) is not None:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -19,7 +19,7 @@ import psutil
 
 from playground.errors import PlaygroundError, presentable
 
-log = logging.getLogger("playground.engines.unmasked.runner_process")  # the name that the manual gives
+log = logging.getLogger(__name__)
 
 START_SECONDS = 900.0
 SILENCE_SECONDS = 900.0  # between two records; a pass over a long prompt takes minutes on a CPU
@@ -72,7 +72,7 @@ class _Child:
                 command, stdin=pipe, stdout=pipe, stderr=pipe, env={**os.environ, **environment}
             )
         except OSError as error:
-            message = f"The runner {command[0]} could not be started: {error.strerror}."
+            message = f"The runner {Path(command[0]).name} could not be started: {error.strerror}."
             raise PlaygroundError(message, "gemma_runner") from None
         self._lines: SimpleQueue[str | None] = SimpleQueue()
         self._last_words: deque[str] = deque(maxlen=3)

@@ -1,1 +1,1 @@
-"""GGUF files, on llama.cpp."""
+"""GGUF files, on llama.cpp or on torch."""

@@ -1,6 +1,5 @@
 """Converted checkpoints, kept so that each is converted once."""
 
-import hashlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,33 +8,31 @@ from huggingface_hub import constants
 
 from playground.engines.gguf.checkpoint_reader import CheckpointReader
 from playground.engines.gguf.checks import checked_header
-from playground.engines.gguf.convert import convert
-from playground.engines.loading.repository import Repository
+from playground.engines.gguf.convert import check_disk_room, convert
 from playground.errors import PlaygroundError
+from playground.models.files import ModelFiles
+from playground.models.fingerprint import digest
 from playground.status import Progress, Status
 
 _FORMAT = 1  # raise it when the converter's output changes
-_READ_BY_THE_CONVERTER = (".safetensors", ".bin", ".json", ".jinja", ".txt")
 
 
-def converted(checkpoint: CheckpointReader, kind: str, family: str | None, progress: Progress) -> Path:
-    """The checkpoint as a file of this type. It is converted again only if it has changed."""
-    repository = checkpoint.repository
-    identity = repository.folder.resolve() if repository.is_local else repository.name
+def converted(checkpoint: CheckpointReader, files: ModelFiles, progress: Progress) -> Path:
+    """The checkpoint as a file of the spec's type. It is converted again only if its fingerprint changes."""
+    repository, options = checkpoint.repository, files.spec.options
+    kind = options.quantization
+    identity = str(repository.folder.resolve()) if repository.is_local else repository.name
     folder = Path(
-        constants.HF_ASSETS_CACHE, "diffusion-playground", f"{checkpoint.title}-{_digest(identity)}"
+        constants.HF_ASSETS_CACHE, "diffusion-playground", f"{checkpoint.title}-{digest(identity)[:12]}"
     )
     # One file serves for whichever adapters were last merged, or each weight would leave its own.
-    variant = f"{kind}-{family or 'auto'}" + "-adapted" * bool(checkpoint.adapters)
-    for files in checkpoint.adapters:
-        files.download()
-    merged = [
-        (str(files.adapter), _version(files.repository), files.path.stat().st_mtime_ns)
-        for files in checkpoint.adapters
-    ]
+    variant = f"{kind}-{options.family or 'auto'}" + "-adapted" * bool(checkpoint.adapters)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        path = folder / f"{variant}.{_digest(_FORMAT, _version(repository), *merged)}.gguf"
+        if not any(folder.glob(f"{variant}.*.gguf")):
+            check_disk_room(checkpoint, kind, folder)
+        checkpoint.download()
+        path = folder / f"{variant}.{digest(_FORMAT, files.fingerprint())}.gguf"
         if _is_whole(path):
             return path
         lock = FileLock(folder / f"{variant}.lock")
@@ -53,16 +50,11 @@ def converted(checkpoint: CheckpointReader, kind: str, family: str | None, progr
         finally:
             lock.release()
     except OSError as error:
-        message = f"The converted model could not be kept: {error}. HF_ASSETS_CACHE sets where it goes."
+        message = (
+            f"The converted model could not be kept: {error.strerror}. HF_ASSETS_CACHE sets where it goes."
+        )
         raise PlaygroundError(message, "quantization") from error
     return path
-
-
-def _version(repository: Repository) -> object:
-    if not repository.is_local:
-        return repository.revision
-    files = (path for path in repository.folder.iterdir() if path.suffix in _READ_BY_THE_CONVERTER)
-    return sorted((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files)
 
 
 def _is_whole(path: Path) -> bool:
@@ -71,7 +63,3 @@ def _is_whole(path: Path) -> bool:
     except PlaygroundError:
         return False
     return True
-
-
-def _digest(*facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]

@@ -11,14 +11,15 @@ from safetensors import safe_open
 from torch import Tensor
 
 from playground.engines.gguf import layout
-from playground.engines.loading.adapters.files import AdapterFiles
-from playground.engines.loading.gguf_offer import architecture_for
-from playground.engines.loading.repository import Repository
-from playground.engines.loading.tokenizer_files import stop_ids
-from playground.engines.loading.weights import download_weights, read_tensors, tensor_shapes
 from playground.engines.masked import families
 from playground.engines.masked.loader import MaskedLoader
 from playground.errors import PlaygroundError
+from playground.models.adapters import AdapterFiles
+from playground.models.files import is_pipeline
+from playground.models.gguf_offer import architecture_for
+from playground.models.repository import Repository
+from playground.models.tokenizers import stop_ids
+from playground.models.weights import download_weights, read_tensors, tensor_shapes
 from playground.settings.loading import LoadOptions
 
 # Some checkpoints keep a second copy of tied weights, or tables that are computed anyway.
@@ -34,9 +35,11 @@ class CheckpointReader(MaskedLoader):
             "checkpoints can. Choose another quantization or model.",
             "quantization",
         )
-        if repository.require("config.json", "model_index.json") != "config.json":
+        if is_pipeline(repository):
             raise refusal
         super().__init__(repository, LoadOptions(device="cpu", family=family))
+        if self._is_prequantized:
+            raise refusal
         architecture = architecture_for(self._family.name, self._config.model_type)
         if architecture is None:
             raise refusal
@@ -112,11 +115,6 @@ class CheckpointReader(MaskedLoader):
             }
         tensors = read_tensors(self.repository, filename)
         return {name: partial(tensors.__getitem__, name) for name in tensors}
-
-    def _stock_name(self, name: str) -> str:
-        for pattern, replacement in self._family.tensor_names.items():
-            name = re.sub(pattern, replacement, name)
-        return name
 
     def _not_whole(self, fault: str) -> PlaygroundError:
         return PlaygroundError(

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from math import prod
 from pathlib import Path
 
+from playground.engines.base import GEMMA
 from playground.engines.gguf.header import Header, TensorEntry, cut_short, damaged, read_header
-from playground.engines.loading.gguf_offer import ARCHITECTURES
 from playground.errors import PlaygroundError
+from playground.models.gguf_offer import ARCHITECTURES
 from playground.status import format_bytes
 
 _SIZES = ("block_count", "context_length", "embedding_length", "attention.head_count")
@@ -14,14 +15,22 @@ _UNMULTIPLIABLE = frozenset({"I8", "I16", "I32", "I64", "F64", "Q8_1", "Q8_K"})
 # Beside these, llama.cpp's architectures are autoregressive language models.
 _OTHER_KINDS = {
     "a diffusion model of a family that does not run here": ("rnd1", "llada2"),
-    "an image or video model": ("flux", "sd1", "sd3", "sdxl", "wan", "lumina", "qwen_image", "ltxv", "hyvid"),
+    "an image or video model of a family that does not run here": (
+        "wan",
+        "lumina",
+        "ltxv",
+        "hyvid",
+        "hidream",
+        "cosmos",
+        "aura",
+    ),
     "an encoder without a head for filling masks": ("bert", "clip", "t5encoder", "embed"),
     "no named architecture": ("unnamed",),
 }
 
 
 def check_architecture(name: str, architecture: str) -> None:
-    if architecture in ARCHITECTURES:
+    if architecture in (*ARCHITECTURES, GEMMA):
         return
     kinds = (kind for kind, marks in _OTHER_KINDS.items() if any(mark in architecture for mark in marks))
     kind = next(kinds, "an autoregressive model, not a diffusion model")

@@ -30,6 +30,8 @@ def run(task: str, *paths: Path, on_line: Callable[[str], None] = lambda line: N
         except BaseException:
             child.kill()
             raise
+    for path in paths:  # the reason may be shown to anyone
+        lines = [line.replace(f"{path.parent}{os.sep}", "") for line in lines]
     return reason_in(lines) if child.returncode else None
 
 

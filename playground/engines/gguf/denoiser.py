@@ -1,6 +1,7 @@
 """A llama.cpp model as a denoiser, through the binding's low-level calls."""
 
 import os
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from threading import Lock
@@ -11,11 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from playground.engines.faults import engine_closed
 from playground.engines.gguf import library
 from playground.engines.gguf.head import MaskedLmHead
 from playground.engines.gguf.placement import LayerPlacement
-from playground.errors import PlaygroundError
+from playground.errors import PlaygroundError, engine_closed
 from playground.sampling.denoiser import Query
 
 _CAPACITY_STEP = 256
@@ -34,9 +34,6 @@ class LlamaDenoiser:
         flash_attention: bool,
         head: MaskedLmHead | None,
     ) -> None:
-        self._context: _Context | None = None
-        self._model: Any = None
-        self._one_pass_at_a_time = Lock()
         self._placement, self._flash_attention, self._head = placement, flash_attention, head
         library.start()
         params = llama_cpp.llama_model_default_params()
@@ -45,17 +42,19 @@ class LlamaDenoiser:
         params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
         if placement.card is not None:
             params.split_mode, params.main_gpu = llama_cpp.LLAMA_SPLIT_MODE_NONE, placement.card
-        self._model = llama_cpp.llama_model_load_from_file(os.fsencode(path), params)
-        if not self._model:
+        model = llama_cpp.llama_model_load_from_file(os.fsencode(path), params)
+        if not model:
             raise PlaygroundError(f"llama.cpp cannot load {name}: {library.last_failure()}.", "model")
-        self._vocabulary_size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(self._model))
-        self.bytes_held = llama_cpp.llama_model_size(self._model) + (head.bytes_held if head else 0)
+        self._handles = _Handles(model)
+        weakref.finalize(self, self._handles.free)  # at exit too, while llama_cpp can still be called
+        self._vocabulary_size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model))
+        self.bytes_held = llama_cpp.llama_model_size(model) + (head.bytes_held if head else 0)
 
     def predict(self, queries: Sequence[Query]) -> list[Tensor]:
         # Each sequence gets its own pass: in a shared one, llama.cpp computes attention between
         # all of them and then masks it away.
-        with self._one_pass_at_a_time:
-            if not self._model:
+        with self._handles.lock:
+            if not self._handles.model:
                 raise engine_closed()
             context = self._context_for(max(len(query.tokens) for query in queries))
             if self._head is None:
@@ -64,20 +63,14 @@ class LlamaDenoiser:
             return list(self._head(states).split([len(query.rows) for query in queries]))
 
     def close(self) -> None:
-        with self._one_pass_at_a_time:
-            self._free_context()
-            if self._model:
-                llama_cpp.llama_model_free(self._model)
-            self._model = self._head = None
-
-    def __del__(self) -> None:
-        self.close()
+        self._handles.free()
+        self._head = None
 
     def _context_for(self, length: int) -> "_Context":
         """A context reserves memory for its longest sequence, so it follows the requests' sizes."""
-        capacity = length + -length % _CAPACITY_STEP
-        if self._context is None or not capacity <= self._context.capacity <= 4 * capacity:
-            self._free_context()
+        capacity, handles = length + -length % _CAPACITY_STEP, self._handles
+        if handles.context is None or not capacity <= handles.context.capacity <= 4 * capacity:
+            handles.free_context()
             params = llama_cpp.llama_context_default_params()
             params.n_ctx = params.n_batch = params.n_ubatch = capacity
             params.embeddings = self._head is not None
@@ -88,13 +81,28 @@ class LlamaDenoiser:
                 if self._flash_attention
                 else llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
             )
-            self._context = _Context(self._model, params)
-        return self._context
+            handles.context = _Context(handles.model, params)
+        return handles.context
 
-    def _free_context(self) -> None:
-        if self._context:
-            self._context.free()
-        self._context = None
+
+class _Handles:
+    """The memory that llama.cpp holds for one model. Whoever uses or frees it holds the lock."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.lock = model, Lock()
+        self.context: _Context | None = None
+
+    def free_context(self) -> None:
+        if self.context:
+            self.context.free()
+        self.context = None
+
+    def free(self) -> None:
+        with self.lock:
+            self.free_context()
+            if self.model:
+                llama_cpp.llama_model_free(self.model)
+            self.model = None
 
 
 class _Context:

@@ -2,21 +2,22 @@
 
 from collections.abc import Sequence
 
-from playground.engines.base import Loader
+from playground import quantization
+from playground.devices.hardware import pick_device
 from playground.engines.gguf import cache, child
 from playground.engines.gguf.checkpoint_reader import CheckpointReader
 from playground.engines.gguf.checks import checked_header
-from playground.engines.gguf.engine import check_family, file_type, load_engine
+from playground.engines.gguf.engine import load_engine
 from playground.engines.gguf.header import Header
 from playground.engines.gguf.location import GgufFile, local_file
+from playground.engines.gguf.metadata import check_family, check_type
 from playground.engines.gguf.placement import place
 from playground.engines.gguf.sizes import bytes_in_memory, head_bytes
-from playground.engines.loading import quantization
-from playground.engines.loading.adapters.files import AdapterFiles
-from playground.engines.loading.hardware import pick_device
-from playground.engines.loading.repository import Repository
+from playground.engines.loader import Loader
 from playground.engines.masked.engine import MaskedEngine
 from playground.errors import PlaygroundError
+from playground.models.adapters import AdapterFiles
+from playground.models.repository import Repository
 from playground.settings.loading import GGUF_TYPES, LoadOptions
 from playground.status import Progress
 
@@ -32,9 +33,7 @@ class FileLoader(Loader):
         """The checks belong here, so that no other model is unloaded for a file that cannot run."""
         self._file.download()
         header = checked_header(self.name, self._file.parts)
-        if self._options.quantization not in ("none", kind := file_type(header)):
-            message = f"{self.name} is {kind} already, and cannot become {self._options.quantization}."
-            raise PlaygroundError(f"{message} Set quantization to none.", "quantization")
+        check_type(self.name, header, self._options.quantization)
         # llama.cpp's assertions are too many to repeat here, and change with its version.
         if reason := child.run("rehearse", self._file.path):
             message = f"llama.cpp cannot load {self.name}: {reason}. Download or convert it again."
@@ -64,8 +63,7 @@ class ConversionLoader(Loader):
         return bytes_in_memory(self.checkpoint, scheme)
 
     def download(self) -> None:
-        options = self._options
-        self._path = cache.converted(self.checkpoint, options.quantization, options.family, self._progress)
+        self._path = cache.converted(self.checkpoint, self.files, self._progress)
 
     def load(self) -> MaskedEngine:
         file = local_file(self.name, self._path, self.checkpoint.repository.revision)

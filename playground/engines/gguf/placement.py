@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
+from playground.devices import hardware
 from playground.engines.gguf import library
-from playground.engines.loading import hardware
 from playground.errors import PlaygroundError
 from playground.settings.loading import LoadOptions
 
@@ -41,7 +41,7 @@ def place(options: LoadOptions) -> LayerPlacement:
         setting, value = ("gpu_layers", layers) if layers else ("device", device)
         raise PlaygroundError(
             f"{setting} {value} needs a GPU, and this build of llama.cpp has none that it can use. "
-            f"Leave {setting} out, or build it for your GPU as docs/gguf.md describes.",
+            f"Leave {setting} out, or build it for your GPU as docs/models.md describes.",
             setting,
         )
 
@@ -49,5 +49,5 @@ def place(options: LoadOptions) -> LayerPlacement:
     seen = hardware.pick_device(device, for_torch=False)
     budget = hardware.memory_budget(seen)
     if seen.type == "cuda" and layers not in (None, -1):
-        budget += host_budget
+        budget += hardware.budget_beside(seen)
     return LayerPlacement("gpu" if seen.type == "cpu" else str(seen), layers or -1, seen.index, budget)

@@ -6,7 +6,7 @@ from typing import Any
 
 from gguf import GGUFWriter, TokenType
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
+from transformers import GemmaTokenizer, PreTrainedTokenizerFast
 
 from playground.engines.gguf.header import damaged
 from playground.errors import PlaygroundError
@@ -87,7 +87,8 @@ def read_tokenizer(name: str, metadata: Mapping[str, Any]) -> Any:
             chat_template=metadata.get("tokenizer.chat_template"),
             **options,
         )
-        if not whole and metadata.get("tokenizer.ggml.add_bos_token"):
+        # Gemma's flag is for llama.cpp. Its own tokenizer leaves the BOS to the chat template.
+        if not whole and metadata.get("tokenizer.ggml.add_bos_token") and not _is_gemmas(metadata):
             tokenizer.add_bos_token = True
     except PlaygroundError:
         raise
@@ -99,25 +100,21 @@ def read_tokenizer(name: str, metadata: Mapping[str, Any]) -> Any:
 def _rebuilt(name: str, metadata: Mapping[str, Any]) -> Tokenizer:
     """The tokenizer of a file from llama.cpp's own converter."""
     model, rule = metadata.get("tokenizer.ggml.model"), metadata.get("tokenizer.ggml.pre")
-    if model != "gpt2" or rule not in _WORD_RULES:
+    if not _is_gemmas(metadata) and (model != "gpt2" or rule not in _WORD_RULES):
         raise PlaygroundError(
             f"{name} has a tokenizer that is unknown here ({model}, {rule}). "
-            f"Accepted: gpt2 with one of {', '.join(_WORD_RULES)}.",
+            f"Accepted: gemma4, or gpt2 with one of {', '.join(_WORD_RULES)}.",
             "model",
         )
     tokens = metadata["tokenizer.ggml.tokens"]
     kinds = metadata.get("tokenizer.ggml.token_type") or [TokenType.NORMAL] * len(tokens)
     vocabulary = {text: i for i, text in enumerate(tokens) if kinds[i] != TokenType.UNUSED}
     merges = [tuple(merge.split(" ", 1)) for merge in metadata["tokenizer.ggml.merges"]]
-    tokenizer = Tokenizer(models.BPE(vocabulary, merges))
-    tokenizer.normalizer = normalizers.NFC()
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Split(Regex(_WORD_RULES[rule]), "isolated"),
-            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-        ]
-    )
-    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer: Tokenizer
+    if _is_gemmas(metadata):
+        tokenizer = GemmaTokenizer(vocabulary, merges).backend_tokenizer  # type: ignore[arg-type]
+    else:
+        tokenizer = _byte_level(vocabulary, merges, _WORD_RULES[str(rule)])
     tokenizer.add_tokens(
         [
             AddedToken(text, special=kind == TokenType.CONTROL, normalized=False)
@@ -125,4 +122,21 @@ def _rebuilt(name: str, metadata: Mapping[str, Any]) -> Tokenizer:
             if kind in (TokenType.CONTROL, TokenType.USER_DEFINED)
         ]
     )
+    return tokenizer
+
+
+def _is_gemmas(metadata: Mapping[str, Any]) -> bool:
+    return metadata.get("tokenizer.ggml.model") == "gemma4"
+
+
+def _byte_level(vocabulary: dict[str, int], merges: list[Any], words: str) -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges))
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(words), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    tokenizer.decoder = decoders.ByteLevel()
     return tokenizer

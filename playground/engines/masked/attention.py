@@ -17,6 +17,7 @@ from playground.errors import PlaygroundError
 from playground.sampling.denoiser import Query
 
 PACKED = "playground_packed"
+MOST_PAIRS = 2**23  # of a position and one that it may see, in one call of attention
 # The stock classes that hand their keyword arguments down to the attention function, and whose only
 # sense of position is the ids that they are given.
 _PACKABLE = frozenset({"llama", "qwen2", "qwen3", "qwen3_moe", "glm4_moe", "ministral3", "modernbert"})
@@ -40,38 +41,58 @@ class Segment:
     query: Query
     _masks: dict[tuple[int | None, torch.device], Tensor | None] = field(default_factory=dict)
 
-    def remember(self, layer: nn.Module, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    def remember(self, layer: Any, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """The keys and values of the whole sequence, given those of the window."""
         cache, window, length = self.query.cache, self.query.window, len(self.query.tokens)
         if cache is None:
             return keys, values
-        kept = cache.get(id(layer))  # (keys and values, 1, heads, positions, head size)
+        kept = cache.get(layer.layer_idx)  # (keys and values, 1, heads, positions, head size)
         if kept is None or kept.shape[3] != length:
             grown = keys.new_empty(2, *keys.shape[:2], length, keys.shape[3])
             if kept is not None:
                 grown[:, :, :, : window.start] = kept[:, :, :, : window.start]
-            kept = cache[id(layer)] = grown
+            kept = cache[layer.layer_idx] = grown
         kept[0, :, :, window.start : window.stop] = keys
         kept[1, :, :, window.start : window.stop] = values
         return kept[0], kept[1]
 
-    def mask(self, reach: int | None, device: torch.device) -> Tensor | None:
-        """Which positions each one in the window may see, or None for all."""
-        if (reach, device) not in self._masks:
-            self._masks[reach, device] = self._build_mask(reach, device)
-        return self._masks[reach, device]
+    def attend(
+        self, query: Tensor, keys: Tensor, values: Tensor, scaling: float, reach: int | None
+    ) -> Tensor:
+        """A long window goes a few rows at a time, since a mask takes memory for each pair of positions."""
+        window, length = self.query.window, len(self.query.tokens)
+        if len(window) * length <= MOST_PAIRS:
+            if (reach, query.device) not in self._masks:
+                self._masks[reach, query.device] = self._mask(window, range(length), reach, query.device)
+            return attend_in_groups(query, keys, values, self._masks[reach, query.device], scaling)
+        attended, size = torch.empty_like(query), max(MOST_PAIRS // length, 1)
+        for start in range(0, len(window), size):
+            own, rows = slice(start, start + size), window[start : start + size]
+            seen = self._in_sight(rows, reach)
+            mask, columns = self._mask(rows, seen, reach, query.device), slice(seen.start, seen.stop)
+            attended[:, :, own] = attend_in_groups(
+                query[:, :, own], keys[:, :, columns], values[:, :, columns], mask, scaling
+            )
+        return attended
 
-    def _build_mask(self, reach: int | None, device: torch.device) -> Tensor | None:
-        query = self.query
-        window, seen = (
-            slice(query.window.start, query.window.stop),
-            torch.arange(len(query.tokens), device=device),
-        )
-        if query.block_length and window.start < query.last_block:
-            blocks = (seen - query.last_block).div(query.block_length, rounding_mode="floor").clamp_max(0)
-            return blocks <= blocks[window, None]
+    def _in_sight(self, rows: range, reach: int | None) -> range:
+        """A stretch that holds all that these rows may see."""
+        query, length = self.query, len(self.query.tokens)
+        if query.block_length and rows.stop <= query.last_block:
+            return range(min(rows.stop + query.block_length, length))
+        return range(max(rows.start - reach, 0), min(rows.stop + reach, length)) if reach else range(length)
+
+    def _mask(self, rows: range, seen: range, reach: int | None, device: torch.device) -> Tensor | None:
+        """Which of the positions in sight each row may see, or None for all."""
+        query, own = self.query, slice(rows.start - seen.start, rows.stop - seen.start)
+        positions = torch.arange(seen.start, seen.stop, device=device)
+        if query.block_length and rows.start < query.last_block:
+            blocks = (
+                (positions - query.last_block).div(query.block_length, rounding_mode="floor").clamp_max(0)
+            )
+            return blocks <= blocks[own, None]
         if reach and len(seen) > reach:  # a local layer
-            return (seen[window, None] - seen).abs() < reach
+            return (positions[own, None] - positions).abs() < reach
         return None
 
 
@@ -86,9 +107,9 @@ def attend_by_segment(
 ) -> Tensor:
     outputs = []
     for segment in segments:
-        own, mask = segment.columns, segment.mask(reach, query.device)
+        own = segment.columns
         keys, values = segment.remember(module, key[:, :, own], value[:, :, own])
-        outputs.append(attend_in_groups(query[:, :, own], keys, values, mask, scaling).transpose(1, 2))
+        outputs.append(segment.attend(query[:, :, own], keys, values, scaling, reach).transpose(1, 2))
     return torch.cat(outputs, dim=1)
 
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import transformers
 
-from playground.engines.loading.clues import Clues
 from playground.engines.masked import configs
 from playground.engines.masked.families import ACCEPTED, FAMILIES, Family
 from playground.errors import PlaygroundError
+from playground.models.clues import Clues
 
 # The model types that need no clue. Some are written only by the authors' trainers.
 _BY_TYPE = {
@@ -49,6 +49,9 @@ def detect(raw: configs.RawConfig, model: str, clues: Clues) -> Detected:
         return Detected(FAMILIES[_BY_TYPE[kind]])
     if kind in ("llada", "lladamoe", "fastdllm_llada"):
         return Detected(FAMILIES["llada-moe" if "num_experts" in raw else "llada"])
+    if kind == "illada":
+        cause = f"{model} is iLLaDA, which does not run here: it has not been checked against its own code"
+        raise PlaygroundError(f"{cause}. Use GSAI-ML/LLaDA-8B-Instruct or GSAI-ML/LLaDA-1.5.", "model")
     if kind == "dream":
         return Detected(_dream(raw, model, clues))
     if kind in ("a2d-qwen2", "a2d-qwen3"):

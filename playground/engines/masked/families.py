@@ -10,6 +10,7 @@ from transformers import PreTrainedConfig
 from playground.engines.base import STOCK_FAMILIES
 from playground.engines.masked import configs
 from playground.errors import PlaygroundError
+from playground.models.clues import Clues
 from playground.sampling.quotas import even_split, rounded_split, timestep_split
 from playground.sampling.traits import SamplerTraits, SpecialIds
 
@@ -27,6 +28,7 @@ class Family:
     stop_strings: tuple[str, ...] = ()
     writes_special_tokens: bool = True
     thinks: bool = False
+    needs_bos: bool = False  # before raw text, although its tokenizer adds none
     chat_template: str | None = None  # where the tokenizer has none
     traits: SamplerTraits = field(default_factory=SamplerTraits)
     # Unless they are set here, there is one block, and one step for each token.
@@ -55,6 +57,7 @@ _DREAM = Family(
     configs.qwen2,
     tokenizer_class="Qwen2Tokenizer",
     stop_tokens=("<|im_end|>", "<|endoftext|>", "<|dlm_pad|>"),
+    needs_bos=True,
     traits=SamplerTraits(timestep_split, even_split, shifted=True, scores_filtered=True, top_p_first=True),
     defaults={"length": 256, "order": "entropy", "temperature": 0.2, "top_p": 0.95},
     # Dream scores after temperature and top-p, where nearly every token would pass a threshold.
@@ -160,8 +163,7 @@ FAMILIES = {
             chat_template=_TAGGED_TURNS,
             traits=SamplerTraits(rounded_split),
         ),
-        # A masked LM never learnt to write. Short blocks keep it near what it was trained on, the masks
-        # ahead keep it from ending the text, and the penalty keeps it out of loops.
+        # Short blocks keep a masked LM near what it was trained on.
         Family(
             "masked-lm",
             configs.masked_lm,
@@ -169,20 +171,25 @@ FAMILIES = {
             tokenizer_class="AutoTokenizer",
             writes_special_tokens=False,
             traits=SamplerTraits(penalty_memory=(48, 4)),
-            defaults={
-                "length": 32,
-                "block_length": 8,
-                "lookahead": 24,
-                "temperature": 0.6,
-                "top_k": 20,
-                "frequency_penalty": 1.0,
-            },
+            defaults={"length": 32, "block_length": 8, "temperature": 0.6, "top_k": 20},
             canvas_defaults={"block_length": 32, "temperature": 0.0, "frequency_penalty": 0.0},
         ),
     )
 }
 
 ACCEPTED = ", ".join([*FAMILIES, *STOCK_FAMILIES])
+
+# These never learnt to write. The masks ahead keep them from ending the text, and the penalty keeps them out
+# of loops. Both would spoil a model that has been tuned for diffusion, so no other name gets them.
+_PLAIN_MASKED_LMS = r"(?m)^(modernbert|roberta|bert)-(base|large)(-(un)?cased)?$"
+_WRITING_AIDS = {"lookahead": 24, "frequency_penalty": 1.0}
+
+
+def with_writing_aids(family: Family, title: str) -> Family:
+    """`title` is the model's own name, without its owner or the folders above it."""
+    if family.name == "masked-lm" and Clues(title).title_has(_PLAIN_MASKED_LMS):
+        return replace(family, defaults={**family.defaults, **_WRITING_AIDS})
+    return family
 
 
 def named(name: str) -> Family:

@@ -1,7 +1,6 @@
 """Chooses the length of each hole such as [MASK*1..8]: the one whose masks the model is surest of."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from math import ceil
 
 import numpy as np
@@ -10,13 +9,13 @@ from torch import Tensor
 
 from playground.engines.text.prompts import Hole
 from playground.sampling.blocks import block_spans
-from playground.sampling.denoiser import Denoiser, Query
+from playground.sampling.denoiser import Cache, Denoiser, Query
 from playground.sampling.loop import Sampler
 from playground.sampling.upload import Upload
+from playground.settings.holes import MOST_LENGTHS
 
-# These bound the cost of a range of any width.
-MOST_LENGTHS = 16
 _MOST_ROWS = 16  # of one hole at one length
+_TOKENS_A_STEP = 256  # about an ordinary step's; short texts are tried at several lengths at once
 
 
 def lengths_to_try(least: int, most: int) -> list[int]:
@@ -28,39 +27,51 @@ def lengths_to_try(least: int, most: int) -> list[int]:
     return sorted({*range(least, least + half), *longer.tolist()})
 
 
-class Probe:
-    """Trial n gives every hole its nth length, so several holes cost no more than one."""
+class LengthTrials:
+    """Trial n gives every hole its nth length, so several holes cost no more than one.
+
+    The trials are spread over steps of the run, so that other runs go on meanwhile.
+    """
 
     def __init__(self, sampler: Sampler, holes: Sequence[Hole]) -> None:
         self._sampler, self._holes = sampler, holes
         self._lengths = [lengths_to_try(self._least(hole), hole.most) for hole in holes]
         count = max(map(len, self._lengths))
         self._trials = [[own[min(n, len(own) - 1)] for own in self._lengths] for n in range(count)]
+        layout = sampler.layout
+        self._longest = layout.offset + sampler.canvas.length + len(layout.closing)
+        self._at_once = 1 if sampler.traits.renoises else max(_TOKENS_A_STEP // self._longest, 1)
+        self.steps_left = ceil(count / self._at_once)
+        self._scores: list[list[float]] = []  # by trial and hole
+        # A block-causal model reads the text before the holes in the same way in every trial.
+        self._cache: Cache = {}
 
-    def unused(self, confidences: Iterable[float]) -> frozenset[int]:
-        """The positions that the best lengths leave over. A length that pins have filled counts as sure."""
-        remaining = iter(confidences)
-        means = [
-            [np.mean(list(islice(remaining, len(masks))) or [1.0]) for masks in self._scored(trial)]
-            for trial in self._trials
-        ]
-        best = (int(np.argmax([row[n] for row in means[: len(own)]])) for n, own in enumerate(self._lengths))
-        return self._left_over([own[index] for own, index in zip(self._lengths, best, strict=True)])
+    @torch.inference_mode()
+    def score_next(self, denoiser: Denoiser) -> list[list[float]]:
+        """The next step's one pass. Its scores count only once they are given to `note`."""
+        trials, upload = self._trials[len(self._scores) :][: self._at_once], Upload()
+        predictions = denoiser.predict([self._sampler.trial(self._query(trial, upload)) for trial in trials])
+        return [self._score(trial, logits) for trial, logits in zip(trials, predictions, strict=True)]
 
-    def queries(self, upload: Upload) -> list[Query]:
-        return [self._query(trial, upload) for trial in self._trials]
+    def note(self, scores: list[list[float]]) -> None:
+        self._scores += scores
+        self.steps_left -= 1
 
-    def confidences(self, predictions: Iterable[Tensor]) -> Tensor:
-        """Of the best token that each scored mask may take."""
-        starts, found = self._sampler.layout.word_starts, []
-        for trial, logits in zip(self._trials, predictions, strict=True):
-            probabilities = logits.softmax(-1)
-            probabilities[:, list(self._sampler.ids.barred)] = 0
-            for row, position in enumerate(p for masks in self._scored(trial) for p in masks):
-                if starts and position in starts.positions:
-                    probabilities[row, starts.joining(logits.device)] = 0
-            found.append(probabilities.amax(-1)[: sum(map(len, self._scored(trial)))])
-        return torch.cat(found)
+    def unused(self) -> frozenset[int]:
+        """The positions that the best lengths leave over."""
+        scores = np.array(self._scores)
+        return self._left_over([own[scores[: len(own), n].argmax()] for n, own in enumerate(self._lengths)])
+
+    def _score(self, trial: Sequence[int], logits: Tensor) -> list[float]:
+        """For each hole, the mean confidence in its masks' best tokens. One that pins have filled is sure."""
+        starts, scored = self._sampler.layout.word_starts, self._scored(trial)
+        probabilities = logits.softmax(-1)
+        probabilities[:, list(self._sampler.ids.barred)] = 0
+        for row, position in enumerate(p for masks in scored for p in masks):
+            if starts and position in starts.positions:
+                probabilities[row, starts.joining(logits.device)] = 0
+        best = iter(probabilities.amax(-1).tolist())
+        return [float(np.mean([next(best) for _ in masks] or [1.0])) for masks in scored]
 
     def _least(self, hole: Hole) -> int:
         """What a fork has pinned stays within the hole."""
@@ -85,18 +96,12 @@ class Probe:
             p: max(layout.offset + n - traits.shifted, 0) for n, p in enumerate(kept)
         }
         rows = [row_of[position] for masks in self._scored(trial) for position in masks] or [0]
-        block_length, last_block = None, 0
-        if (
-            traits.block_causal
-        ):  # all from the first hole's block on is one block, so that it sees what follows
-            spans = block_spans(layout.offset, sampler.settings, traits)
-            block_length = 1 if traits.causal_prefix else sampler.settings.block_length
-            last_block = layout.offset + next(span.start for span in spans if self._holes[0].start in span)
-        return Query(tokens, rows, range(len(tokens)), None, block_length, last_block, upload=upload)
-
-
-@torch.inference_mode()
-def probe(denoiser: Denoiser, sampler: Sampler, holes: Sequence[Hole]) -> frozenset[int]:
-    """One pass over all the lengths. It gives the positions that the chosen ones leave unused."""
-    trials = Probe(sampler, holes)
-    return trials.unused(trials.confidences(denoiser.predict(trials.queries(Upload()))).tolist())
+        if not traits.block_causal:
+            return Query(tokens, rows, range(len(tokens)), upload=upload)
+        # All from the first hole's block on is one block, so that it sees what follows.
+        spans = block_spans(layout.offset, sampler.settings, traits)
+        block_length = 1 if traits.causal_prefix else sampler.settings.block_length
+        last_block = layout.offset + next(span.start for span in spans if self._holes[0].start in span)
+        cache = self._cache if self._at_once == 1 else None
+        window = range(min(last_block, *rows) if cache and self._scores else 0, len(tokens))
+        return Query(tokens, rows, window, cache, block_length, last_block, self._longest, upload)

@@ -1,24 +1,27 @@
 """From a transformers checkpoint of a masked family to an engine."""
 
 import logging
+import re
 from dataclasses import replace
 from typing import Any
 
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedModel
 
-from playground.engines.loading import weights
-from playground.engines.loading.clues import Clues
-from playground.engines.loading.gguf_offer import gguf_types_for
-from playground.engines.loading.repository import Repository
-from playground.engines.loading.tokenizer_files import stop_ids
-from playground.engines.loading.transformers_loader import TransformersLoader
 from playground.engines.masked import families
 from playground.engines.masked.attention import attention_for
 from playground.engines.masked.detection import Detected, detect
 from playground.engines.masked.engine import MaskedEngine
 from playground.engines.masked.step_paths import choose_step_path
 from playground.engines.text.vocabulary import Vocabulary
+from playground.engines.transformers_loader import TransformersLoader
 from playground.errors import PlaygroundError
+from playground.models import weights
+from playground.models.clues import TRAINING_ARGUMENTS, Clues
+from playground.models.compressed import Entry
+from playground.models.gguf_offer import gguf_types_for
+from playground.models.repository import Repository
+from playground.models.tokenizers import stop_ids
+from playground.quantization.stored import StoredWeight
 from playground.settings.loading import LoadOptions
 
 log = logging.getLogger(__name__)
@@ -50,12 +53,12 @@ class MaskedLoader(TransformersLoader):
             family = replace(family, defaults={**family.defaults, "block_length": block_length})
         tokenizer.chat_template = tokenizer.chat_template or family.chat_template
         mask_id = self._mask_id(tokenizer)
-        vocabulary = Vocabulary(tokenizer, mask_id, family.thinks)
+        vocabulary = Vocabulary(tokenizer, mask_id, family.thinks, family.needs_bos)
         stops = stop_ids(self._repository, self._raw, tokenizer, family.stop_tokens)
         ids = family.special_ids(mask_id, stops, vocabulary.markers, self._config.vocab_size)
 
         tensors = self._adapted_tensors()
-        if split := family.split_tensors:
+        if (split := family.split_tensors) and not self._is_prequantized:
             stored = tensors or weights.mapped_tensors(self._repository)
             tensors = split({name: tensor[...] for name, tensor in stored.items()}, self._config)
         model = self._load_model(
@@ -64,20 +67,39 @@ class MaskedLoader(TransformersLoader):
             attn_implementation=self._attention,
         )
         info = self._info(model, family.name, _context(model, tokenizer), vocabulary.chats)
-        denoiser, path, notice = choose_step_path(model, self._options)
         if self._doubt:
             log.warning(self._doubt)
-            notice = " ".join(filter(None, (self._doubt, notice)))
-        info = replace(info, bytes_held=info.bytes_held + denoiser.cache_bytes, step_path=path, notice=notice)
-        engine = self._engine_class(info, family, denoiser, vocabulary, ids, self._config.vocab_size)
-        engine.quantizations = self.quantizations + gguf_types_for(family.name, self._config.model_type)
+            info = info.noting(self._doubt)
+        path, size = choose_step_path(model, self._options), self._config.vocab_size
+        engine = self._engine_class(path.noted_on(info), family, path.denoiser, vocabulary, ids, size)
+        as_gguf = () if self._is_prequantized else gguf_types_for(family.name, self._config.model_type)
+        engine.quantizations = self.quantizations + as_gguf
         return engine
+
+    def _as_stock(self, entries: dict[str, Entry]) -> dict[str, Entry]:
+        renamed: dict[str, Any] = {self._stock_name(name): entry for name, entry in entries.items()}
+        if not (split := self._family.split_tensors):
+            return renamed
+        # A weight that stays quantized can be cut as a tensor can.
+        is_cut = re.compile(r"query_key_value|experts\.\w+_proj$").search
+        read = {k: v[...] for k, v in renamed.items() if is_cut(k) and not isinstance(v, StoredWeight)}
+        return dict(split(renamed | read, self._config))
+
+    def _stock_name(self, name: str) -> str:
+        for pattern, replacement in self._family.tensor_names.items():
+            name = re.sub(pattern, replacement, name)
+        return name
 
     def _family_with(self, tokenizer: Any) -> families.Family:
         """A ModernBERT whose tokenizer has a chat template is a chat model, whatever its name."""
         if not self._options.family and self._config.model_type == "modernbert" and tokenizer.chat_template:
             return families.named("modernbert-chat")
-        return self._family
+        return self._family if self.is_tuned else families.with_writing_aids(self._family, self._clues.title)
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether its files show that it was trained further, whatever it is called."""
+        return bool(self._adapters) or self._repository.holds(TRAINING_ARGUMENTS)
 
     def _trained_block_length(self) -> int | None:
         """SDAR's variants declare it, or end their names with it, as in -b32."""

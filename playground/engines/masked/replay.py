@@ -1,8 +1,8 @@
 """Takes a canvas through a trace's steps again, to branch off from one or to look into them.
 
 A step is skipped through without the model unless it leaves something that no frame holds: a cache, a named
-rule's history, or tokens beyond the canvas's end. Either way it writes what the trace says, so another
-machine cannot drift.
+rule's history, the scores of a hole's lengths, self-conditioning, or tokens beyond the canvas's end. Either
+way it writes what the trace says, so another machine cannot drift.
 """
 
 from collections import deque
@@ -31,6 +31,15 @@ class _Replay(MaskedRun):
     def record(self, outcome: Outcome) -> Frame:
         if not self._script:
             return super().record(outcome)
+        return self._repeat_step()
+
+    def record_trials(self, scores: list[list[float]], filler: int) -> Frame:
+        if not self._script:
+            return super().record_trials(scores, filler)
+        self._note_trials(scores)
+        return self._repeat_step()
+
+    def _repeat_step(self) -> Frame:
         self.trace.append(self._script.popleft())
         self._skip_ahead()
         return self.trace.frames[-1]
@@ -44,19 +53,36 @@ class _Replay(MaskedRun):
     def _skip_ahead(self) -> None:
         while self._script:
             delta = self._script[0]
+            if delta.seed is not None:
+                self.reseed(delta.seed)
             if delta.steered:
                 edit = edit_between(self.trace.frames[-1], delta)
                 self._steer_sampler(dict.fromkeys(edit["remask"]) | edit["pin"], self._unused_after(delta))
                 self.sampler.forward_passes = delta.forward_passes
-            elif self.undecided:
-                self._decide_lengths(self._unused_after(delta))
-            elif self._needs_model():
-                self.sampler.scripted = self._written_by(delta)
-                return
+            elif self.trials:
+                if len(self._script) < self.trials.steps_left and not any(d.cells for d in self._script):
+                    return  # the script ends before the lengths are chosen, so their scores are needed
+                self._skip_trials(delta)
             else:
+                self.sampler.scripted_end = any(cell.state == "final" for _, cell in delta.cells)
+                if self._needs_model():
+                    self.sampler.scripted = self._written_by(delta)
+                    return
                 self.sampler.advance(self._written_by(delta))
             self.trace.append(self._script.popleft())
         self._arrive()
+
+    def _skip_trials(self, delta: Delta) -> None:
+        """Only the last of these steps changes cells, and only if a hole leaves some unused."""
+        unused, trials = self._unused_after(delta), self._note_trials([])
+        if delta.cells and not unused:
+            raise foreign_trace(self.trace.model)
+        following = self._script[1] if len(self._script) > 1 else None
+        then_fills = (
+            following and following.cells and not (following.steered or self._unused_after(following))
+        )
+        if unused or then_fills or not trials.steps_left:
+            self._decide_lengths(unused)
 
     def _unused_after(self, delta: Delta) -> frozenset[int]:
         kept = self._unused - {place for place, _ in delta.cells}
@@ -88,7 +114,7 @@ class ForkedRun(_Replay):
     def _needs_model(self) -> bool:
         block, fork = self.sampler.block, self._fork
         fills_cache = block.cached and block.steps_taken == 0 and not self.sampler.traits.block_causal
-        leaves_more = fills_cache or self.sampler.rule is not None
+        leaves_more = fills_cache or self.sampler.rule is not None or self.sampler.traits.renoises
         return super()._needs_model() or (leaves_more and not fork.edits and block.index == fork.frame.block)
 
     def _arrive(self) -> None:
@@ -123,7 +149,8 @@ class InspectionRun(_Replay):
     def _needs_model(self) -> bool:
         position = self._positions.get(self._inspection.position)
         self.sampler.watched = None if position is None else (position, self._inspection.top)
-        return super()._needs_model() or position in self.sampler.positions
+        needed = self.sampler.block.span if self.sampler.traits.renoises else self.sampler.positions
+        return super()._needs_model() or position in needed
 
     def _arrive(self) -> None:
         self.trace.finish_reason = "stop"

@@ -1,16 +1,20 @@
 """A stock transformers model as a denoiser, one operation at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from threading import RLock
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from playground.engines.faults import engine_closed
-from playground.engines.loading.hardware import return_freed_memory
+from playground.devices.hardware import return_freed_memory
 from playground.engines.masked.attention import Segment, attend_by_segment, attention_for
+from playground.engines.text.prefixes import Layer, Marks, Snapshot
+from playground.errors import engine_closed
 from playground.sampling.denoiser import Query
 from playground.sampling.upload import OnDevice
 
@@ -47,9 +51,25 @@ class TorchDenoiser:
         )
         return list(logits.split([len(query.rows) for query in queries]))
 
+    def marks(self, query: Query) -> Marks:
+        return np.array(query.tokens[: query.last_block], dtype=np.int64)
+
+    def snapshot(self, query: Query) -> Snapshot:
+        assert query.cache
+        finished = (query.cache[layer][:, :, :, : query.last_block] for layer in sorted(query.cache))
+        return Snapshot((keys, values) for keys, values in finished)
+
+    def restore(self, query: Query, layers: Iterable[Layer], length: int) -> Query:
+        assert query.cache is not None
+        query.cache.update(enumerate(map(torch.stack, layers)))
+        return self._resumed_at(query, length)
+
     def close(self) -> None:
         self._model = None
         return_freed_memory()
+
+    def _resumed_at(self, query: Query, length: int) -> Query:
+        return replace(query, window=range(length, query.window.stop))
 
     def _open_model(self) -> PreTrainedModel:
         if self._model is None:

@@ -3,11 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
-from playground.engines.base import Continuation, Prompt, Request
-from playground.engines.loading.known_models import SUDOKU
-from playground.engines.loading.repository import Repository
+from playground.engines.base import Continuation, DecisionRequest, Prompt, Request
 from playground.engines.masked import configs
 from playground.engines.masked.engine import MaskedEngine
 from playground.engines.masked.families import Family
@@ -15,13 +13,15 @@ from playground.engines.masked.loader import MaskedLoader
 from playground.engines.masked.run import MaskedRun
 from playground.engines.sudoku.grids import CELLS
 from playground.engines.sudoku.puzzles import as_text, only_solution, read_puzzle
-from playground.engines.text.prompts import EncodedPrompt
+from playground.engines.text.prompts import EncodedPrompt, ParsedCanvas
 from playground.engines.text.run import Setup
 from playground.engines.text.transcript import Transcript
 from playground.errors import PlaygroundError
 from playground.frames import Cell
+from playground.models.catalogue import SUDOKU
+from playground.models.repository import Repository
 from playground.settings.loading import LoadOptions
-from playground.settings.text import CONSTRAINTS
+from playground.settings.text import CONSTRAINTS, REVISING
 
 _FAMILY = Family(
     SUDOKU.family,
@@ -36,7 +36,7 @@ _FAMILY = Family(
 class SudokuEngine(MaskedEngine):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        fixed = {"canvas", "length", "lookahead", *CONSTRAINTS}
+        fixed = {"canvas", "length", "lookahead", *REVISING, *CONSTRAINTS}
         self.resolver = replace(self.resolver, controls=self.controls - fixed)
 
     def begin(self, request: Request) -> MaskedRun:
@@ -54,6 +54,9 @@ class SudokuEngine(MaskedEngine):
             raise PlaygroundError("The continuation must be 81 digits that keep the clues.", "continuation")
         return grid
 
+    def start_decisions(self, request: DecisionRequest) -> NoReturn:
+        raise PlaygroundError(f"{self.info.name} only solves puzzles. Choose a text model.", "model")
+
     def _set_up(self, request: Request) -> Setup:
         setup = super()._set_up(request)
 
@@ -64,10 +67,10 @@ class SudokuEngine(MaskedEngine):
 
         return replace(setup, transcribe=transcribe)
 
-    def _read_input(self, request: Request) -> tuple[EncodedPrompt, list[Cell]]:
+    def _read_input(self, request: Request) -> tuple[EncodedPrompt, ParsedCanvas]:
         puzzle = read_puzzle(request.prompt)
-        cells = [Cell(digit, "given", str(digit), rule="given") if digit else self._noise for digit in puzzle]
-        return EncodedPrompt(as_text(puzzle), []), cells
+        tokens = [(digit, str(digit)) if digit else None for digit in puzzle]
+        return EncodedPrompt(as_text(puzzle), []), ParsedCanvas(tokens)
 
 
 class SudokuLoader(MaskedLoader):

@@ -11,14 +11,14 @@ UNIT_NAMES = ("row", "column", "box")
 # For each cell, its row, its column and its box, each counted from 0.
 UNITS = tuple((cell // 9, cell % 9, cell // 27 * 3 + cell % 9 // 3) for cell in range(CELLS))
 
-Grid = Sequence[int]  # 81 digits row by row, with 0 for a blank
+Digits = Sequence[int]  # 81 digits row by row, with 0 for a blank
 
 
 class SearchTooLongError(Exception):
     pass
 
 
-def solutions(grid: Grid, random: Random | None = None, most_guesses: float = inf) -> Iterator[Grid]:
+def solutions(grid: Digits, random: Random | None = None, most_guesses: float = inf) -> Iterator[Digits]:
     """Every way to complete a grid whose digits do not clash, in a random order if there is a `random`."""
     cells, guesses = list(grid), count(1)
     rows, columns, boxes = [0] * 9, [0] * 9, [0] * 9  # a bit for each digit that the unit holds
@@ -31,15 +31,26 @@ def solutions(grid: Grid, random: Random | None = None, most_guesses: float = in
         row, column, box = UNITS[cell]
         return rows[row] | columns[column] | boxes[box]
 
-    def search(blanks: list[int]) -> Iterator[Grid]:
+    def places_of_digits(blanks: list[int]) -> Iterator[list[tuple[int, int]]]:
+        """For each digit that a unit lacks, where it could go. Hard puzzles yield only to this."""
+        free = {cell: ~taken(cell) for cell in blanks}
+        for kind, used in enumerate((rows, columns, boxes)):
+            for unit in range(9):
+                own = [cell for cell in blanks if UNITS[cell][kind] == unit]
+                lacking = (digit for digit in range(1, 10) if not used[unit] >> digit & 1)
+                yield from ([(cell, digit) for cell in own if free[cell] >> digit & 1] for digit in lacking)
+
+    def search(blanks: list[int]) -> Iterator[Digits]:
         if not blanks:
             yield tuple(cells)
             return
         cell = max(blanks, key=lambda blank: taken(blank).bit_count())
-        digits = [digit for digit in range(1, 10) if not taken(cell) >> digit & 1]
+        moves = [(cell, digit) for digit in range(1, 10) if not taken(cell) >> digit & 1]
         if random:
-            random.shuffle(digits)
-        for digit in digits:
+            random.shuffle(moves)
+        elif len(moves) > 1:
+            moves = min(moves, *places_of_digits(blanks), key=len)
+        for cell, digit in moves:
             if next(guesses) > most_guesses:
                 raise SearchTooLongError
             cells[cell] = digit
@@ -53,11 +64,11 @@ def solutions(grid: Grid, random: Random | None = None, most_guesses: float = in
     return search([cell for cell, digit in enumerate(grid) if not digit])
 
 
-def random_solution(random: Random) -> Grid:
+def random_solution(random: Random) -> Digits:
     return next(solutions([0] * CELLS, random))
 
 
-def random_puzzle(clues: int, random: Random) -> tuple[Grid, Grid]:
+def random_puzzle(clues: int, random: Random) -> tuple[Digits, Digits]:
     """A puzzle with this many clues, and its only solution. Below 24 clues it takes very long."""
     while True:
         solution = random_solution(random)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from playground.engines.sudoku.grids import CELLS, UNIT_NAMES, UNITS, Grid, SearchTooLongError, solutions
+from playground.engines.sudoku.grids import CELLS, UNIT_NAMES, UNITS, Digits, SearchTooLongError, solutions
 from playground.errors import PlaygroundError
 
 # Each has one solution.
@@ -17,14 +17,14 @@ READY = {
 
 _LAYOUT = re.compile(r"""[\s|+,;"'\[\]\u2500-\u257f-]""")  # what may stand between cells
 _BLANKS = ".0_*?"
-_MOST_GUESSES = 5000  # a fraction of a second, and enough for all but contrived puzzles
+_MOST_GUESSES = 40_000  # about two seconds, and enough for the hardest puzzles that are known
 
 
-def as_text(grid: Grid) -> str:
+def as_text(grid: Digits) -> str:
     return "".join(str(digit or ".") for digit in grid)
 
 
-def read_puzzle(prompt: Any) -> Grid:
+def read_puzzle(prompt: Any) -> Digits:
     """From text, from the last message of a chat, or from 81 numbers."""
     if isinstance(prompt, list | tuple) and prompt:
         prompt = prompt[-1].get("content") if isinstance(prompt[-1], Mapping) else " ".join(map(str, prompt))
@@ -44,7 +44,7 @@ def read_puzzle(prompt: Any) -> Grid:
     return grid
 
 
-def only_solution(puzzle: Grid) -> Grid | None:
+def only_solution(puzzle: Digits) -> Digits | None:
     """None if it has several, or if finding out takes long. One that has none is refused."""
     try:
         found = list(islice(solutions(puzzle, most_guesses=_MOST_GUESSES), 2))

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import Future
 from functools import cached_property, lru_cache
+from threading import Lock
 from typing import Any
 
 from playground.engines.text.answer import Answer
@@ -10,13 +12,15 @@ from playground.engines.text.transcript import Transcript
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
 from playground.frames import Cell
-from playground.sampling.constraints.automaton import NEVER, Automaton, Spellings
+from playground.sampling.constraints.automaton import NEVER, SHORT, Automaton, Spellings
 from playground.sampling.constraints.guide import Guide
 from playground.sampling.constraints.patterns import either, literal, whole_match
-from playground.sampling.constraints.schemas import schema_regex
+from playground.sampling.constraints.schemas import Translation, translate
 from playground.settings.text import constraint_in
 
 _KEPT = 8  # automata, for the requests that repeat a constraint
+_USUAL_BYTES = 4  # of a token. A limit beyond this for each cell is not one that an answer comes near
+_LONGEST_COUNTED = 1024  # bytes; each takes about ten states
 
 
 class Guides:
@@ -24,22 +28,46 @@ class Guides:
         self, vocabulary: Vocabulary, size: int, stop_ids: Collection[int], barred: Collection[int] = ()
     ) -> None:
         self._vocabulary, self._size, self._stop_ids, self._barred = vocabulary, size, stop_ids, set(barred)
-        self._compiled = lru_cache(_KEPT)(self._compile)
+        self._compiling = lru_cache(_KEPT)(lambda *key: Future[Automaton]())
+        self._lock = Lock()
 
     def find(self, settings: Mapping[str, Any]) -> Guide | None:
-        name = constraint_in(settings)
-        return self._compiled(name, json.dumps(settings[name])) if name else None
+        if not (name := constraint_in(settings)):
+            return None
+        if name != "json_schema":
+            regex = either(map(literal, settings[name])) if name == "choices" else whole_match(settings[name])
+            return Guide(self._automaton(regex, name, False), self._tokenize)
+        as_json, length = json.dumps(settings[name]), settings["length"]
+        guide = self._for_schema(as_json, length, min(_USUAL_BYTES * length, _LONGEST_COUNTED + 1))
+        if guide.most_bytes is not None and guide.most_bytes < SHORT * guide.automaton.shortest:
+            return self._for_schema(as_json, length, SHORT * length)  # the rest of the answer needs that room
+        return guide
 
-    def _compile(self, name: str, as_json: str) -> Guide:
-        value = json.loads(as_json)
-        if name == "choices":
-            regex = either(map(literal, value))
-        else:
-            regex = whole_match(value) if name == "regex" else schema_regex(value)
-        automaton = Automaton(regex, name, self._spellings)
-        if automaton.shortest == NEVER:
+    def _for_schema(self, as_json: str, length: int, reach: int) -> Guide:
+        regex, most_bytes = _translated(as_json, reach)
+        if most_bytes is not None and most_bytes >= length * self._spellings.lengths.max():
+            most_bytes = None
+        return Guide(
+            self._automaton(regex, "json_schema", most_bytes is not None), self._tokenize, most_bytes
+        )
+
+    def _automaton(self, regex: str, name: str, is_budgeted: bool) -> Automaton:
+        """Requests that come together wait for one compilation, and share its verdict."""
+        with self._lock:
+            compiled = self._compiling(regex, name, is_budgeted)
+            is_first = not (compiled.running() or compiled.done()) and compiled.set_running_or_notify_cancel()
+        if is_first:
+            try:
+                compiled.set_result(Automaton(regex, name, self._spellings, is_budgeted))
+            except BaseException as error:
+                if type(error) is not PlaygroundError:  # it says nothing of the constraint, so it is not kept
+                    self._compiling.cache_clear()
+                compiled.set_exception(error)
+        if isinstance(refusal := compiled.exception(), PlaygroundError):
+            raise type(refusal)(str(refusal), refusal.setting)
+        if compiled.result().shortest == NEVER:
             raise PlaygroundError(f"Nothing that this model's tokens can spell fits {name}.", name)
-        return Guide(automaton, self._tokenize)
+        return compiled.result()
 
     @cached_property
     def _spellings(self) -> Spellings:
@@ -61,6 +89,11 @@ class Guides:
             tokens.append(token)
             text = text.removeprefix(spelling)
         return tokens
+
+
+@lru_cache(_KEPT)
+def _translated(as_json: str, reach: int) -> Translation:
+    return translate(json.loads(as_json), reach)
 
 
 def check_room(guide: Guide, length: int) -> None:

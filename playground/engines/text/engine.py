@@ -1,29 +1,52 @@
 """How every engine with a tokenizer reads a request, or a fork of an earlier run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from math import isnan
-from typing import Any
+from typing import Any, TypeVar
 
-from playground.engines.base import Continuation, Engine, ForkRequest, ModelInfo, Prompt, Request, RunT
-from playground.engines.faults import not_a_number
+import torch
+
+from playground.engines.base import (
+    Continuation,
+    CountRequest,
+    Engine,
+    ForkRequest,
+    ModelInfo,
+    Prompt,
+    Request,
+    RunT,
+)
 from playground.engines.text.answer import Answer
 from playground.engines.text.ceiling import fitted
 from playground.engines.text.constraints import Guides, MatchTranscript, check_room
 from playground.engines.text.edits import EditReader
 from playground.engines.text.messages import checked_text
-from playground.engines.text.prompts import EncodedPrompt, encode_prompt, holes_of, parse_canvas
+from playground.engines.text.prefixes import Prefixes
+from playground.engines.text.prompts import (
+    EncodedPrompt,
+    ParsedCanvas,
+    encode_prompt,
+    parse_canvas,
+    text_as_canvas,
+)
 from playground.engines.text.resolver import TextResolver
 from playground.engines.text.run import EMPTY, Setup, TextRun
-from playground.engines.text.steering import Fork, check_belongs
+from playground.engines.text.steering import Fork, check_belongs, seed_at
 from playground.engines.text.transcript import Transcribe, Transcript
 from playground.engines.text.vocabulary import Vocabulary
-from playground.errors import PlaygroundError
-from playground.frames import Cell, Trace
+from playground.errors import OutOfMemoryError, PlaygroundError, not_a_number
+from playground.frames import Cell
 from playground.sampling.constraints.guide import Guide
 from playground.settings.caps import Caps
 from playground.settings.description import MAX_SEED, whole_number
 from playground.settings.text import MAX_LENGTH, TextSettings, constraint_in
+from playground.traces.trace import Trace
+
+_MOST_COUNTED = 1_000_000
+
+Result = TypeVar("Result")
 
 
 class TextEngine(Engine[RunT]):
@@ -37,6 +60,7 @@ class TextEngine(Engine[RunT]):
         self.info, self._stop_ids = replace(info, takes_tools=vocabulary.template.has_tools), stop_ids
         self._vocabulary, self._vocabulary_size = vocabulary, vocabulary_size
         self._guides = Guides(vocabulary, vocabulary_size, stop_ids)
+        self.prefixes = Prefixes()
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -49,9 +73,21 @@ class TextEngine(Engine[RunT]):
 
     def begin(self, request: Request) -> RunT:
         run = super().begin(request)
-        if request.alternatives and isinstance(run, TextRun):
-            run.list_alternatives(request.alternatives, self._vocabulary.spell)
+        if isinstance(run, TextRun):
+            run.reuse.scope = request.scope
+            if request.alternatives:
+                run.list_alternatives(request.alternatives, self._vocabulary.spell)
+            if request.keeps_candidates:
+                run.keep_candidates(self._vocabulary.spell)
         return run
+
+    def keep_prompts_within(self, room: int) -> None:
+        self.prefixes.limit(room)
+
+    def count_tokens(self, request: Request) -> int:
+        prompt = self._encode(request)
+        closing = prompt.closing if "canvas" in self.controls else ()
+        return len(prompt.opening) + len(prompt.tokens) + len(closing)
 
     def score(
         self,
@@ -92,7 +128,18 @@ class TextEngine(Engine[RunT]):
         return {"length": length}
 
     def _log_likelihood(self, setup: Setup, tokens: list[int], samples: int, seed: int) -> float:
-        raise PlaygroundError(f"{self.info.name} cannot score a text: its library owns the loop.", "model")
+        raise PlaygroundError(f"{self.info.name} cannot score a text.", "model")
+
+    def _with_room(self, step: Callable[[], Result]) -> Result:
+        """A step that runs out of memory has committed nothing, so it can be taken again."""
+        for _ in ("with the earlier prompts", "without them"):
+            with suppress(torch.OutOfMemoryError):
+                return step()
+            if not self.prefixes.drop():
+                break
+        raise OutOfMemoryError(
+            "The device ran out of memory. Use a shorter prompt or length, or quantization."
+        )
 
     def _with_thinking(self, resolver: TextResolver) -> TextResolver:
         """`thinking` is a control where the chat template has such a switch."""
@@ -105,7 +152,11 @@ class TextEngine(Engine[RunT]):
     def _encode(self, request: Request) -> EncodedPrompt:
         usually = False if constraint_in(request.settings) else request.caps.defaults.get("thinking")
         thinking = request.settings.get("thinking", usually)
-        limits = self._vocabulary_size, self.info.context
+        # A count is asked for in order to learn whether the prompt fits.
+        limits = (
+            self._vocabulary_size,
+            _MOST_COUNTED if isinstance(request, CountRequest) else self.info.context,
+        )
         return encode_prompt(
             request.prompt, self._vocabulary, *limits, request.raw, thinking, self.info.takes_pictures
         )
@@ -141,15 +192,19 @@ class TextEngine(Engine[RunT]):
             message = f"logit_bias takes token ids from 0 to {self._vocabulary_size - 1}; got {highest}."
             raise PlaygroundError(message, "logit_bias")
 
-    def _read_input(self, request: Request) -> tuple[EncodedPrompt, list[Cell]]:
+    def _read_input(self, request: Request) -> tuple[EncodedPrompt, ParsedCanvas]:
         """The prompt, and the canvas if the request has one."""
         prompt = self._encode(request)
         if "canvas" not in self.controls:  # such a model reads nothing after what it writes
-            return replace(prompt, closing=()), []
-        return prompt, self._canvas_cells(request.settings)
+            return replace(prompt, closing=()), ParsedCanvas()
+        return prompt, self._read_canvas(request.settings)
 
     def _set_up(self, request: Request) -> Setup:
-        prompt, cells = self._read_input(request)
+        prompt, canvas = self._read_input(request)
+        cells = [
+            Cell(token[0], "given", token[1], rule="given") if token else self._noise
+            for token in canvas.tokens
+        ]
         settings = self._settings_for(request, prompt, cells)
         self._check_takes_effect(settings, prompt)
         if not cells and not prompt.tokens:
@@ -159,20 +214,19 @@ class TextEngine(Engine[RunT]):
                 # The default length would leave little room beyond the shortest answer that fits.
                 longer = min(settings.length + guide.automaton.shortest, request.ceiling or MAX_LENGTH)
                 settings = self._settings_for(replace(request, ceiling=longer), prompt, cells)
+                guide = self._guides.find(dict(settings)) or guide
             check_room(guide, settings.length)
 
-        holes = holes_of(settings.canvas or "", cells)
-        word_starts = frozenset(hole.start for hole in holes if hole.begins_a_word)
         prompt_tokens = len(prompt.opening) + len(prompt.tokens) + len(prompt.closing)
         return Setup(
             trace=Trace(self.info.name, prompt.as_given, settings.model_dump(), prompt_tokens, ()),
             settings=settings,
             prompt=prompt,
             cells=cells or [self._noise] * settings.length,
-            transcribe=self._transcriber(settings, prompt, word_starts, guide),
-            word_starts=word_starts,
+            transcribe=self._transcriber(settings, prompt, canvas, guide),
+            loose_text=canvas.loose_text,
             guide=guide,
-            ranged_holes=[hole for hole in holes if hole.least < hole.most],
+            ranged_holes=[hole for hole in canvas.holes if hole.least < hole.most],
         )
 
     def _settings_for(self, request: Request, prompt: EncodedPrompt, cells: Sequence[Cell]) -> TextSettings:
@@ -186,19 +240,23 @@ class TextEngine(Engine[RunT]):
         return self.resolver.resolve(self.info.name, {**implied, **request.settings}, request.caps)
 
     def _transcriber(
-        self, settings: TextSettings, prompt: EncodedPrompt, word_starts: frozenset[int], guide: Guide | None
+        self, settings: TextSettings, prompt: EncodedPrompt, canvas: ParsedCanvas, guide: Guide | None
     ) -> Transcribe:
         def transcribe(cells: Sequence[Cell]) -> Transcript:
             if guide:
                 return MatchTranscript(cells, self._vocabulary, self._stop_ids, guide.automaton)
             answer = Answer(settings.stop, self._stop_strings, prompt.text)
             return Transcript(
-                cells, self._vocabulary, self._stop_ids, answer, prompt.drops_leading_space, word_starts
+                cells, self._vocabulary, self._stop_ids, answer, prompt.drops_leading_space, canvas.loose_text
             )
 
         return transcribe
 
     def _set_up_again(self, trace: Trace, caps: Caps) -> Setup:
+        if trace.settings.get("revise"):
+            raise PlaygroundError(
+                "A revision is not forked or recomputed. Lock some words, and revise again."
+            )
         setup = self._set_up(_repeating(trace, trace.settings, caps))
         check_belongs(trace, setup, self._vocabulary_size)
         return setup
@@ -209,13 +267,14 @@ class TextEngine(Engine[RunT]):
         edits = EditReader(request, step, setup, self._vocabulary, self._vocabulary_size).read()
         if self._noise.token_id in edits.pins.values():
             raise PlaygroundError("The mask cannot be pinned. Use remask.", "pin")
+        seed = request.settings.get("seed", seed_at(parent, step))
         if not edits.room.size:
-            return Fork(setup, parent, step, edits, self._noise)
+            return Fork(setup, parent, step, edits, self._noise, seed)
         settings = edits.room.settings(setup, "steps" in self.controls)
         settings["steps"] = settings["steps"] and request.caps.top("steps", settings["steps"])
         longer = self._set_up(_repeating(parent, settings, request.caps))
         parent = edits.room.parent(setup, parent.frames[step], longer, self._noise)
-        return Fork(longer, parent, len(parent.frames) - 1, edits, self._noise)
+        return Fork(longer, parent, len(parent.frames) - 1, edits, self._noise, seed)
 
     def _check_context(self, setup: Setup, beyond: int) -> None:
         """`beyond` counts the positions that the model sees after the canvas."""
@@ -229,16 +288,20 @@ class TextEngine(Engine[RunT]):
             message = f"{parts} exceed the model's context of {self.info.context:,} tokens. {cure}."
             raise PlaygroundError(message, "length")
 
-    def _canvas_cells(self, given: Mapping[str, Any]) -> list[Cell]:
-        if "canvas" not in given:
-            return []
-        parsed = parse_canvas(given["canvas"], self._vocabulary)
-        if given.get("length", len(parsed)) != len(parsed):
-            message = (
-                f"The canvas sets length, here to {len(parsed)}; got {given['length']}. Leave length out."
-            )
-            raise PlaygroundError(message, "length")
-        return [Cell(token[0], "given", token[1], rule="given") if token else self._noise for token in parsed]
+    def _read_canvas(self, given: Mapping[str, Any]) -> ParsedCanvas:
+        if "revise" in given and "canvas" in given:
+            raise PlaygroundError("canvas cannot be used with revise. Leave one of them out.", "canvas")
+        if "revise" in given:
+            canvas = text_as_canvas(given["revise"], self._vocabulary)
+        elif "canvas" in given:
+            canvas = parse_canvas(given["canvas"], self._vocabulary)
+        else:
+            return ParsedCanvas()
+        if given.get("length", length := len(canvas.tokens)) != length:
+            source, setting = ("revise", "revise") if "revise" in given else ("The canvas", "length")
+            message = f"{source} sets length, here to {length}; got {given['length']}. Leave length out."
+            raise PlaygroundError(message, setting)
+        return canvas
 
 
 def _repeating(trace: Trace, settings: Mapping[str, Any], caps: Caps) -> Request:

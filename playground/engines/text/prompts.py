@@ -15,7 +15,6 @@ from playground.engines.text.messages import (
 )
 from playground.engines.text.vocabulary import Vocabulary
 from playground.errors import PlaygroundError
-from playground.frames import Cell
 from playground.settings.holes import HOLE
 from playground.settings.text import MAX_LENGTH
 
@@ -29,7 +28,15 @@ class Hole(NamedTuple):
     start: int
     least: int
     most: int
-    begins_a_word: bool  # it follows a word and a typed space, which indentation is not
+
+
+@dataclass(frozen=True)
+class ParsedCanvas:
+    tokens: Sequence[tuple[int, str] | None] = ()  # each given one with its text, and None for each mask
+    holes: Sequence[Hole] = ()
+    # Given text that no given token holds, by the position that it stands before: the space that a hole's
+    # first token is to bring, and whatever the tokenizer drops.
+    loose_text: Mapping[int, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -83,43 +90,52 @@ def encode_prompt(
     return EncodedPrompt(tokens, tokens, are_ids=True)
 
 
-def parse_canvas(canvas: str, vocabulary: Vocabulary) -> list[tuple[int, str] | None]:
-    """Each given token with its text, and None for each hole."""
+def parse_canvas(canvas: str, vocabulary: Vocabulary) -> ParsedCanvas:
     checked_text(canvas, "canvas")
     # A hole stands for at least one token, as the letter does.
     if vocabulary.is_far_beyond(HOLE.sub(" a", canvas, count=MAX_LENGTH), 2 * MAX_LENGTH):
         raise _canvas_too_long()
-    cells: list[tuple[int, str] | None] = []
-    start = 0
+    tokens: list[tuple[int, str] | None] = []
+    holes: list[Hole] = []
+    loose_text, start = {}, 0
+
+    def add_given(text: str, space: str = "") -> None:
+        tokens.extend(own := vocabulary.split(text.removesuffix(space)))
+        if loose := space if own else text:
+            loose_text[len(tokens)] = loose
+
     for hole in HOLE.finditer(canvas):
-        cells += [*vocabulary.split(canvas[start : hole.start()]), *[None] * _lengths(hole)[1]]
+        text = canvas[start : hole.start()]
+        # An earlier hole will be a word, as the letter is.
+        add_given(text, vocabulary.space_of_next_word("a" * bool(holes) + text))
+        holes.append(Hole(len(tokens), *_lengths(hole)))
+        tokens += [None] * holes[-1].most
         start = hole.end()
-        if len(cells) > MAX_LENGTH:
+        if len(tokens) > MAX_LENGTH:
             raise _canvas_too_long()
-    if not cells:
+    if not holes:
         raise PlaygroundError(
             "The canvas has no holes. Mark them with [MASK], or [MASK*8] for eight.", "canvas"
         )
-    cells += vocabulary.split(canvas[start:])
-    if len(cells) > MAX_LENGTH:
+    add_given(canvas[start:])
+    if len(tokens) > MAX_LENGTH:
         raise _canvas_too_long()
-    return cells
-
-
-def holes_of(canvas: str, cells: Sequence[Cell]) -> list[Hole]:
-    """`cells` are those that the canvas was parsed into."""
-    masks = [position for position, cell in enumerate(cells) if cell.state == "noise"]
-    holes, passed = [], 0
-    for hole in HOLE.finditer(canvas):
-        after_a_word = hole[0].startswith(" ") and bool(canvas[hole.start() - 1 : hole.start()].strip())
-        holes.append(Hole(masks[passed], *_lengths(hole), after_a_word))
-        passed += holes[-1].most
     if sum(hole.least < hole.most for hole in holes) > MAX_RANGED_HOLES:
         message = (
             f"A canvas may have up to {MAX_RANGED_HOLES} holes with a range. Give the others one length."
         )
         raise PlaygroundError(message, "canvas")
-    return holes
+    return ParsedCanvas(tokens, holes, loose_text)
+
+
+def text_as_canvas(text: str, vocabulary: Vocabulary) -> ParsedCanvas:
+    """All of it is given, also where it spells a hole."""
+    is_long = vocabulary.is_far_beyond(checked_text(text, "revise"), MAX_LENGTH)
+    if is_long or len(tokens := vocabulary.split(text)) > MAX_LENGTH:
+        raise PlaygroundError(f"revise takes up to {MAX_LENGTH:,} tokens. Revise a part at a time.", "revise")
+    if not tokens:
+        raise PlaygroundError("There is no text to revise.", "revise")
+    return ParsedCanvas(tokens)
 
 
 def _lengths(hole: re.Match[str]) -> tuple[int, int]:
@@ -127,7 +143,7 @@ def _lengths(hole: re.Match[str]) -> tuple[int, int]:
     least, most = (int(counts[1]), int(counts[2] or counts[1])) if counts else (0, 0)
     if not 1 <= least <= most:
         accepted = f"from 1 to {MAX_LENGTH:,} masks, as in [MASK*8], or a rising range, as in [MASK*1..8]"
-        raise PlaygroundError(f"A hole holds {accepted}; got {hole[0].strip():.80}.", "canvas")
+        raise PlaygroundError(f"A hole holds {accepted}; got {hole[0]:.80}.", "canvas")
     return least, most
 
 
@@ -153,14 +169,16 @@ def _conversation(
 
 
 def _continuation(as_given: Any, text: str, vocabulary: Vocabulary, context: int) -> EncodedPrompt:
+    # Left in, that space would be a token of its own, which models seldom saw before a word.
+    space = vocabulary.space_of_next_word(text)
+    tokens = _encode(text.removesuffix(space), vocabulary, context)
     return EncodedPrompt(
         as_given,
-        # A last space would be a token of its own, which models seldom saw before a word.
-        _encode(text.removesuffix(" "), vocabulary, context),
+        tokens,
         text,
-        vocabulary.opening,
+        vocabulary.opening_for(tokens),
         vocabulary.closing,
-        drops_leading_space=text.endswith(" ") or (not text and vocabulary.adds_leading_space),
+        drops_leading_space=bool(space) or (not text and vocabulary.adds_leading_space),
     )
 
 

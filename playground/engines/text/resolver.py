@@ -4,11 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from playground.errors import PlaygroundError
+from playground.errors import PlaygroundError, needs_both_sides
 from playground.sampling import registry
 from playground.settings.caps import Caps, blocks
 from playground.settings.description import draw_seed, validate
-from playground.settings.text import CONSTRAINTS, MAX_LENGTH, UNCONSTRAINED, TextSettings, constraint_in
+from playground.settings.text import (
+    CONSTRAINTS,
+    MAX_LENGTH,
+    UNCONSTRAINED,
+    USUAL_STRENGTH,
+    TextSettings,
+    constraint_in,
+)
 
 _USUAL = TextSettings().model_dump()
 _CHOOSERS = ("rule", "rule_options", "speculate")  # they change what the other settings default to
@@ -41,6 +48,7 @@ class TextResolver:
             honoured = {name: values[name] for name in _CHOOSERS if name in values} | honoured
         if rule := registry.find(honoured.get("rule", "off")):
             values["threshold"] = "off"  # the rule decides alone, unless the request adds a threshold
+            values |= {"entropy_bound": "off"} if "entropy_bound" in self.defaults else {}
             honoured["rule_options"] = rule.with_defaults(honoured.get("rule_options", {}))
         elif honoured.get("rule_options"):
             raise PlaygroundError("rule_options needs a rule. Name one, or leave them out.", "rule_options")
@@ -55,6 +63,9 @@ class TextResolver:
         for name in sorted(given.keys() - self.controls):
             self._check_neutral(model, name, given[name], values)
         settings = validate(TextSettings, values)
+        if settings.revise is None and (settings.lock or settings.strength is not None):
+            name = "lock" if settings.lock else "strength"
+            raise PlaygroundError(f"{name} needs a text to start from. Give revise too.", name)
         caps.check(self.controls, dict(settings))
         return settings
 
@@ -66,7 +77,9 @@ class TextResolver:
         values |= {name: given.get(name, value) for name, value in self.served.items()}
         if constraint_in(given):  # as in a canvas, the text around a value keeps the model on track
             return values | dict(self.canvas_defaults) | {name: _USUAL[name] for name in UNCONSTRAINED}
-        return values | {**self.canvas_defaults, "lookahead": "off"} if "canvas" in given else values
+        values |= {"strength": USUAL_STRENGTH} if "revise" in given else {}
+        has_text = given.keys() & {"canvas", "revise"}
+        return values | {**self.canvas_defaults, "lookahead": "off"} if has_text else values
 
     def _steps(self, values: Mapping[str, Any]) -> int:
         longest = values["block_length" if self.steps_for_whole_blocks else "length"]
@@ -76,11 +89,13 @@ class TextResolver:
     def _check_neutral(self, model: str, name: str, asked: Any, values: Mapping[str, Any]) -> None:
         """A setting that is no control is accepted only where it asks for what happens anyway."""
         neutral = values.get(name, _USUAL[name])
+        if name == "revise":
+            raise needs_both_sides(model)
         if name == "canvas" and asked:
             message = f"{model} cannot fill in a canvas. Give a prompt, or choose a masked model."
             raise PlaygroundError(message, name)
         if name in CONSTRAINTS and constraint_in({name: asked}):
-            message = f"{model} cannot be constrained by {name}. Choose a masked or an autoregressive model."
+            message = f"{model} cannot be constrained by {name}. Choose another model."
             raise PlaygroundError(message, name)
         if name in ("canvas", *CONSTRAINTS) or (name == "cache" and self.always_caches):
             return

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from playground.engines.text.run import Setup
 from playground.engines.text.transcript import Transcript
 from playground.errors import PlaygroundError
-from playground.frames import Cell, Delta, Frame, Trace
+from playground.frames import Cell, Delta, Frame
+from playground.traces.trace import Trace
 
 Item = TypeVar("Item")
 
@@ -36,10 +37,11 @@ class Room:
         settings |= {"steps": old.settings.steps + self.size if honours_steps else None}
         if old.settings.canvas:
             pieces = [
-                cell.piece if cell.state == "given" else " " * (position in old.word_starts) + "[MASK]"
+                cell.piece if cell.state == "given" else old.loose_text.get(position, "") + "[MASK]"
                 for position, cell in enumerate(old.cells)
             ]
-            settings |= {"canvas": "".join(self._widened(pieces, "[MASK]")), "length": None}
+            canvas = "".join(self._widened(pieces, "[MASK]")) + old.loose_text.get(len(pieces), "")
+            settings |= {"canvas": canvas, "length": None}
         return settings
 
     def parent(self, old: Setup, frame: Frame, new: Setup, noise: Cell) -> Trace:
@@ -52,7 +54,7 @@ class Room:
         changed = tuple((p, cell) for p, cell in enumerate(widened) if cell[:2] != new.cells[p][:2])
         _, text, reasoning = transcript_of(new, widened, noise).take_changes()
         jump = replace(frame.delta, step=1, cells=changed, text=text, reasoning=reasoning, steered=True)
-        jump = replace(jump, span=(0, 0), end=None, finish_reason=None, warnings=())
+        jump = replace(jump, span=(0, 0), end=None, finish_reason=None, warnings=(), seed=None, candidates=())
         deltas = [Delta(0, cells=tuple(enumerate(new.cells))), *([jump] if changed else [])]
         return Trace(new.trace.model, new.trace.prompt, new.trace.settings, new.trace.prompt_tokens, deltas)
 

@@ -1,15 +1,17 @@
 """A text run, and the deltas that tell of it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
 from playground.engines.base import Run
 from playground.engines.text.prompts import EncodedPrompt, Hole
 from playground.engines.text.transcript import Transcribe
-from playground.frames import Alternatives, Cell, Delta, FinishReason, Trace
+from playground.frames import Alternatives, Cell, Delta, FinishReason
 from playground.sampling.constraints.guide import Guide
+from playground.sampling.denoiser import Reuse
 from playground.settings.text import TextSettings
+from playground.traces.trace import Trace
 
 NO_TOKEN = -1  # the id of a cell that holds no token, where the masked families have their mask's
 EMPTY = Cell(NO_TOKEN, "noise")
@@ -24,9 +26,15 @@ class Setup:
     prompt: EncodedPrompt
     cells: Sequence[Cell]
     transcribe: Transcribe
-    word_starts: frozenset[int] = frozenset()  # the holes that follow a word and a typed space
+    loose_text: Mapping[int, str] = field(default_factory=dict)  # as `ParsedCanvas` has it
     guide: Guide | None = None
     ranged_holes: Sequence[Hole] = ()  # those whose length the model chooses
+    reuse: Reuse = field(default_factory=Reuse)
+
+    @property
+    def word_starts(self) -> frozenset[int]:
+        """The positions whose token is to bring a typed space."""
+        return frozenset(position for position, text in self.loose_text.items() if text[-1].isspace())
 
 
 class Changes(Protocol):
@@ -48,12 +56,27 @@ class TextRun(Run, Generic[TranscriptT]):
         super().__init__(trace)
         self.settings, self.transcript = settings, transcript
         self.forward_passes = 0
+        self.reuse = Reuse()
         self.alternatives = 0  # how many to list with each commit
         self._spell_alternative: Callable[[int], str] = str
         self._listed: list[tuple[int, Alternatives]] = []
+        self.keeps_candidates = False
+        self.new_seed: int | None = None  # for the next delta to tell of
+        self._candidates: list[tuple[int, Alternatives]] = []
 
     def list_alternatives(self, count: int, spell: Callable[[int], str]) -> None:
         self.alternatives, self._spell_alternative = count, spell
+
+    def reseed(self, seed: int) -> None:
+        self.settings = self.settings.model_copy(update={"seed": seed})
+
+    def keep_candidates(self, spell: Callable[[int], str]) -> None:
+        self.keeps_candidates, self._spell_alternative = True, spell
+
+    def note_candidates(self, position: int, ranked: Sequence[tuple[int, float]]) -> None:
+        """Rounded, so that a trace stays small."""
+        spelt = tuple((self._spell_alternative(token), round(share, 3)) for token, share in ranked)
+        self._candidates.append((position, spelt))
 
     def note_alternatives(self, position: int, ranked: Sequence[tuple[int, float]]) -> None:
         self._listed.append(
@@ -72,6 +95,8 @@ class TextRun(Run, Generic[TranscriptT]):
         transcript, span = self.transcript, self.span(block) if span is None else self.on_canvas(span)
         cells, text, reasoning = transcript.take_changes()
         listed, self._listed = self._listed, []
+        candidates, self._candidates = self._candidates, []
+        seed, self.new_seed = self.new_seed, None
         return Delta(
             step=len(self.trace.frames),
             block=block,
@@ -83,8 +108,11 @@ class TextRun(Run, Generic[TranscriptT]):
             end=transcript.end,
             forward_passes=self.forward_passes,
             completion_tokens=transcript.completion_tokens,
+            cached_tokens=min(self.reuse.tokens, self.trace.prompt_tokens),
             finish_reason=self._finish_reason(complete),
             alternatives=tuple(listed),
+            candidates=tuple(candidates),
+            seed=seed,
         )
 
     def _finish_reason(self, complete: bool) -> FinishReason | None:

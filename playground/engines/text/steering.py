@@ -8,7 +8,8 @@ from playground.engines.text.room import transcript_of
 from playground.engines.text.run import Setup, TextRun
 from playground.engines.text.transcript import Transcript
 from playground.errors import PlaygroundError
-from playground.frames import Cell, Delta, Frame, Trace
+from playground.frames import Cell, Delta, Frame
+from playground.traces.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Fork:
     step: int
     edits: Edits
     noise: Cell
+    seed: int  # to go on with
 
     @property
     def frame(self) -> Frame:
@@ -34,6 +36,9 @@ class Fork:
         """Call this once the run has repeated the script. `edited` gives its delta after the edits."""
         run.transcript = self._transcript()
         run.resume_clock(self.frame.elapsed)
+        run.new_seed = None if self.seed == seed_at(self.parent, self.step) else self.seed
+        if self.seed != run.settings.seed:
+            run.reseed(self.seed)
         if not self.edits:
             run.transcript.take_changes()  # the parent's frames have told all of it
             return
@@ -51,6 +56,11 @@ class Fork:
         if self.setup.guide:
             self.setup.guide.check([None if cell.state == "noise" else cell.token_id for cell in cells])
         return transcript_of(self.setup, cells, noise, keeps_drafts=not self.edits)
+
+
+def seed_at(trace: Trace, step: int) -> int:
+    seeds = (frame.delta.seed for frame in trace.frames[step::-1])
+    return next((seed for seed in seeds if seed is not None), int(trace.settings.seed))
 
 
 def unfinished_deltas(trace: Trace, last_step: int) -> list[Delta]:

@@ -1,7 +1,7 @@
 """Reads a canvas of tokens as cells and text, and keeps track of what has changed."""
 
 import codecs
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from playground.engines.text.answer import Answer
 from playground.engines.text.vocabulary import Vocabulary
@@ -22,18 +22,20 @@ class Transcript:
         stop_ids: Collection[int],
         answer: Answer,
         drops_leading_space: bool,
-        word_starts: Collection[int] = (),
+        loose_text: Mapping[int, str] | None = None,
     ) -> None:
+        """`loose_text` is given text that no given cell holds, by the position that it stands before."""
         self._cells = list(cells)
         self._vocabulary = vocabulary
         self._stop_ids = stop_ids
         self._answer = answer
         self._drops_leading_space = drops_leading_space
-        self._word_starts = word_starts
+        self._loose_text = loose_text or {}
         self._changed = dict(enumerate(cells))
         # A stop token before given text only leaves its hole shorter.
-        self._open_from = max((p + 1 for p, cell in enumerate(cells) if cell.state == "given"), default=0)
-        self._read = 0
+        after_given = (p + 1 for p, cell in enumerate(cells) if cell.state == "given")
+        self._open_from = max([0, *after_given, *self._loose_text])
+        self._read, self._is_read = 0, False
         self.end: int | None = None
         self.stopped = False  # everything before a stop is final
         self.completion_tokens = 0
@@ -77,20 +79,29 @@ class Transcript:
             not self.stopped and self._read < len(self._cells) and self._cells[self._read].state in _SETTLED
         ):
             cell = self._cells[self._read]
+            self._read_loose_text()
             if self._read == self.end:
                 self.stopped = True
                 break
             if cell.state == "given":
                 self._answer.add_given(cell.piece)
             else:
-                self._answer.add_generated(cell.piece, may_end=self._read >= self._open_from)
+                written = cell.piece.removeprefix(self._loose_text_shown_by(self._read))
+                self._answer.add_generated(written, may_end=self._read >= self._open_from)
                 self.completion_tokens += cell.token_id not in self._stop_ids and cell.rule not in _UNCOUNTED
             self._read += 1
             if self._answer.stopped:
                 self.stopped = True
                 self._end_at(self._first_cell_cut())
-        if self.stopped or self._read == len(self._cells):
+        if not self._is_read and (self.stopped or self._read == len(self._cells)):
+            self._is_read = True
             self._answer.flush()
+            if not self.stopped:
+                self._read_loose_text()
+
+    def _read_loose_text(self) -> None:
+        if self._read in self._loose_text:
+            self._answer.add_given(self._loose_text[self._read])
 
     def _first_cell_cut(self) -> int:
         position, cut = self._read, self._answer.cut
@@ -100,12 +111,15 @@ class Transcript:
         return position
 
     def _respell_from(self, position: int) -> None:
-        for neighbour in range(position, min(position + _REACH + 1, len(self._cells))):
+        """A token can change the next few cells' characters, and which cell shows a hole's loose text."""
+        for neighbour in range(position, len(self._cells)):
             cell = self._cells[neighbour]
             if cell.state not in _GENERATED:
                 break
             if (piece := self._piece(neighbour)) != cell.piece:
                 self._set(neighbour, cell._replace(piece=piece))
+            if neighbour >= position + _REACH and (piece or not self._loose_text):
+                break
 
     def _piece(self, position: int) -> str:
         """The characters that this token completes. Bytes that form no character are left out."""
@@ -116,17 +130,18 @@ class Transcript:
         piece = ""
         for cell in self._cells[start : position + 1]:
             piece = decoder.decode(self._vocabulary.token_bytes(cell.token_id))
-        if self._word_starts and piece[:1].strip() and self._begins_a_word(position):
-            return " " + piece  # the typed space, where the token does not bring it
+        if piece and (loose := self._loose_text_shown_by(position)):
+            return loose + (piece.removeprefix(" ") if loose[-1].isspace() else piece)
         return piece.removeprefix(" ") if position == 0 and self._drops_leading_space else piece
 
-    def _begins_a_word(self, position: int) -> bool:
-        while position and position not in self._word_starts:
+    def _loose_text_shown_by(self, position: int) -> str:
+        """On the canvas, the first of a hole's cells that has any text shows the loose text before it."""
+        while self._loose_text and position and position not in self._loose_text:
             before = self._cells[position - 1]
             if before.piece or before.state not in _GENERATED:
-                return False
+                return ""
             position -= 1
-        return position in self._word_starts
+        return self._loose_text.get(position, "")
 
     def _set(self, position: int, cell: Cell) -> None:
         self._cells[position] = self._changed[position] = cell

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from threading import Lock
 from typing import Any
 
@@ -18,11 +18,17 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _TOOL_MARKERS = ("<tool_call>", "</tool_call>", "<|tool_call>", "<tool_call|>", '<|"|>')
 _PIECE = 8192  # characters
 _FEWEST_WORDS = 256
+_ENDING = 256  # characters that are enough to tell how a text's end is tokenized
 
 
 class Vocabulary:
-    def __init__(self, tokenizer: Any, mask_id: int | None, thinks: bool = False) -> None:
-        """With `thinks`, a chat template that can switch reasoning off is left at its own default."""
+    def __init__(
+        self, tokenizer: Any, mask_id: int | None, thinks: bool = False, needs_bos: bool = False
+    ) -> None:
+        """With `thinks`, a chat template that can switch reasoning off is left at its own default.
+
+        With `needs_bos`, raw text begins with the BOS token even if the tokenizer does not add it.
+        """
         self.template = ChatTemplate(tokenizer, thinks)
         self._tokenizer = tokenizer
         self._size = len(tokenizer)
@@ -47,6 +53,14 @@ class Vocabulary:
         wrapped: list[int] = tokenizer("a")["input_ids"]
         start = wrapped.index(self._anchor[0])
         self.opening, self.closing = tuple(wrapped[:start]), tuple(wrapped[start + len(self._anchor) :])
+        self._adds_bos = needs_bos and not self.opening and tokenizer.bos_token_id is not None
+        if self._adds_bos:
+            self.opening = (tokenizer.bos_token_id,)
+
+    def opening_for(self, tokens: Sequence[int]) -> tuple[int, ...]:
+        """What goes before a raw text. One that has been through a chat template brings its own start."""
+        has_own = tokens and tokens[0] in (self.markers if self._adds_bos else self.opening[:1])
+        return () if has_own else self.opening
 
     def encode(self, text: str) -> list[int]:
         """The mask token's spelling is ordinary text here."""
@@ -84,10 +98,25 @@ class Vocabulary:
         tokens: list[tuple[int, str]] = []
         for part in self._parts(text):
             encoding = self._tokenize(part, return_offsets_mapping=True)
-            ends = [end for _, end in encoding["offset_mapping"][:-1]]
+            ends = accumulate((end for _, end in encoding["offset_mapping"][:-1]), max)
             pieces = (part[start:end] for start, end in pairwise([0, *ends, len(part)]))
             tokens += zip(encoding["input_ids"], pieces, strict=False)
         return tokens
+
+    def space_of_next_word(self, text: str) -> str:
+        """The white space at the text's end that belongs to the token of a word written after it.
+
+        That is the one space after a word. Of an indentation, Qwen's tokenizer gives the next word one space,
+        ModernBERT's none, and BERT's all.
+        """
+        space = text[len(text.rstrip()) :]
+        if not space or (space == " " and text != " "):
+            return space
+        if not self._tokenizer.is_fast:
+            return " " * text.endswith(" ")
+        token, piece = self.split(text[-_ENDING:] + "a")[-1]
+        taken = piece.removesuffix("a")
+        return taken if taken.isspace() and self.token_bytes(token).startswith(b" ") else ""
 
     def render_chat(self, messages: Sequence[Mapping[str, str]]) -> str:
         return self.template.render(list(map(dict, messages)))

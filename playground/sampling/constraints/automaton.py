@@ -15,6 +15,7 @@ Numbers = NDArray[np.integer]
 Tokens = Sequence[int | None]  # None is a hole
 
 NEVER = 2**30
+SHORT = 8  # bytes. Under a budget, a hole is counted as a token of this size
 _MOST_ENTRIES = 40_000_000  # states times classes, at two bytes each
 
 
@@ -35,7 +36,8 @@ class Automaton:
     that. Usually it is a stop token, but a model without stop tokens ends its answer with other text.
     """
 
-    def __init__(self, regex: str, setting: str, spellings: Spellings) -> None:
+    def __init__(self, regex: str, setting: str, spellings: Spellings, is_budgeted: bool = False) -> None:
+        """With `is_budgeted`, classes also differ in their size, and only short tokens are counted on."""
         self.setting, table = setting, byte_automaton(regex, setting)
         # Models begin a word with a space, so one is allowed before the answer, and left out of it.
         self.drops_leading_space = not table[START, ord(" ")]
@@ -50,8 +52,12 @@ class Automaton:
         # The next state by state and class, and the class of each token.
         self._moves, self._class_of = _classes(self._bytes, spellings, setting)
         self._moves[:, 1:][(self._moves[:, 1:] == DEAD) & self._accepts[:, None]] = self.ended
-        self._sources, self._targets = _edges(self._moves)
+        self.token_bytes, self.class_bytes = spellings.lengths, np.zeros(self._moves.shape[1], int)
+        if is_budgeted:
+            self._split_classes_by_size()
+        self._sources, self._targets = _edges(self._moves[:, self.class_bytes <= SHORT])
         self._distances = self._tokens_to_a_match()
+        self.farthest = int(self._distances[self._distances < NEVER].max())  # the most that a match can need
         self._classes_on = cache(partial(_on_device, self._class_of))
 
     @property
@@ -109,6 +115,13 @@ class Automaton:
         classes = self._classes_on(logits.device)
         for row, penalties in zip(logits, torch.where(allowed.bool(), 0.0, -torch.inf), strict=True):
             row += penalties.index_select(0, classes)
+
+    def _split_classes_by_size(self) -> None:
+        sizes = SHORT * 2 ** np.arange(int(self.token_bytes.max()).bit_length())
+        size_of = np.where(self._class_of > 0, np.searchsorted(sizes, self.token_bytes), 0)
+        pairs, which = np.unique(np.append(0, self._class_of * len(sizes) + size_of), return_inverse=True)
+        self._moves, self.class_bytes = self._moves[:, pairs // len(sizes)], sizes[pairs % len(sizes)]
+        self._class_of = which[1:].astype(np.int32)
 
     def _tokens_to_a_match(self) -> Numbers:
         distances, reached, count = np.where(self._accepts, 0, NEVER), self._accepts, 0

@@ -10,11 +10,12 @@ from threading import BoundedSemaphore
 import numpy as np
 from numpy.typing import NDArray
 
-from playground.errors import PlaygroundError
+from playground.errors import PlaygroundError, QueueFullError
 
 DEAD, START = 0, 1
 _WORKER = Path(__file__).with_name("worker.py")
-_SECONDS = 8  # on the clock; the worker limits its own processor time more tightly
+# The worker limits its own processor time, which a busy machine does not use up. This is only a last resort.
+_SECONDS = 300
 _workers = BoundedSemaphore(8)
 
 
@@ -29,7 +30,7 @@ def byte_automaton(regex: str, setting: str) -> NDArray[np.int32]:
                 command, input=regex.encode(), capture_output=True, timeout=_SECONDS, env=environment
             )
     except subprocess.TimeoutExpired:
-        raise too_complex(setting) from None
+        raise QueueFullError(f"This machine is too busy to compile {setting}. Try again shortly.") from None
     if done.returncode == 1 and b"MemoryError" not in done.stderr:
         raise RuntimeError(f"The compiler of constraints failed: {done.stderr.decode(errors='replace')}")
     if done.returncode == 3:

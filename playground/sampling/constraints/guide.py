@@ -6,18 +6,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from playground.errors import PlaygroundError
-from playground.sampling.constraints.automaton import Automaton, Flags, Tokens
+from playground.sampling.constraints.automaton import SHORT, Automaton, Flags, Numbers, Tokens
 
 _BYTES_A_TOKEN = 16  # no more forced text is read than could fit
 
 
 @dataclass(frozen=True)
 class Guide:
+    """Counting to a large maxLength would take too many states. `most_bytes` keeps such limits instead.
+
+    The match must then end where the canvas reaches that size, with each hole taken for a short token. So a
+    short token never takes room away, and a long one is allowed only while there is room to spare.
+    """
+
     automaton: Automaton
     tokenize: Callable[[bytes], list[int]]  # the tokens that usually spell a text, or its start
+    most_bytes: int | None = None
 
     def can_complete(self, tokens: Tokens) -> bool:
-        first, state = self._first_hole(tokens, len(tokens))
+        first, state = self._first_hole(tokens, self._end(tokens))
         return bool(self._viable(tokens, first, first)[0][state])
 
     def check(self, tokens: Tokens) -> None:
@@ -38,7 +45,11 @@ class Guide:
         states, last = np.array([state]), max(wanted)
         for position, viable in enumerate(self._viable(tokens, first + 1, last + 1), first):
             if position in wanted:
-                yield position, automaton.allowed(states, viable)
+                allowed = automaton.allowed(states, viable)
+                if self.most_bytes is not None:
+                    needed = self._sizes(tokens[: _after_the_written(tokens, last + 1) + automaton.farthest])
+                    allowed &= automaton.class_bytes <= SHORT + max(self.most_bytes - needed.sum(), 0)
+                yield position, allowed
             states = automaton.forward(states, tokens[position])
             states = states[viable[states]]
 
@@ -72,11 +83,29 @@ class Guide:
 
     def _viable(self, tokens: Tokens, first: int, last: int) -> list[Flags]:
         """Before each position from `first` to `last`, the states from which the rest can be completed."""
-        written = next((p + 1 for p in reversed(range(last, len(tokens))) if tokens[p] is not None), last)
-        viable = self.automaton.viable_before(len(tokens) - written)
+        written, end = _after_the_written(tokens, last), self._end(tokens)
+
+        def before(position: int, viable: Flags) -> Flags:
+            return viable if position >= end else self.automaton.backward(viable, tokens[position])
+
+        viable = self.automaton.viable_before(max(end - written, 0))
         for position in reversed(range(last, written)):
-            viable = self.automaton.backward(viable, tokens[position])
+            viable = before(position, viable)
         found = [viable]
         for position in reversed(range(first, last)):
-            found.append(self.automaton.backward(found[-1], tokens[position]))
+            found.append(before(position, found[-1]))
         return found[::-1]
+
+    def _end(self, tokens: Tokens) -> int:
+        """The position by which the match must be complete."""
+        if self.most_bytes is None:
+            return len(tokens)
+        return int(np.searchsorted(self._sizes(tokens).cumsum(), self.most_bytes, side="right"))
+
+    def _sizes(self, tokens: Tokens) -> Numbers:
+        ids = np.array([-1 if token is None else token for token in tokens], int)
+        return np.where(ids < 0, SHORT, self.automaton.token_bytes[ids])
+
+
+def _after_the_written(tokens: Tokens, at_least: int) -> int:
+    return next((p + 1 for p in reversed(range(at_least, len(tokens))) if tokens[p] is not None), at_least)

@@ -22,6 +22,7 @@ def _list_of(kind: type | Any, value: Any) -> bool:
 
 _COUNT: _Shape = (lambda value: type(value) is int and value >= 0, "a whole number from 0")
 _BOUND: _Shape = (lambda v: type(v) in (int, float) and abs(v) <= _LARGEST_BOUND, "a number within ±1e30")
+_SWITCH: _Shape = (lambda value: isinstance(value, bool), "true or false")
 _TEXT: _Shape = (lambda value: isinstance(value, str), "text")
 _SCHEMA: _Shape = (lambda value: isinstance(value, dict | bool), "a schema")
 _SCHEMAS: _Shape = (lambda value: _list_of(dict | bool, value), "a list of schemas")
@@ -34,16 +35,33 @@ OF_TYPE: dict[str, dict[str, _Shape]] = {
         "required": (lambda value: _list_of(str, value), "a list of names"),
         "additionalProperties": _SCHEMA,
         "propertyNames": _SCHEMA,
+        "patternProperties": (lambda value: isinstance(value, dict), "an object of schemas"),
+        "minProperties": _COUNT,
+        "maxProperties": _COUNT,
     },
-    "array": {"items": _SCHEMA, "prefixItems": _SCHEMAS, "minItems": _COUNT, "maxItems": _COUNT},
-    "string": {"minLength": _COUNT, "maxLength": _COUNT, "pattern": _TEXT, "format": _TEXT},
+    "array": {
+        "items": _SCHEMA,
+        "prefixItems": _SCHEMAS,
+        "minItems": _COUNT,
+        "maxItems": _COUNT,
+        "uniqueItems": _SWITCH,
+    },
+    "string": {
+        "minLength": _COUNT,
+        "maxLength": _COUNT,
+        "pattern": (lambda value: isinstance(value, str | tuple), "text"),
+        "format": _TEXT,
+        "contentEncoding": _TEXT,
+        "contentMediaType": _TEXT,
+        "contentSchema": _SCHEMA,
+    },
     "number": dict.fromkeys((*BOUNDS, "multipleOf"), _BOUND),
 }
 _ENFORCED: dict[str, _Shape] = {
     "type": _TYPE,
     "enum": (lambda value: isinstance(value, list), "a list"),
     "const": (lambda value: True, "any value"),
-    "nullable": (lambda value: isinstance(value, bool), "true or false"),
+    "nullable": _SWITCH,
     "$ref": _TEXT,
     **dict.fromkeys(("anyOf", "oneOf", "allOf"), _SCHEMAS),
     **{name: shape for shapes in OF_TYPE.values() for name, shape in shapes.items()},
@@ -54,7 +72,7 @@ def enforced(schema: Any, path: str) -> dict[str, Any]:
     """The schema's keywords without its notes, each checked."""
     if schema is True:
         return {}
-    if schema is False:
+    if schema is False or (isinstance(schema, dict) and schema.get("not") in ({}, True)):
         return {"enum": []}
     if not isinstance(schema, dict):
         raise refusal(path, f"a schema must be an object; got {schema!r:.80}")
@@ -65,6 +83,10 @@ def enforced(schema: Any, path: str) -> dict[str, Any]:
     }
     if isinstance(kept.get("items"), list) and "prefixItems" not in kept:  # a tuple, as draft 7 writes it
         kept |= {"prefixItems": kept["items"], "items": kept.pop("additionalItems", True)}
+    for name in kept.keys() & BOUNDS:  # zod bounds a float by the largest that there is
+        if type(kept[name]) in (int, float):
+            is_least = "inimum" in name
+            kept[name] = max(kept[name], -_LARGEST_BOUND) if is_least else min(kept[name], _LARGEST_BOUND)
     for name, value in kept.items():
         if name not in _ENFORCED:
             raise refusal(path, f"{name:.80} cannot be enforced. Accepted: {', '.join(_ENFORCED)}")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import takewhile
 from math import inf
 from re import _parser  # type: ignore[attr-defined]  # the only access to how `re` reads a pattern
@@ -33,6 +34,8 @@ _CATEGORIES = {
     "WORD": (_WORD, _WORD + _BEYOND_ASCII),
     "SPACE": (_SPACES, _SPACES + _RARE_SPACES),
 }
+_PROPERTY = re.compile(r"\\[pP]\{[\w=]{1,60}\}|\\.", re.DOTALL)
+_UNICODE_PARTS = re.compile(rf"\[\^?\]?(?:\\.|[^]\\])*+\]|{_PROPERTY.pattern}", re.DOTALL)
 _UNSUPPORTED = {
     "ASSERT": "a lookahead or lookbehind",
     "ASSERT_NOT": "a lookahead or lookbehind",
@@ -69,7 +72,7 @@ def whole_match(pattern: str) -> str:
     """For the setting `regex`."""
     writer = _Writer("regex", in_string=False)
     with writer.refusing_bad_syntax():
-        parsed = _parser.parse(pattern)
+        parsed = _parser.parse(_UNICODE_PARTS.sub(_with_properties_spelt_out, pattern))
         return writer.sequence(parsed, _Place(parsed.state.flags))
 
 
@@ -86,7 +89,7 @@ def found_in_string(pattern: str) -> StringRule:
     """For a schema's `pattern`. It may match anywhere in the string, and may begin with lookaheads."""
     writer = _Writer("json_schema", in_string=True)
     with writer.refusing_bad_syntax():
-        parsed = _parser.parse(pattern)
+        parsed = _parser.parse(_UNICODE_PARTS.sub(_with_properties_spelt_out, pattern))
         place, leading = _Place(parsed.state.flags), list(takewhile(_looks_at_the_start, parsed))
         body = writer.sequence(parsed[len(leading) :], place)
         required, excluded = (
@@ -101,6 +104,24 @@ def found_in_string(pattern: str) -> StringRule:
     return StringRule(
         [before + body + after, *required], excluded, shortest, inf if before or after else longest
     )
+
+
+def _with_properties_spelt_out(part: re.Match[str]) -> str:
+    """JavaScript's patterns have classes such as \\p{L}, which Python's lack."""
+    spelt = _PROPERTY.sub(lambda found: _ranges_with(found[0]) if found[0][2:] else found[0], part[0])
+    return spelt if spelt == part[0] or part[0][0] == "[" else f"[{spelt}]"
+
+
+@lru_cache(maxsize=32)
+def _ranges_with(unicode_property: str) -> str:
+    import regex
+
+    every_character = "".join(map(chr, range(_LAST + 1)))
+    try:
+        runs = regex.finditer(f"{unicode_property}+", every_character)
+    except regex.error:
+        raise re.error(f"unknown property {unicode_property}") from None
+    return "".join(f"{_escaped(run.start())}-{_escaped(run.end() - 1)}" for run in runs)
 
 
 def _looks_at_the_start(node: Any) -> bool:

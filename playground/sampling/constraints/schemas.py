@@ -6,29 +6,23 @@ a comma where another follows. Commas in the regex itself would double its size 
 """
 
 import json
+from fractions import Fraction
 from itertools import combinations
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from playground.sampling.constraints import numbers
 from playground.sampling.constraints.compiler import too_complex
-from playground.sampling.constraints.formats import FORMATS, LONGEST_OF_FORMAT, UNRESTRICTED_FORMATS
 from playground.sampling.constraints.keywords import OF_TYPE, enforced, listed, refusal
-from playground.sampling.constraints.patterns import (
-    STRING_CHARACTER,
-    either,
-    found_in_string,
-    literal,
-    repeated,
-    string_matching,
-)
+from playground.sampling.constraints.patterns import STRING_CHARACTER, either, literal, repeated
+from playground.sampling.constraints.sets import distinct_items
+from playground.sampling.constraints.strings import holding_json, patterns_of, string_regex
 
 _ITEM_END = r"\x01"
 _FREE_LEVELS = 3  # of nesting, within a value that may be anything
 _RECURSIONS = 3  # how often a definition may lie within itself
-_MOST_MULTIPLES = 1000
-_SPARE_CHARACTERS = 200  # beyond its least length, for a string that has both a pattern and a maxLength
+_MOST_IN_A_SET = 100
 _MOST_PARTS, _LONGEST_REGEX = 5000, 500_000
 _STRING = f'"{STRING_CHARACTER}*"'
 _JSON_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
@@ -36,21 +30,29 @@ _JSON_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", in
 Schema = dict[str, Any]
 
 
-def schema_regex(schema: Schema) -> str:
+class Translation(NamedTuple):
+    regex: str
+    most_bytes: int | None = None  # if limits were left out of the regex: an answer this long keeps them all
+
+
+def translate(schema: Schema, reach: float = inf) -> Translation:
+    """A maxLength or maxItems that takes at least `reach` bytes to exceed is left out of the regex."""
+    translator = _Translator(schema, reach)
     try:
-        regex = _Translator(schema).value(schema, "", ())
+        regex = translator.value(schema, "", ())
     except RecursionError:
         raise too_complex("json_schema") from None
     if regex is None:
         raise refusal("", "no value fits. Check its bounds, and that a recursion can end")
-    return regex
+    return Translation(regex, min(translator.left_out, default=None))
 
 
 class _Translator:
     """Its methods give None where no value fits. `within` lists the references that have been followed."""
 
-    def __init__(self, root: Schema) -> None:
-        self._root, self._parts = root, 0
+    def __init__(self, root: Schema, reach: float) -> None:
+        self._root, self._reach, self._parts = root, reach, 0
+        self.left_out: list[int] = []  # in bytes
 
     def value(self, given: Any, path: str, within: tuple[str, ...]) -> str | None:
         schema, within = self._flattened(given, path, within)
@@ -81,13 +83,24 @@ class _Translator:
             return self._object(schema, path, within)
         if kind == "array":
             return self._array(schema, path, within)
+        if kind == "string" and schema.get("contentMediaType") == "application/json":
+            inner = self.value(schema.get("contentSchema", True), path, within)
+            return inner and holding_json(inner, schema, path)
         if kind == "string":
-            return _string(schema, path)
+            return string_regex(schema, self._counted(schema.get("maxLength"), bytes_each=1), path)
         if kind in ("number", "integer"):
             return _number(schema, kind == "integer", path)
         return "(?:true|false)" if kind == "boolean" else "null"
 
+    def _counted(self, most: int | None, bytes_each: int) -> int | None:
+        if most is None or most * bytes_each < self._reach:
+            return most
+        self.left_out.append(most * bytes_each)
+        return None
+
     def _object(self, schema: Schema, path: str, within: tuple[str, ...]) -> str | None:
+        schema = _without_pattern_properties(schema, path)
+        least, most = schema.get("minProperties", 0), schema.get("maxProperties")
         required, others = dict.fromkeys(schema.get("required", ())), schema.get("additionalProperties", True)
         named = dict(schema.get("properties", {}))
         named |= {name: others for name in required if name not in named}
@@ -100,7 +113,15 @@ class _Translator:
         elif takes_any_name:
             key = self.value({"allOf": [{"type": "string"}, names | {"nullable": False}]}, path, within)
             value = self.value(others, f"{path}.*", within)
-            return rf"\{{(?:{key}: {value}{_ITEM_END})*\}}" if key and value else r"\{\}"
+            if least > 1:  # the model could write one name again and again
+                raise refusal(
+                    path, "minProperties can be enforced only up to 1, unless the names are required"
+                )
+            if not (key and value) or most == 0:
+                return None if least else r"\{\}"
+            return (
+                rf"\{{{repeated(f'{key}: {value}{_ITEM_END}', least, self._counted(most, bytes_each=7))}\}}"
+            )
         elif named and names != {"type": "string"}:
             raise refusal(
                 path, "beside properties or required, propertyNames can be enforced only as an enum"
@@ -108,6 +129,8 @@ class _Translator:
         values = {name: self.value(inner, f"{path}.{name}", within) for name, inner in named.items()}
         if any(values[name] is None for name in required):
             return None
+        if least > len(required) or (most is not None and most < len(named)):
+            raise refusal(path, "minProperties and maxProperties cannot be enforced on optional properties")
         members = (
             f"(?:{_constant(name)}: {value}{_ITEM_END}){'' if name in required else '?'}"
             for name, value in values.items()
@@ -119,6 +142,11 @@ class _Translator:
         least, most = schema.get("minItems", 0), schema.get("maxItems")
         if most is not None and least > most:
             return None
+        if schema.get("uniqueItems") and (most is None or most > 1):
+            return self._set(schema, path, within)
+        if most is not None and "prefixItems" not in schema:
+            each = _fewest_bytes(self._flattened(schema.get("items", True), f"{path}.*", within)[0])
+            most = self._counted(most, each + len(", "))
         first = schema.get("prefixItems", [])[:most]
         item = self.value(schema.get("items", True), f"{path}.*", within)
         fewest, room = max(least - len(first), 0), None if most is None else most - len(first)
@@ -131,6 +159,22 @@ class _Translator:
             if index >= least:
                 body = "" if body is None else f"(?:{body})?"
         return None if body is None else rf"\[{body}\]"
+
+    def _set(self, schema: Schema, path: str, within: tuple[str, ...]) -> str | None:
+        item, least = (
+            self._flattened(schema.get("items", True), f"{path}.*", within)[0],
+            schema.get("minItems", 0),
+        )
+        values = None if "prefixItems" in schema else _few_values(item)
+        if values is not None and least > len(values):
+            return None
+        items = [_constant(value) + _ITEM_END for value in values or ()]
+        if values is None or (body := distinct_items(items, least, schema.get("maxItems"))) is None:
+            kinds = (
+                f"an enum, booleans or up to {_MOST_IN_A_SET} whole numbers, in a count that leaves few sets"
+            )
+            raise refusal(path, f"uniqueItems can be enforced only on {kinds}. Use a plain list")
+        return rf"\[{body}\]"
 
     def _flattened(self, given: Any, path: str, within: tuple[str, ...]) -> tuple[Schema, tuple[str, ...]]:
         """The schema, joined with those that its `$ref` and `allOf` name."""
@@ -192,14 +236,20 @@ class _Translator:
 def _joined(one: Schema, other: Schema, path: str) -> Schema:
     """One schema that asks for all that these two ask for."""
     joined, shared = one | other, one.keys() & other.keys()
-    clashes = {name for name in shared - {"required", "properties"} if one[name] != other[name]}
+    clashes = {name for name in shared - {"required", "properties", "pattern"} if one[name] != other[name]}
     # The second of each pair applies to what the first, in the same schema, leaves over.
-    for pair in (("properties", "additionalProperties"), ("prefixItems", "items")):
+    for pair in (
+        ("properties", "additionalProperties"),
+        ("patternProperties", "additionalProperties"),
+        ("prefixItems", "items"),
+    ):
         if pair[1] in joined and one.keys() & pair and other.keys() & pair:
             clashes |= {name for name in pair if one.get(name) != other.get(name)}
     if clashes:
         cause = f"allOf, anyOf, oneOf or $ref joins two schemas that differ in {min(clashes)}"
         raise refusal(path, f"{cause}, which cannot be enforced. Write them as one")
+    if "pattern" in shared:
+        joined["pattern"] = tuple(dict.fromkeys(patterns_of(one) + patterns_of(other)))
     if "required" in shared:
         joined["required"] = [*one["required"], *other["required"]]
     if "properties" in shared:
@@ -214,6 +264,42 @@ def _values(schema: Schema) -> list[Any] | None:
         return schema.get("enum")
     wanted = json.dumps(schema["const"])
     return [value for value in schema.get("enum", [schema["const"]]) if json.dumps(value) == wanted]
+
+
+def _few_values(schema: Schema) -> list[Any] | None:
+    """Every value that fits, each once, if they can be listed."""
+    if (values := _values(schema)) is not None and schema.keys() <= {"enum", "const", "type"}:
+        fitting = [value for value in values if _has_type(value, schema)]
+        return (
+            [value for index, value in enumerate(fitting) if value not in fitting[:index]]
+            if len(fitting) <= 1000
+            else None
+        )
+    if schema == {"type": "boolean"}:
+        return [True, False]
+    low, high = numbers.scaled_range(schema)
+    is_a_range = schema.get("type") == "integer" and schema.keys() <= {"type", *numbers.BOUNDS}
+    return list(range(low, high + 1)) if is_a_range and high - low < _MOST_IN_A_SET else None
+
+
+def _fewest_bytes(schema: Schema) -> int:
+    """No value that fits is shorter."""
+    if schema.get("type") == "object" and not schema.get("nullable"):
+        return max(2, sum(len(name) + len('"": 0, ') for name in set(schema.get("required", ()))))
+    return 2 if schema.get("type") == "string" else 1
+
+
+def _without_pattern_properties(schema: Schema, path: str) -> Schema:
+    """As pydantic writes a dict whose keys have a pattern. Only such keys are then written."""
+    if not (by_pattern := schema.get("patternProperties")):
+        return schema
+    if len(by_pattern) > 1 or schema.get("properties") or schema.get("required"):
+        raise refusal(
+            path, "patternProperties can be enforced only with one pattern, and no named properties"
+        )
+    [(pattern, value)] = by_pattern.items()
+    names = {"allOf": [{"pattern": pattern}, schema.get("propertyNames", True)]}
+    return schema | {"propertyNames": names, "additionalProperties": value}
 
 
 def _has_type(value: Any, schema: Schema) -> bool:
@@ -238,41 +324,15 @@ def _anything(levels: int) -> str:
     return either(options)
 
 
-def _string(schema: Schema, path: str) -> str | None:
-    least, most = schema.get("minLength", 0), schema.get("maxLength")
-    patterns = [schema["pattern"]] if "pattern" in schema else []
-    if (name := schema.get("format")) in FORMATS:
-        patterns.append(f"^(?:{FORMATS[name]})$")
-    elif name not in (None, *UNRESTRICTED_FORMATS):
-        raise refusal(path, f"the format {name!r:.80} cannot be enforced. Accepted: {', '.join(FORMATS)}")
-    if name in LONGEST_OF_FORMAT:
-        most = min(LONGEST_OF_FORMAT[name], inf if most is None else most)
-    rules = [found_in_string(pattern) for pattern in patterns]
-    shortest = max((rule.shortest for rule in rules), default=0)
-    longest = min((rule.longest for rule in rules), default=inf)
-    if max(least, shortest) > min(longest, inf if most is None else most):
-        return None
-    required = [regex for rule in rules for regex in rule.required]
-    if not rules:
-        required.append(repeated(STRING_CHARACTER, least, most))
-    elif most is not None and longest > most:
-        # Counting characters multiplies the pattern's states, so the count is kept low.
-        required.append(
-            repeated(STRING_CHARACTER, least, min(most, max(least, shortest) + _SPARE_CHARACTERS))
-        )
-    elif shortest < least:
-        required.append(repeated(STRING_CHARACTER, least, None))
-    return string_matching(required, [regex for rule in rules for regex in rule.excluded])
-
-
 def _number(schema: Schema, whole: bool, path: str) -> str | None:
     step = schema.get("multipleOf")
     if step is not None and step != 1:
-        low, high = numbers.scaled_range(schema)
-        if type(step) is not int or step < 1 or (high - low) // step > _MOST_MULTIPLES:
-            needs = f"a whole number, with bounds that leave at most {_MOST_MULTIPLES:,} values"
-            raise refusal(path, f"multipleOf can be enforced only as {needs}")
-        options = [str(number) for number in range(low + -low % step, high + 1, step)]
+        exact = Fraction(str(step))
+        options = (
+            numbers.multiples(schema, Fraction(exact.numerator) if whole else exact) if step > 0 else None
+        )
+        if options is None:
+            raise refusal(path, f"multipleOf must be above 0, with at most six decimals; got {step}")
     elif schema.keys() & numbers.BOUNDS:
         options = numbers.within(schema, whole or step == 1)
     else:

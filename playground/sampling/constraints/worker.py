@@ -7,10 +7,13 @@ large, and with 3 if a part of the regex matches nothing.
 In the regex of a schema, <a&b&!c> is a JSON string that matches a and b, but not c.
 """
 
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from threading import Thread
+from time import process_time, sleep
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +22,7 @@ from outlines_core import Index, Vocabulary
 Table = NDArray[np.int32]
 States = tuple[int, ...]
 
-_CPU_SECONDS, _MOST_BYTES, _MOST_STATES = 3, 2**30, 30_000
+_CPU_SECONDS, _MOST_BYTES, _MOST_STATES = 8, 2**30, 30_000
 _MERGING_WORK = 30_000_000  # table entries to read; past that, the automaton stays as large as it is
 _ITEM_END, _CLOSERS = 1, list(b"]}")
 _INTERSECTION = re.compile("<([^>]*)>")
@@ -143,8 +146,16 @@ def _merged(table: Table) -> Table:
     return table
 
 
+def _watch_processor_time() -> None:
+    while process_time() < _CPU_SECONDS:
+        sleep(0.1)
+    os._exit(2)
+
+
 def _limit_resources() -> None:
-    if sys.platform != "win32":
+    if sys.platform == "win32":
+        Thread(target=_watch_processor_time, daemon=True).start()
+    else:
         import resource
 
         limits = {

@@ -1,10 +1,11 @@
-"""DiffusionGemma through transformers, on a tiny model with random weights."""
+"""DiffusionGemma against transformers' own loop, on a tiny model with random weights."""
 
 import json
 import shutil
 import threading
 import weakref
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -14,9 +15,13 @@ from transformers.models.diffusion_gemma.generation_diffusion_gemma import Entro
 import playground
 from playground import PlaygroundError
 from playground.engines.base import Request
+from playground.engines.gemma import denoiser
 from playground.engines.text.answer import Answer
+from playground.quantization.matrices import Matrix
+from playground.settings.loading import LoadOptions
 from playground.settings.text import TextSettings
 from tests.support.gemma import write_tiny_gemma
+from tests.support.loaders import loader_for
 
 PROMPT = [2, 20, 21, 22, 23]
 SHORT = {"length": 16, "steps": 8, "seed": 1}
@@ -36,6 +41,10 @@ def history(trace):
     return [frame.cells for frame in trace.frames]
 
 
+def head_of(engine):
+    return engine._denoiser._model.lm_head
+
+
 class Drafts(list):
     def put_draft(self, value):
         self.append(value[0].tolist())
@@ -52,11 +61,15 @@ def writing(engine, folder, text):
     """Makes the model sure of one text, and gives that text's length."""
     tokens = AutoTokenizer.from_pretrained(folder).encode(text, add_special_tokens=False)
 
-    def overrule(model, arguments, inputs, output):
-        for row, position in enumerate(inputs["decoder_position_ids"][0] - len(PROMPT)):
-            output.logits[0, row, tokens[position % len(tokens)]] = 100
+    predict = engine._denoiser.predict
 
-    with engine._model.register_forward_hook(overrule, with_kwargs=True):
+    def overrule(queries):
+        for query, logits in zip(queries, predict(queries), strict=True):
+            for row, position in enumerate(query.rows):
+                logits[row, tokens[(position - len(PROMPT)) % len(tokens)]] = 100
+            yield logits
+
+    with patch.object(engine._denoiser, "predict", overrule):
         yield len(tokens)
 
 
@@ -90,23 +103,33 @@ def test_the_result_equals_generate_under_the_same_seed(gemma, folder, ours, the
     assert trace.usage.forward_passes == len(trace.frames) - 1 == len(drafts)
 
 
-@pytest.mark.gpu
-def test_the_result_equals_generate_on_a_gpu(folder):
-    model = DiffusionGemmaForBlockDiffusion.from_pretrained(folder).cuda()
-    torch.manual_seed(5)
-    output = model.generate(torch.tensor([PROMPT]).cuda(), max_new_tokens=8)
-    trace = playground.load(folder, device="cuda", dtype="float32").generate(PROMPT, length=8, seed=5)
-    assert trace.frames[-1].token_ids == output.sequences[0, len(PROMPT) :].tolist()
+@pytest.mark.parametrize("temperature", [0, 0.8])
+def test_blocks_end_early_and_are_padded_as_in_generate(folder, tmp_path, monkeypatch, temperature):
+    """After a prompt that is read in parts, and is longer than the local layers' window."""
+    copy, prompt = shutil.copytree(folder, tmp_path / "gemma"), [2, *range(20, 70)]
+    authors = {"confidence_threshold": 9.0, "stability_threshold": 1, "pad_token_id": 0}
+    authors |= {"eos_token_id": [0, 1, 6, *range(100, 112)], "max_denoising_steps": 20}
+    authors["sampler_config"] = {"_cls_name": "EntropyBoundSamplerConfig", "entropy_bound": 50.0}
+    (copy / "generation_config.json").write_text(json.dumps(authors))
+    monkeypatch.setattr(denoiser, "READ_AT_ONCE", 7)
+    engine, model = playground.load(copy, device="cpu"), DiffusionGemmaForBlockDiffusion.from_pretrained(copy)
+    if not temperature:
+        monkeypatch.setattr(torch, "multinomial", lambda rows, num_samples: rows.argmax(-1, keepdim=True))
+    early = padded = 0
+    for seed in range(4):
+        torch.manual_seed(seed)
+        wanted = model.generate(torch.tensor([prompt]), streamer=(drafts := Drafts()), max_new_tokens=32)
+        trace = engine.generate(prompt, seed=seed, length=32, temperature=temperature)
+        written = [cell.token_id for cell in trace.frames[-1].cells if cell.state == "final"]
+        assert (written, trace.usage.forward_passes) == (wanted.sequences[0, 51:].tolist(), len(drafts))
+        early, padded = early + (len(drafts) < 20 * len(written) / 8), padded + (written[-1] == 0)
+    assert early and padded
 
 
 def test_frames_show_what_the_sampler_accepted(gemma):
-    canvases = []
-
-    def note(model, arguments, inputs):
-        canvases.append(inputs["decoder_input_ids"][0].tolist())
-
-    with gemma._model.register_forward_pre_hook(note, with_kwargs=True):
+    with patch.object(gemma._denoiser, "predict", wraps=gemma._denoiser.predict) as predict:
         start, *drafts, last = gemma.generate(PROMPT, length=8, steps=6, entropy_bound=2, seed=3).frames
+    canvases = [call.args[0][0].tokens[len(PROMPT) :] for call in predict.call_args_list]
     assert {cell.state for cell in start.cells} == {"noise"}
     assert {cell.state for frame in drafts for cell in frame.cells} == {"noise", "draft"}
     for frame, next_canvas in zip(drafts, canvases[1:], strict=True):
@@ -145,7 +168,7 @@ def test_a_run_neither_uses_nor_disturbs_the_global_generator(gemma):
     alone = gemma.generate(PROMPT, **SHORT)
     assert torch.equal(torch.get_rng_state(), state)
     frames, neighbour = [], gemma.stream(PROMPT, length=64, block_length=4, seed=9)
-    with gemma._model.register_forward_pre_hook(lambda *_: torch.seed() and None):
+    with head_of(gemma).register_forward_pre_hook(lambda *_: torch.seed() and None):
         for frame in gemma.stream(PROMPT, **SHORT):
             frames.append(frame.cells)
             next(neighbour)
@@ -188,7 +211,7 @@ def test_channel_markers_in_any_pieces(prompt_ending, text, parts, size):
 
 def test_stopping_runs_no_further_pass_and_leaves_no_thread(gemma):
     passes, threads = [], set(threading.enumerate())
-    with gemma._model.register_forward_hook(lambda *_: passes.append(1)):
+    with head_of(gemma).register_forward_hook(lambda *_: passes.append(1)):
         run = gemma.start(Request(PROMPT, {"length": 16}))
         gemma.step([run])
         gemma.step([run])
@@ -201,7 +224,7 @@ def test_running_out_of_memory_ends_only_that_run(gemma):
     def fail(*_):
         raise torch.OutOfMemoryError
 
-    with gemma._model.register_forward_hook(fail), pytest.raises(PlaygroundError, match="out of memory"):
+    with head_of(gemma).register_forward_hook(fail), pytest.raises(PlaygroundError, match="out of memory"):
         gemma.generate(PROMPT, **SHORT)
     assert gemma.generate(PROMPT, **SHORT).usage.forward_passes > 0
 
@@ -210,7 +233,6 @@ def test_running_out_of_memory_ends_only_that_run(gemma):
     ("settings", "message"),
     [
         ({"order": "margin"}, "order"),
-        ({"canvas": "a [MASK]"}, "canvas"),
         ({"entropy_bound": "off"}, "entropy_bound"),
         ({"length": 250}, "context of 256"),
     ],
@@ -227,9 +249,22 @@ def test_defaults_come_from_the_checkpoint(folder, tmp_path):
     assert [settings[name] for name in ("steps", "block_length", "temperature")] == [15, 8, 1.1]
 
 
+def test_int4_keeps_eight_bits_outside_the_experts(folder):
+    engine = playground.load(folder, device="cpu", quantization="int4")
+    matrices = {
+        n: type(m).__name__ for n, m in engine._denoiser._model.named_modules() if isinstance(m, Matrix)
+    }
+    assert {kind for name, kind in matrices.items() if ".experts." in name} == {"RotatedInt4Matrix"}
+    assert {kind for name, kind in matrices.items() if ".mlp." in name and "vision" not in name} == {
+        "RotatedInt8Matrix"
+    }
+    loader = loader_for(str(folder), LoadOptions(device="cpu", quantization="int4"))
+    assert loader.bytes_needed == pytest.approx(engine.info.bytes_held, rel=0.02)
+
+
 def test_closing_frees_the_weights(folder):
     engine = playground.load(folder, device="cpu")
-    trace, weights = engine.generate(PROMPT, **SHORT), weakref.ref(engine._model.lm_head)
+    trace, weights = engine.generate(PROMPT, **SHORT), weakref.ref(head_of(engine))
     engine.close()
     assert weights() is None and trace.finish_reason
     with pytest.raises(PlaygroundError, match="closed"):
@@ -241,13 +276,10 @@ def test_quantization_reaches_the_experts_and_keeps_them_shared(gemma, folder, s
     engine = playground.load(folder, device="cpu", quantization=scheme)
     assert engine.info.bytes_held < share * gemma.info.bytes_held
     assert not [
-        name for name, weight in engine._model.named_parameters() if "experts" in name and weight.ndim == 3
+        name
+        for name, weight in engine._denoiser._model.named_parameters()
+        if "experts" in name and weight.ndim == 3
     ]
     exact, rounded = (e.generate(PROMPT, length=8, steps=1, seed=1).frames[-1].cells for e in (gemma, engine))
     assert exact != rounded
     assert sum(a.token_id == b.token_id for a, b in zip(exact, rounded, strict=True)) >= 5
-
-
-def test_it_says_that_it_cannot_be_constrained(gemma):
-    with pytest.raises(PlaygroundError, match="cannot be constrained by choices"):
-        gemma.generate("Hi", choices=["yes", "no"])

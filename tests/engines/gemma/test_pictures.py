@@ -46,7 +46,8 @@ def course(trace):
 
 
 @pytest.mark.parametrize(("pictures", "thinking"), [([WIDE], False), ([TALL, WIDE], True)])
-def test_the_result_equals_the_processor_and_generate(gemma, folder, pictures, thinking):
+def test_the_result_equals_the_processor_and_generate(gemma, folder, pictures, thinking, monkeypatch):
+    monkeypatch.setattr("playground.engines.gemma.denoiser.READ_AT_ONCE", 30)  # less than a picture
     audio = {"boa_token": "<unk>", "eoa_token": "<unk>"}
     tokenizer = AutoTokenizer.from_pretrained(folder, **PICTURE_MARKERS, **audio)
     with patch.object(
@@ -124,6 +125,26 @@ def test_pictures_and_thinking_in_chat_requests_and_gradio_client(gemma, folder)
     messages = [{"role": "user", "content": parts}]
     with served(model=[str(folder)]) as server:
         reply = post(server, messages=messages, reasoning_effort="high", **SHORT).json()
+        items = [{"type": "input_image", "image_url": uri}, {"type": "input_text", "text": "What"}]
+        response = post(
+            server,
+            "v1/responses",
+            input=[{"role": "user", "content": items}],
+            reasoning={"effort": "high"},
+            **SHORT,
+        ).json()
+        picture = {
+            "type": "image",
+            "source": {"type": "base64", "media_type": "image/png", "data": uri.partition(",")[2]},
+        }
+        turns = {
+            "messages": [{"role": "user", "content": [picture, parts[1]]}],
+            "thinking": {"type": "enabled"},
+        }
+        counted = post(server, "v1/messages/count_tokens", **turns).json()
+        message = post(server, "v1/messages", **turns, **SHORT).json()
         last = Client(server.url, verbose=False).predict(messages, thinking=True, api_name="/chat", **SHORT)
     assert reply["choices"][0]["message"]["content"] == last["text"] == expected.text
+    assert response["output"][-1]["content"][0]["text"] == message["content"][-1]["text"] == expected.text
+    assert response["usage"]["input_tokens"] == counted["input_tokens"] == expected.usage.prompt_tokens
     assert reply["usage"]["prompt_tokens"] == last["usage"]["prompt_tokens"] == expected.usage.prompt_tokens

@@ -42,7 +42,12 @@ def test_drafts_commits_and_statistics_become_frames(engine, stand_in):
     assert [frame.text for frame in trace.frames[2:4]] == ["", "Blue\né你!"]
     assert trace.frames[-1].token_ids[8:10] == [TOKENS.index("A"), TOKENS.index("▁sky")]
     assert (trace.text, trace.finish_reason, trace.frames[-1].delta.end) == ("Blue\né你!A sky", "stop", 10)
-    assert trace.usage == {"prompt_tokens": 21, "completion_tokens": 10, "forward_passes": 4}
+    assert trace.usage == {
+        "prompt_tokens": 21,
+        "completion_tokens": 10,
+        "forward_passes": 4,
+        "cached_tokens": 0,
+    }
     (sent,) = stand_in.noted("request")
     assert (sent["request"]["seed"], sent["request"]["n_blocks"]) == (7, 3)
     assert not Path(sent["path"]).exists()

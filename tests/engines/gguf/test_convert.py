@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,10 +15,12 @@ from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
 
 import playground
-from playground import PlaygroundError, engines
+from playground import PlaygroundError
 from playground.cli.convert import convert as convert_command
+from playground.engines.recognition import sizes_of
 from playground.settings.loading import LoadOptions
 from tests.support.gguf_files import convert, gguf, tiny_file
+from tests.support.loaders import loader_for, ready_loader_for
 from tests.support.oracle import ORACLE
 
 
@@ -34,7 +38,7 @@ def cache(tmp_path, monkeypatch):
 
 def conversion_steps(model, kind="q8_0"):
     statuses = []
-    engines.recognise(str(model), LoadOptions(quantization=kind), statuses.append).download()
+    loader_for(str(model), LoadOptions(quantization=kind), statuses.append).download()
     return [status.fraction for status in statuses if status.message.startswith("Converting")]
 
 
@@ -115,8 +119,9 @@ def test_a_terminated_command_cleans_up(tmp_path, monkeypatch):
 
 
 def test_what_a_killed_conversion_left_is_removed_and_a_live_one_is_spared(tmp_path):
-    (killed := tmp_path / ".unfinished-gguf-killed").mkdir()
-    (killed / "draft").write_text("half")
+    killed = "import os, sys, playground.atomic as a\nwith a.replacing(sys.argv[1]): os._exit(9)"
+    subprocess.run([sys.executable, "-c", killed, tmp_path / "llada.gguf"])
+    assert list(tmp_path.iterdir())
 
     def convert_another(status):
         if status.fraction == 0:
@@ -133,7 +138,9 @@ def test_the_cache_converts_once_and_again_after_a_change_or_damage(cache, copy_
     assert len(steps) > 10
     assert not conversion_steps(folder)
 
-    os.utime(folder / "model.safetensors", (0, 0))
+    os.utime(weights := folder / "model.safetensors", (0, 0))
+    assert not conversion_steps(folder)
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
     assert conversion_steps(folder)
     [kept] = cache.rglob("*.gguf")
     kept.write_bytes(kept.read_bytes()[:-100])
@@ -157,10 +164,8 @@ def test_a_hub_checkpoint_is_converted_and_can_be_switched_back(cache, hub):
 
 def test_a_converted_model_knows_its_sizes_on_torch_too():
     name, options = str(ORACLE / "llada"), LoadOptions(device="cpu", quantization="q8_0")
-    loader = engines.fetch(name, options)
+    loader = ready_loader_for(name, options)
     with loader.load() as engine:
-        sizes = engines.sizes_of(engine, loader, options)
+        sizes = sizes_of(engine, loader)
     assert tuple(sizes) == engine.quantizations
-    assert (
-        sizes["int8"] == engines.recognise(name, LoadOptions(device="cpu", quantization="int8")).bytes_needed
-    )
+    assert sizes["int8"] == loader_for(name, LoadOptions(device="cpu", quantization="int8")).bytes_needed

@@ -1,6 +1,8 @@
 """llama.cpp as the denoiser, against the authors' samplers and against torch."""
 
 import random
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -168,3 +170,17 @@ def test_modernbert_as_q8_0_picks_float32s_tokens(modernbert, tmp_path):
             agreed += int((picks[0] == picks[1]).sum())
     print(f"{agreed} of {len(positions)} masked positions agree")
     assert agreed / len(positions) >= 0.95
+
+
+@pytest.mark.slow
+def test_an_engine_that_is_alive_at_exit_leaves_quietly():
+    # What llama_cpp refers to is collected last, when the module's functions have gone.
+    program = (
+        "import sys, llama_cpp, playground\n"
+        "engine = llama_cpp.llama_cpp.kept = sys.kept = playground.load(sys.argv[1], device='cpu')\n"
+        "engine.generate('Hi', length=2)"
+    )
+    ended = subprocess.run(
+        [sys.executable, "-c", program, tiny_file("llada")], capture_output=True, text=True
+    )
+    assert (ended.returncode, ended.stderr) == (0, "")

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import playground
-from playground import PlaygroundError, engines
-from playground.engines.loading.gguf_offer import gguf_types_for
+from playground import PlaygroundError
 from playground.errors import ModelUnavailableError
+from playground.models.gguf_offer import gguf_types_for
 from playground.settings.loading import GGUF_TYPES, LoadOptions
 from tests.support.gguf_files import rewritten, tiny_engine, tiny_file
+from tests.support.loaders import loader_for
 from tests.support.oracle import ORACLE
 
 SETTINGS = {"length": 8, "seed": 0}
@@ -46,7 +47,7 @@ def test_a_file_that_is_not_gguf_says_so(tmp_path, content, message):
     ("folder", "changes", "message"),
     [
         ("llada", {"architecture": "llama"}, r"\(llama\) holds an autoregressive model"),
-        ("llada", {"architecture": "flux"}, "holds an image or video model"),
+        ("llada", {"architecture": "wan"}, "holds an image or video model"),
         ("llada", {"metadata": {"llada.block_count": 0}}, "its block_count is 0"),
         ("llada", {"tensors": {"token_embd.weight": None}}, "no token embeddings"),
         ("llada", {"tensors": {"output_norm.weight": np.float16}}, "output_norm.weight is stored as F16"),
@@ -89,14 +90,19 @@ def test_gpu_layers_take_effect_or_are_refused():
             playground.load(tiny_file("llada"), gpu_layers=-1)
 
 
-@pytest.mark.parametrize("name", ["missing.gguf", "x" * 5000 + ".gguf", "a\0.gguf"], ids=len)
+@pytest.mark.parametrize("name", ["missing.gguf", "x" * 5000 + ".gguf"], ids=len)
 def test_a_missing_file(name):
     with pytest.raises(ModelUnavailableError, match=r"There is no file.*owner/repo:file\.gguf"):
         playground.load(name)
 
 
+def test_a_name_that_no_file_can_have():
+    with pytest.raises(ModelUnavailableError, match="neither a folder nor a hub id"):
+        playground.load("a\0.gguf")
+
+
 def test_without_the_extra_it_says_what_to_install(monkeypatch):
-    path = tiny_file("llada")
+    path = tiny_file("modernbert")
     assert gguf_types_for("llada", "llama") == gguf_types_for("masked-lm", "modernbert") == GGUF_TYPES
     assert gguf_types_for("masked-lm", "roberta") == gguf_types_for("mdlm", "qwen3") == ()
     monkeypatch.setitem(sys.modules, "llama_cpp", None)
@@ -116,7 +122,7 @@ def published(hub, tmp_path):
 def test_a_split_file_on_the_hub_is_sized_first_and_downloaded_once(hub, published, tmp_path):
     rewritten(tiny_file("llada"), published / "llada.gguf", split_max_tensors=12)
     name = "tiny/llada-gguf:f32/llada-00001-of-00002.gguf"
-    loader = engines.recognise(name, LoadOptions())
+    loader = loader_for(name, LoadOptions())
     assert loader.bytes_needed == sum(part.stat().st_size for part in published.iterdir())
     assert not list((tmp_path / "cache").rglob("*.gguf"))
     loader.download()
@@ -125,7 +131,7 @@ def test_a_split_file_on_the_hub_is_sized_first_and_downloaded_once(hub, publish
     assert engine.info.revision == "c" * 40
 
     hub.requests.clear()
-    assert engines.recognise(name, LoadOptions()).bytes_needed == loader.bytes_needed
+    assert loader_for(name, LoadOptions()).bytes_needed == loader.bytes_needed
     assert hub.requests == []
 
     (published / "llada-00002-of-00002.gguf").unlink()
@@ -148,9 +154,9 @@ def test_a_wrong_file_on_the_hub_is_refused_before_its_download(hub, published, 
     assert not list((tmp_path / "cache").rglob("*.gguf"))
 
 
-def test_diffusion_gemma_goes_to_its_runner_without_the_extra(hub, published, monkeypatch):
+def test_diffusion_gemma_goes_to_a_runner_that_is_named(hub, published, monkeypatch):
     path = rewritten(tiny_file("llada"), published / "gemma.gguf", architecture="diffusion-gemma")
     monkeypatch.setitem(sys.modules, "llama_cpp", None)
     for name in (path, "tiny/llada-gguf:f32/gemma.gguf"):
-        with pytest.raises(PlaygroundError, match="--gemma-runner"):
-            playground.load(name)
+        with pytest.raises(PlaygroundError, match="is not a program that can be run"):
+            playground.load(name, gemma_runner="no-such-runner")

@@ -8,8 +8,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import playground
-from playground import PlaygroundError, engines
+from playground import PlaygroundError
 from playground.settings.loading import LoadOptions
+from tests.support.loaders import loader_for
 from tests.support.oracle import ORACLE, error_of
 
 BD3LM, LLADA2 = "a2d-qwen3-bd3lm", "llada2-moe"
@@ -31,7 +32,7 @@ def copy(tmp_path_factory):
 
 
 def family_of(folder, **options):
-    family = engines.recognise(str(folder), LoadOptions(**options))._family
+    family = loader_for(str(folder), LoadOptions(**options))._family
     return getattr(family, "name", family)
 
 
@@ -76,6 +77,7 @@ def test_a_link_a_relative_path_and_the_trainers_arguments_tell_too(copy, monkey
         (LLADA2, "LLaDA2.2-tiny", {"expert_capacity": 4, "block_size": 8}, "expert_capacity"),
         (LLADA2, "tuned", {"model_type": "llada21_moe", "split_token_id": 4}, "split_token_id"),
         (LLADA2, "LLaDA2.2-mini/final", {}, "looks like LLaDA2.2"),
+        ("llada", "tuned", {"model_type": "illada", "architectures": ["ILLaDAForCausalLM"]}, "is iLLaDA"),
         ("dream", "DreamReasoner-8B", {}, "looks like DreamReasoner"),
         ("dream", "tuned", {"block_size": 32}, "looks like DreamReasoner"),
         (BD3LM, "x", QWEN3 | {"architectures": ["StableDiffcoderForCausalLM"]}, "like Stable-DiffCoder"),
@@ -114,6 +116,26 @@ def test_the_authors_trainers_layout_loads_and_asks_for_the_version(copy):
     engine = playground.load(folder)
     assert error_of(engine, LLADA2) < 1e-4
     assert "--family llada2.1" in engine.info.notice
+
+
+@pytest.mark.parametrize(
+    ("path", "is_trained", "aids"),
+    [
+        ("ModernBERT-base", False, (24, 1)),
+        ("models--answerdotai--ModernBERT-large/snapshots/0a1b", False, (24, 1)),
+        ("ModernBERT-base", True, ("off", 0)),
+        ("ModernBERT-base/checkpoint-500", False, ("off", 0)),
+        ("diffusion-roberta-base", False, ("off", 0)),
+        ("ModernBERT-base-diffusion", False, ("off", 0)),
+    ],
+)
+def test_only_a_published_masked_lm_gets_lookahead_and_the_penalty(copy, path, is_trained, aids):
+    folder = copy("modernbert", path, {"_name_or_path": "answerdotai/ModernBERT-base"}, weights=True)
+    (folder / "chat_template.jinja").unlink()
+    if is_trained:
+        torch.save({}, folder / "training_args.bin")
+    settings = playground.load(folder).resolve({})
+    assert (settings["lookahead"], settings["frequency_penalty"]) == aids
 
 
 def test_a_block_length_in_the_name_is_found_in_the_hubs_cache(copy):

@@ -7,13 +7,14 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from playground import quantization
+from playground.devices import triton_support
 from playground.engines.base import Request
-from playground.engines.loading import quantization, triton_support
-from playground.engines.loading.clues import Clues
 from playground.engines.masked.attention import PACKED
 from playground.engines.masked.detection import detect
 from playground.engines.masked.static.denoiser import StaticDenoiser
 from playground.engines.masked.torch_denoiser import TorchDenoiser
+from playground.models.clues import Clues
 from tests.support.fake_card import CARD, counted_copies, fake_card
 from tests.support.oracle import ORACLE, tiny
 

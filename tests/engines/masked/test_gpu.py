@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import playground
+from playground import quantization
+from playground.devices import hardware, triton_support
 from playground.engines.base import Request
-from playground.engines.loading import hardware, quantization, triton_support
 from playground.engines.masked import step_paths
 from playground.engines.masked.static.trunk import Trunk
 from playground.errors import OutOfMemoryError

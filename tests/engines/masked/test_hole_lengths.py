@@ -1,14 +1,21 @@
 """Holes whose length the model chooses."""
 
+from contextlib import closing
+from itertools import islice
+
 import pytest
 
 import playground
 from playground import PlaygroundError
-from playground.engines.masked.hole_lengths import MOST_LENGTHS, lengths_to_try
+from playground.engines.base import Request
+from playground.engines.masked import hole_lengths
+from playground.engines.masked.hole_lengths import lengths_to_try
 from playground.settings.caps import most_passes
-from tests.support.oracle import FOLDERS, tiny
+from playground.settings.holes import MOST_LENGTHS
+from tests.support.oracle import FOLDERS, own_usage, tiny
 
 CANVAS = "A[MASK*1..6], b[MASK*2] and[MASK*2..4]."
+LONG = "Fill in. " * 25
 
 
 def used(trace):
@@ -20,15 +27,54 @@ def as_fixed_canvas(trace):
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
-def test_a_range_costs_one_pass_and_then_runs_as_the_chosen_length_would(folder):
+@pytest.mark.parametrize("prompt", ["Fill in.", LONG], ids=["short", "long"])
+def test_a_range_is_tried_and_then_runs_as_the_chosen_length_would(folder, prompt):
     engine, settings = tiny(folder), {"temperature": 0, "block_length": 4, "steps": 24, "seed": 0}
-    trace = engine.generate("Fill in.", canvas=CANVAS, **settings)
-    fixed = engine.generate("Fill in.", canvas=as_fixed_canvas(trace), **settings)
+    trace = engine.generate(prompt, canvas=CANVAS, **settings)
+    fixed = engine.generate(prompt, canvas=as_fixed_canvas(trace), **settings)
     assert [cell.token_id for cell in used(trace)] == fixed.frames[-1].token_ids
     assert (trace.text, trace.usage.completion_tokens) == (fixed.text, fixed.usage.completion_tokens)
-    assert trace.usage.forward_passes == fixed.usage.forward_passes + 1
-    for step in (0, 1, 3):
-        assert engine.fork(trace, step).frames[-1].token_ids == trace.frames[-1].token_ids
+    assert trace.usage.forward_passes - fixed.usage.forward_passes in ((6,) if prompt == LONG else (1, 2, 3))
+    for step in (0, 1, 3, 6, 7) if prompt == LONG else (0, 1, 3):
+        fork = engine.fork(trace, step)
+        assert [frame.token_ids for frame in fork.frames] == [frame.token_ids for frame in trace.frames]
+        assert own_usage(fork) == own_usage(trace)
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_spreading_the_trials_over_steps_changes_no_token(folder, monkeypatch):
+    engine, settings = tiny(folder), {"canvas": CANVAS, "temperature": 1, "seed": 0}
+    spread = engine.generate(LONG, **settings)
+    with monkeypatch.context() as patched:
+        patched.setattr(hole_lengths, "_TOKENS_A_STEP", 10**6)
+        at_once = engine.generate(LONG, **settings)
+    assert at_once.frames[-1].token_ids == spread.frames[-1].token_ids
+    # Traces of the first release chose in one step, however long the text.
+    assert engine.fork(at_once, 2).frames[-1].token_ids == spread.frames[-1].token_ids
+
+
+@pytest.mark.parametrize("folder", ["llada", "sdar"])
+def test_a_step_that_tries_a_length_costs_no_more_than_another_and_may_be_the_last(folder, monkeypatch):
+    engine, computed = tiny(folder), []
+    predict = engine._denoiser.predict
+    monkeypatch.setattr(
+        engine._denoiser, "predict", lambda qs: computed.append(sum(len(q.window) for q in qs)) or predict(qs)
+    )
+    run = engine.begin(Request(LONG, {"canvas": "[MASK*1..16]."}))
+    with closing(engine.frames(run)) as frames:
+        assert [frame.step for frame in islice(frames, 4)] == [0, 1, 2, 3]
+    assert (len(computed), run.trace.finish_reason) == (3, "cancelled")
+    assert max(computed) <= run.trace.prompt_tokens + 17
+    assert folder == "llada" or max(computed[1:]) < 17  # a block-causal model reads the prompt once
+
+
+def test_a_pin_while_lengths_are_tried_starts_the_trials_again():
+    engine = tiny("llada")
+    trace = engine.generate(LONG, canvas="<[MASK*1..6]>[MASK]", seed=0)
+    fork = engine.fork(trace, 3, pin={1: "12"})
+    assert fork.text == engine.fork(trace, 0, pin={1: "12"}).text
+    for step in range(4, len(fork.frames)):
+        assert engine.fork(fork, step).frames[-1].token_ids == fork.frames[-1].token_ids
 
 
 @pytest.mark.parametrize("canvas", [CANVAS, "[MASK*1..2]" * 10])

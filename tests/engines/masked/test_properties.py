@@ -57,7 +57,7 @@ def test_given_text_stays(folder, opening, holes, values):
     trace = check_run(folder, "", values | {"canvas": canvas})
     position = 0
     for text in [opening, *(text for _, text in holes)]:
-        position = trace.text.index(text.removesuffix(" "), position)
+        position = trace.text.index(text, position) + len(text)
 
 
 def test_frames_and_traces_survive_pickling_and_grow_with_their_changes():

@@ -10,10 +10,11 @@ from transformers import AutoConfig
 from playground import PlaygroundError
 from playground.engines.base import Request
 from playground.engines.masked import attention
-from playground.engines.masked.static import denoiser, projections
+from playground.engines.masked.static import projections
 from playground.engines.masked.static.check import check_agreement
-from playground.engines.masked.static.denoiser import SLOT_BUCKETS, TOKEN_BUCKETS, StaticDenoiser
+from playground.engines.masked.static.denoiser import StaticDenoiser
 from playground.engines.masked.static.slots import Slots
+from playground.engines.masked.static.step import SLOT_BUCKETS, TOKEN_BUCKETS
 from playground.engines.masked.step_paths import first_that_agrees
 from playground.sampling.denoiser import Query
 from tests.support.batches import REQUESTS, check_batch_equals_alone
@@ -71,7 +72,7 @@ def test_a_growing_sequence_and_a_fork_keep_their_tokens():
 
 
 def test_a_pass_beyond_the_largest_bucket_runs_unrecorded(monkeypatch):
-    monkeypatch.setattr(denoiser, "TOKEN_BUCKETS", (16,))
+    monkeypatch.setattr("playground.engines.masked.static.step.TOKEN_BUCKETS", (16,))
     recorder, settings = (
         TapeRecorder(),
         {"length": 16, "block_length": 8, "cache": "dual", "early_stop": False},

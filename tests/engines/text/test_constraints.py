@@ -3,6 +3,9 @@
 import json
 import random
 import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from threading import Barrier
 
 import jsonschema
 import pytest
@@ -10,6 +13,7 @@ from pydantic import BaseModel, Field
 
 import playground
 from playground import PlaygroundError
+from playground.sampling.constraints.automaton import Automaton
 from tests.support.causal import write_tiny_causal
 from tests.support.oracle import FOLDERS, tiny
 
@@ -154,3 +158,34 @@ def test_trained_weights_extract_fields(modernbert):
     example = 'Text: Bob is 25.\nJSON: {"name": "Bob", "age": 25}\n'
     trace = modernbert.generate(f"{example}Text: Maria, 41, moved.\nJSON:", json_schema=Person)
     assert Person.model_validate_json(trace.text) == Person(name="Maria", age=41)
+
+
+def test_a_large_limit_costs_nothing_and_still_holds(modernbert):
+    schema = {"type": "string", "maxLength": 10_000}
+    check(tiny("llada").generate(PROMPT, length=160, steps=4, json_schema=schema))
+    [dashes] = modernbert.vocabulary.encode("-" * 64)
+    greedy = {"length": 24, "steps": 3, "logit_bias": {str(dashes): 100}}
+    trace = modernbert.generate(PROMPT, json_schema=schema | {"maxLength": 400}, **greedy)
+    check(trace)
+    assert len(trace.text) > 200
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_requests_that_come_together_compile_once(monkeypatch, is_refused):
+    engine, compiled, arrived = tiny("llada"), [], Barrier(4)
+
+    def counted(*arguments):
+        compiled.append(arguments)
+        if is_refused:
+            raise PlaygroundError("too complex")
+        return Automaton(*arguments)
+
+    def is_accepted(_):
+        arrived.wait()
+        with suppress(PlaygroundError):
+            return bool(engine.generate(PROMPT, length=12, steps=1, regex=f"once{is_refused}"))
+
+    monkeypatch.setattr("playground.engines.text.constraints.Automaton", counted)
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(is_accepted, range(4))) == [None if is_refused else True] * 4
+    assert len(compiled) == 1

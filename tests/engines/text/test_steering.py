@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from playground import PlaygroundError
-from tests.support.oracle import FOLDERS, tiny
+from tests.support.oracle import FOLDERS, own_usage, tiny
 from tests.support.strategies import SETTINGS
 
 CAPITAL = "The capital of France is [MASK]. It is famous for its [MASK]."
@@ -15,7 +15,7 @@ def story(trace):
     return (
         [(frame.step, frame.token_ids, frame.text) for frame in trace.frames],
         trace.finish_reason,
-        trace.usage,
+        own_usage(trace),
     )
 
 
@@ -101,5 +101,21 @@ def test_bad_edits_are_refused(arguments, message):
 
 
 def test_another_models_trace_is_refused():
-    with pytest.raises(PlaygroundError, match="Use the model that made it"):
+    with pytest.raises(PlaygroundError, match="Load the model that made it"):
         tiny("dream").fork(tiny("llada").generate("Hi", length=8), 1)
+
+
+@pytest.mark.parametrize("folder", ["llada", "sdar"])
+def test_a_fork_goes_on_with_another_seed_which_its_own_forks_and_its_edits_keep(folder):
+    engine, last = tiny(folder), lambda trace: trace.frames[-1].token_ids
+    parent = engine.generate(
+        "Hi", length=16, steps=8, temperature=2, threshold="off", early_stop=False, seed=1
+    )
+    fork = engine.fork(parent, 2, seed=2)
+    assert [frame.delta for frame in fork.frames[:3]] == [frame.delta for frame in parent.frames[:3]]
+    assert (len(fork.frames), last(fork) != last(parent)) == (len(parent.frames), True)
+    assert last(engine.fork(parent, 2, seed=1)) == last(parent)
+    assert last(engine.fork(fork, 4)) == last(engine.fork(parent, **fork.edits[0])) == last(fork)
+    assert last(engine.fork(parent, 0, seed=2)) == last(
+        engine.generate("Hi", **parent.settings | {"seed": 2})
+    )

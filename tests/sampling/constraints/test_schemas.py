@@ -2,14 +2,18 @@
 
 import datetime
 import enum
+import ipaddress
 import json
 import random
 import re
 import uuid
+from decimal import Decimal
+from fractions import Fraction
 from typing import Annotated, Literal
 
 import jsonschema
 import numpy as np
+import pydantic
 import pytest
 from openai.lib._pydantic import to_strict_json_schema
 from pydantic import BaseModel, Field, HttpUrl
@@ -17,8 +21,12 @@ from pydantic import BaseModel, Field, HttpUrl
 from playground import PlaygroundError
 from playground.sampling.constraints import numbers
 from playground.sampling.constraints.compiler import START, byte_automaton
-from playground.sampling.constraints.patterns import either, whole_match
-from playground.sampling.constraints.schemas import schema_regex
+from playground.sampling.constraints.patterns import NOTHING, either, whole_match
+from playground.sampling.constraints.schemas import translate
+
+
+def schema_regex(schema):
+    return translate(schema).regex
 
 
 class Colour(enum.Enum):
@@ -92,6 +100,22 @@ ZOD_EMAIL = (
 PASSWORD = {"type": "string", "pattern": r"^(?=.*\d)(?!.*\s)(?!1+$).+$", "maxLength": 3}
 # Strings that begin alike, so that the automaton must follow several at once.
 OVERLAPPING = {"anyOf": [PASSWORD, {"pattern": "^1+$", "minLength": 2}, {"const": "1 a"}]}
+ZOD = {
+    "properties": {
+        "id": {"type": "string", "format": "ulid", "pattern": "^[0-9A-H]{2}$"},
+        "blob": {"format": "base64", "contentEncoding": "base64", "pattern": "^$|^(?:[A-Z]{4})*$"},
+        "word": {
+            "type": "string",
+            "format": "ends_with",
+            "allOf": [{"pattern": "^a.*"}, {"pattern": ".*z$"}],
+        },
+        "size": {"type": "number", "minimum": -3.4e38, "maximum": 3.4e38},
+        "stars": {"type": "number", "minimum": 0, "maximum": 5, "multipleOf": 0.5},
+        "never": {"not": {}},
+    }
+}
+LABELS = {"items": {"enum": ["a", "b", "c"]}, "uniqueItems": True}
+MANY_LABELS = {"items": {"type": "integer", "minimum": 1, "maximum": 20}, "uniqueItems": True}
 INHERITING = {
     "allOf": [
         {"properties": {"a": {"type": "integer"}}, "required": ["a"]},
@@ -117,6 +141,15 @@ INHERITING = {
         pytest.param(to_strict_json_schema(Owner), [], marks=slow),
         pytest.param(Tree.model_json_schema(), [{"children": [{"children": []}]}], marks=slow),
         pytest.param({"type": "string", "pattern": "^ab"}, ["ab", "abc"], marks=slow),
+        (ZOD, [{"id": "A1", "word": "abz", "size": 2.5, "stars": 3.5}]),
+        (LABELS | {"minItems": 1}, [["c", "a"], ["b"]]),
+        pytest.param(MANY_LABELS | {"minItems": 1}, [[1, 5, 20]], marks=slow),
+        pytest.param(MANY_LABELS | {"maxItems": 3}, [[], [1, 5, 20]], marks=slow),
+        pytest.param(
+            {"patternProperties": {"^a": {"const": 1}}, "minProperties": 1, "maxProperties": 2},
+            [{"ab": 1}],
+            marks=slow,
+        ),
         ({"type": "string", "maxLength": 255}, ["é" * 255]),
         pytest.param(
             {"type": "integer", "minimum": -7, "maximum": 20, "multipleOf": 5}, [-5, 20], marks=slow
@@ -134,6 +167,54 @@ def test_all_that_a_schema_admits_is_valid(schema, values):
     for text in samples(table):
         validator.validate(json.loads(text))
     assert all(accepts(table, json.dumps(value, ensure_ascii=False)) for value in values)
+
+
+@slow
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *(ipaddress.IPv4Network, ipaddress.IPv6Network, pydantic.IPvAnyInterface, pydantic.IPvAnyAddress),
+        *(pydantic.UUID7, pydantic.Base64Str, pydantic.Base64UrlStr, pydantic.Json[dict[str, list[int]]]),
+        *(re.Pattern, Fraction, set[Colour], frozenset[bool]),
+    ],
+)
+def test_pydantic_accepts_all_that_its_own_types_admit(kind):
+    adapter = pydantic.TypeAdapter(kind)
+    for text in samples(byte_automaton(schema_regex(adapter.json_schema()), "json_schema")):
+        adapter.validate_json(text)
+
+
+def test_a_unicode_property_means_its_characters():
+    table = byte_automaton(whole_match(r"\p{Greek}[\p{Nd}x][^\P{Lu}]\\p"), "regex")
+    assert [accepts(table, text + "\\p") for text in ("λ7É", "λxA", "q7É", "λyÉ", "λ7é")] == [True] * 2 + [
+        False
+    ] * 3
+
+
+def test_a_step_admits_exactly_its_multiples():
+    chance = random.Random(0)
+    for _ in range(150):
+        step = Decimal(
+            chance.choice(["0.5", "0.01", "0.25", "0.0001", "0.005", "5", "20", "1000", "2.5", "3", "0.3"])
+        )
+        size = chance.choice([10, 900, 1_000_000]) if step % 3 and step != Decimal("0.3") else 900
+        counts = sorted(chance.randint(-size, size) for _ in range(2))
+        low, high = (count * step + chance.choice([0, step / 2]) for count in counts)
+        regex = re.compile(
+            either(numbers.multiples({"minimum": low, "maximum": high}, Fraction(step))).replace(
+                NOTHING, "(?!)"
+            )
+        )
+        near = [count + shift for count in (*counts, 0) for shift in range(-3, 4)]
+        for count in [*near, *(chance.randint(-size, size) for _ in range(30))]:
+            for number in (count * step, count * step + step / 5, count * step + Decimal(1)):
+                fits = low <= number <= high and number % step == 0
+                assert bool(regex.fullmatch(format(number.normalize() + 0, "f"))) == fits, (
+                    step,
+                    low,
+                    high,
+                    number,
+                )
 
 
 def test_draft_7_tuples_and_openapi_nullable_mean_what_their_newer_forms_do():
@@ -185,8 +266,15 @@ def test_all_that_a_regex_admits_matches(regex, texts):
     [
         ({"items": {"properties": {"tags": {"uniqueItems": True}}}}, r"at \*\.tags, uniqueItems"),
         ({"not": {"type": "null"}}, "not cannot"),
-        ({"type": "number", "multipleOf": 0.1}, "multipleOf"),
-        ({"type": "string", "format": "iri"}, "format 'iri'"),
+        ({"type": "number", "multipleOf": 1e-9}, "multipleOf"),
+        ({"type": "number", "multipleOf": 0}, "multipleOf"),
+        ({"items": {"enum": [1, 1.0]}, "uniqueItems": True, "minItems": 2}, "no value fits"),
+        ({"patternProperties": {"a": {}, "b": {}}}, "patternProperties"),
+        ({"minProperties": 2}, "minProperties"),
+        ({"properties": {"a": {}, "b": {}}, "maxProperties": 1}, "maxProperties"),
+        ({"contentMediaType": "application/json", "contentSchema": {"const": 'a"'}}, "JSON within a string"),
+        ({"pattern": r"\p{Nothing}"}, "unknown property"),
+        ({"type": "string", "format": "isbn"}, "format 'isbn'"),
         ({"type": "string", "pattern": "a{4}", "maxLength": 3}, "no value fits"),
         ({"type": "string", "pattern": "a(?=b)"}, "lookahead"),
         ({"type": "string", "pattern": "^(?!a$|b)"}, "lookahead"),

@@ -7,8 +7,8 @@ not shapes, so one graph serves every mix of requests.
 import torch
 from torch import Tensor, nn
 
-from playground.engines.loading.triton_support import triton_works
-from playground.engines.masked.attention import attend_in_groups
+from playground.devices.triton_support import triton_works
+from playground.engines.masked.attention import MOST_PAIRS, attend_in_groups
 
 
 def pooled_attention(
@@ -40,12 +40,15 @@ def _attend(
         from playground.engines.masked.static import triton_attention
 
         return triton_attention.attend(query, keys, values, first, end, scaling)
-    slots = torch.arange(in_sight, device=query.device)
-    seen = (first[:, None] <= slots) & (slots < end[:, None])
-    # A NaN that an earlier run has left would spread through the mask.
-    keys, values = (part[:in_sight].where(seen.any(0)[:, None, None], 0) for part in (keys, values))
-    query, keys, values = (part.transpose(0, 1)[None] for part in (query, keys, values))
-    return attend_in_groups(query, keys, values, seen, scaling)[0].transpose(0, 1).contiguous()
+    slots, size = torch.arange(in_sight, device=query.device), max(MOST_PAIRS // in_sight, 1)
+    attended = query.new_empty(query.shape)
+    for rows in (slice(start, start + size) for start in range(0, len(query), size)):
+        seen = (first[rows, None] <= slots) & (slots < end[rows, None])
+        # A NaN that an earlier run has left would spread through the mask.
+        held = (part[:in_sight].where(seen.any(0)[:, None, None], 0) for part in (keys, values))
+        own, own_keys, own_values = (part.transpose(0, 1)[None] for part in (query[rows], *held))
+        attended[rows] = attend_in_groups(own, own_keys, own_values, seen, scaling)[0].transpose(0, 1)
+    return attended
 
 
 # As an operator, it is left whole by torch.compile.

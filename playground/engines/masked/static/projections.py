@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from playground.engines.loading.quantization.weight_only import WeightOnlyMatrix
+from playground.devices import lasting_memory
+from playground.quantization.weight_only import WeightOnlyMatrix
 
 # In the order in which the stock classes call them.
 _SHARE_AN_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
@@ -68,7 +69,7 @@ def _joined(layers: Sequence[Any]) -> nn.Module | None:
 
 
 def _side_by_side(parts: Sequence[Tensor]) -> Tensor:
-    whole = torch.cat(list(parts))
+    whole = lasting_memory.concatenated(parts, parts[0].device)
     for part, view in zip(parts, whole.split([len(part) for part in parts]), strict=True):
         part.data = view
     return whole

@@ -1,7 +1,16 @@
 """Hands out stretches of the preallocated cache. A slot holds one position's keys and values."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 from weakref import WeakSet
+
+import torch
+from torch import Tensor
+
+from playground.engines.text.prefixes import Layer
+
+Pool = tuple[Tensor, Tensor]  # one layer's keys and values, (slots, heads, head size)
 
 _FIRST_SLOT = 1  # slot 0 is written by the tokens that only fill a bucket
 
@@ -11,6 +20,18 @@ class Lease:
     """Its slots are free again as soon as nothing refers to it."""
 
     slots: range
+
+    def read(self, pools: Sequence[Pool], length: int) -> list[Layer]:
+        """Views of its first slots."""
+        own = slice(self.slots.start, self.slots.start + length)
+        return [
+            (keys[own].transpose(0, 1)[None], values[own].transpose(0, 1)[None]) for keys, values in pools
+        ]
+
+    def write(self, pools: Sequence[Pool], layers: Iterable[Layer], length: int) -> None:
+        for own, given in zip(self.read(pools, length), layers, strict=True):
+            own[0].copy_(given[0])
+            own[1].copy_(given[1])
 
 
 class Slots:
@@ -30,3 +51,7 @@ class Slots:
         lease = Lease(range(start, start + count))
         self._leases.add(lease)
         return lease
+
+
+def empty_pool(slots: int, shape: tuple[int, int], **where: Any) -> Pool:
+    return torch.zeros(slots, *shape, **where), torch.zeros(slots, *shape, **where)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 _NO_SLOT = tl.constexpr(2**30)
 _MANY_TOKENS = 256  # from here on, large tiles still give each multiprocessor work
+_LARGE_HEAD = 128  # beyond this, a large tile's sums do not fit in registers
 
 
 def attend(query: Tensor, keys: Tensor, values: Tensor, first: Tensor, end: Tensor, scaling: float) -> Tensor:
@@ -14,7 +15,7 @@ def attend(query: Tensor, keys: Tensor, values: Tensor, first: Tensor, end: Tens
     tokens, heads, size = query.shape
     query = query if query.stride(2) == 1 else query.contiguous()
     attended = query.new_empty(query.shape)
-    tile_tokens = 16 if tokens <= _MANY_TOKENS else 64
+    tile_tokens = 16 if tokens <= _MANY_TOKENS or size > _LARGE_HEAD else 64
     # The keys and values of two stages must fit the 99 kB of shared memory that every card has.
     tile_slots = max(16, min(64, 2**14 // (triton.next_power_of_2(size) * query.element_size())))
     with torch.cuda.device_of(query):

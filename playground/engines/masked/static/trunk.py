@@ -4,18 +4,19 @@ from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from itertools import chain
-from types import FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from playground.engines.loading.quantization.layers import convertible
-from playground.engines.loading.quantization.matrices import Matrix
-from playground.engines.loading.quantization.weight_only import StackedExperts, WholeExperts
+from playground.devices.compiling import own_copy
 from playground.engines.masked.static.attention import pooled_attention
 from playground.engines.masked.static.projections import join_projections
+from playground.engines.masked.static.slots import Pool, empty_pool
+from playground.quantization.layers import convertible
+from playground.quantization.matrices import Matrix
+from playground.quantization.weight_only import StackedExperts, WholeExperts
 
 Compiler = Callable[[Callable[..., Tensor]], Callable[..., Tensor]]
 
@@ -31,16 +32,15 @@ class Trunk:
     """It runs the stock layers, on the model's own weights. The model itself is left as it was."""
 
     def __init__(self, model: PreTrainedModel, slots: int, compiler: Compiler | None) -> None:
-        self._stock = _twin(model.base_model)
+        self._stock = twin_of(model.base_model)
         where: dict[str, Any] = {"dtype": model.dtype, "device": model.device}
         self._inputs = torch.zeros(INPUT_ROWS * slots, dtype=torch.long, device=model.device)
         self.hidden = torch.zeros(slots, model.config.hidden_size, **where)
         self.bytes_held = slots * bytes_a_slot(model) + self.hidden.nbytes
-        # Compiled code is filed under a function's code object, with a limit. So each model gets a copy.
-        run = FunctionType(_run_layer.__code__.replace(), _run_layer.__globals__)
-        compiled = compiler(run) if compiler else run
+        compiled = compiler(own_copy(_run_layer)) if compiler else _run_layer
+        self.pools: list[Pool] = []
         for layer in self._stock.get_submodule("layers").children():
-            pool = tuple(torch.zeros(slots, *_slot_shape(model), **where) for _ in ("keys", "values"))
+            self.pools.append(pool := empty_pool(slots, _slot_shape(model), **where))
             layer.forward = partial(_enter_layer, compiled, layer, pool)
 
     def inputs(self, tokens: int) -> Tensor:
@@ -58,7 +58,7 @@ class Trunk:
 def _enter_layer(
     run: Callable[..., Tensor],
     layer: nn.Module,
-    pool: tuple[Tensor, ...],
+    pool: Pool,
     hidden: Tensor,
     *,
     position_embeddings: tuple[Tensor, Tensor],
@@ -73,7 +73,7 @@ def _enter_layer(
 
 
 def _run_layer(
-    layer: nn.Module, pool: tuple[Tensor, Tensor], hidden: Tensor, angles: Any, places: Tensor, in_sight: int
+    layer: nn.Module, pool: Pool, hidden: Tensor, angles: Any, places: Tensor, in_sight: int
 ) -> Tensor:
     """`places` are the inputs without the ids. Some layers scale their queries by position."""
     attend = partial(pooled_attention, pool, places[1:], in_sight)
@@ -83,7 +83,7 @@ def _run_layer(
     return output
 
 
-def _twin(stock: nn.Module) -> nn.Module:
+def twin_of(stock: nn.Module) -> nn.Module:
     matrices = (module for module in stock.modules() if isinstance(module, Matrix))
     twin = deepcopy(stock, {id(part): part for part in chain(stock.parameters(), stock.buffers(), matrices)})
     for path, layer, names in list(convertible(twin)):

@@ -1,0 +1,1 @@
+"""What a model that sees both sides of a word can do with a finished text."""
