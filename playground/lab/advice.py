@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from playground.frames import Trace
+from playground.settings.caps import NO_CAPS, Caps
 from playground.settings.text import CONSTRAINTS, MAX_LENGTH
+from playground.traces.trace import Trace, as_trace
 
 if TYPE_CHECKING:
     from playground.engines.masked.families import Family
@@ -22,12 +23,16 @@ class Advice:
     fix: dict[str, Any]
 
 
-def advise(trace: Trace) -> list[Advice]:
-    """The most useful first. Only settings that the model honours are suggested."""
-    if trace.kind != "text" or trace.finish_reason not in ("stop", "length"):
+def advise(trace: Trace, caps: Caps = NO_CAPS) -> list[Advice]:
+    """The most useful first. Only settings that the model honours, within a server's caps, are suggested."""
+    if (
+        as_trace(trace).kind != "text"
+        or trace.finish_reason not in ("stop", "length")
+        or trace.settings.get("revise")
+    ):
         return []
     honoured = set(trace.made_with.get("controls") or ())
-    found = [*_empty(trace), *_large_block(trace), *_loops(trace), *_too_careful(trace), *_cut(trace)]
+    found = [*_empty(trace), *_large_block(trace), *_loops(trace), *_too_careful(trace), *_cut(trace, caps)]
     return [advice for advice in found if advice.fix.keys() <= honoured]
 
 
@@ -90,15 +95,17 @@ def _inflates_confidence(trace: Trace) -> bool:
     return sharpens and family is not None and family.traits.scores_filtered
 
 
-def _cut(trace: Trace) -> Iterator[Advice]:
+def _cut(trace: Trace, caps: Caps) -> Iterator[Advice]:
     settings = trace.settings
     room = int(trace.made_with.get("context") or MAX_LENGTH) - trace.usage.prompt_tokens
     room -= 0 if settings.lookahead == "off" else settings.lookahead
-    length = min(2 * settings.length, room, MAX_LENGTH)
+    length = min(2 * settings.length, room, caps.top("length", MAX_LENGTH))
     if trace.finish_reason == "length" and not settings.canvas and length > settings.length:
         fix = {"length": length}
         if "steps" in (trace.made_with.get("controls") or ()):
-            fix["steps"] = min(round(settings.steps * length / settings.length), 2 * MAX_LENGTH)
+            fix["steps"] = min(
+                round(settings.steps * length / settings.length), caps.top("steps", 2 * MAX_LENGTH)
+            )
         only_thought = trace.reasoning and not trace.text.strip()
         cause = "The thinking used up all" if only_thought else "The answer was cut at"
         yield Advice(f"{cause} {settings.length} tokens.", f"Set the length to {length}", fix)

@@ -1,20 +1,20 @@
 """From the rows of a data set, under its own column names, to prompts and their expected answers."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import islice, takewhile
-from string import ascii_uppercase
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from sys import maxsize
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 from playground.errors import PlaygroundError
+from playground.lab import choices
+from playground.lab.literals import literal
 from playground.settings.assignments import read_assignments
 from playground.settings.description import whole_number
 
-Messages = list[dict[str, str]]
+Conversation = list[dict[str, str]]
 Row = tuple[str, Any]  # its place in the file, such as "Line 3", and its text or mapping
 
 # Where a row has several names for one field, the first here wins.
@@ -22,16 +22,31 @@ _NAMES = {
     "prompt": (
         *("prompt", "prompts", "question", "questions", "problem", "instruction", "query", "puzzle"),
         *("messages", "conversation", "conversations", "turns", "input", "inputs", "caption", "text"),
+        *("question stem", "ctx", "goal", "sentence", "问题", "题目"),
     ),
     "canvas": ("canvas",),
     "expected": (
         *("expected", "expected answer", "expected answers", "expected output", "answer", "answers"),
         *("final answer", "answerkey", "answer key", "target", "targets", "ground truth", "gold"),
-        *("solution", "output", "completion"),
+        *("solution", "output", "completion", "correct answer", "gold answer", "golden", "答案"),
     ),
-    "choices": ("choices", "options"),
+    "choices": ("choices", "options", "endings", "mc1 targets", "target scores"),
 }
-_PASSAGES = ("context", "passage", "body")  # what a question is about
+# Beside choices, these name the right one. Elsewhere they may be a category or a verdict on a model.
+_RIGHT_CHOICE = (
+    "label",
+    "correct",
+    "correct option",
+    "correct answer num",
+    "answer index",
+    "answer idx",
+    "cop",
+)
+_LIKE_AN_ANSWER = re.compile(
+    r"answer|label|correct|gold|solution|target|reference|truth|expect|result|output|response|\bans\b|答"
+)
+_ROWS_TO_TELL_NUMBERS_BY = 1000
+_PASSAGES = ("context", "passage", "body", "article")  # what a question is about
 _ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
 # A column's name in single or double braces. After LaTeX, as in \frac{a}{b}, an unknown name is left as text.
 _FIELD = re.compile(
@@ -43,9 +58,10 @@ _FIELD = re.compile(
 class Case:
     """One prompt of a sweep."""
 
-    prompt: str | Messages = ""
+    prompt: str | Conversation = ""
     canvas: str | None = None
     expected: tuple[str, ...] = ()  # any one of these is right
+    stop: str | None = field(default=None, compare=False)  # after solved examples, how another would begin
 
     @property
     def text(self) -> str:
@@ -54,25 +70,63 @@ class Case:
         return "\n".join(filter(None, (*turns, self.canvas)))
 
 
+class _Parsed(NamedTuple):
+    case: Case
+    question: choices.Answered | None  # with choices, the expected letter waits for the other rows
+    unused: list[str]  # the names of columns that hold something
+
+
 class CaseReader:
-    """Which columns hold what, how they become a prompt, and how many rows are wanted."""
+    """Which columns hold what, how they become a prompt, and how many rows are wanted.
+
+    `for_chat` labels solved examples that have no template, since a blank line does not end a chat's answer.
+    """
 
     def __init__(
-        self, columns: Any = None, template: Any = None, shots: Any = None, limit: Any = None
+        self,
+        columns: Any = None,
+        template: Any = None,
+        shots: Any = None,
+        limit: Any = None,
+        for_chat: bool = False,
     ) -> None:
         if not isinstance(template, str | None):
             raise PlaygroundError(f"template must be text; got {template!r:.80}.", "template")
         self._columns, self._template = _checked_columns(columns), template or None
         self._shots = whole_number(shots or 0, "shots", 0, 1000)
         self._limit = None if limit is None else whole_number(limit, "limit", 1, maxsize // 2)
+        self._for_chat = for_chat
+        self.warnings: list[str] = []
+        self.unused: list[str] = []  # where no answer was found, the columns that were not read
 
     def cases(self, rows: Iterable[Row]) -> list[Case]:
-        wanted = islice(rows, self._limit and self._shots + self._limit)
-        cases = [self._case(where, item) for where, item in wanted]
-        if not cases[self._shots :]:
-            after = f" after the {self._shots} that are examples" if cases else ""
+        rows = iter(rows)
+        parsed = [self._parse(*row) for row in islice(rows, self._limit and self._shots + self._limit)]
+        if not parsed[self._shots :]:
+            after = f" after the {self._shots} that are examples" if parsed else ""
             raise PlaygroundError(f"It has no prompts{after}.", "prompts")
-        return _after_examples(cases[: self._shots], cases[self._shots :]) if self._shots else cases
+        questions = [one.question for one in parsed if one.question]
+        with suppress(PlaygroundError):  # a fault past the limit does not matter
+            for row in islice(rows, _ROWS_TO_TELL_NUMBERS_BY if questions else 0):
+                questions += filter(None, [self._parse(*row).question])
+        letters = iter(choices.right_letters(questions))
+        cases = [
+            replace(case, expected=expected_answers(next(letters), asked.where)) if asked else case
+            for case, asked, _ in parsed
+        ]
+        if "expected" not in self._columns and not any(case.expected for case in cases):
+            self.unused = list(dict.fromkeys(name for one in parsed for name in one.unused))
+        return self._after_examples(cases[: self._shots], cases[self._shots :]) if self._shots else cases
+
+    @property
+    def missed_answers(self) -> str | None:
+        """A warning, if the rows gave no answers but have a column that looks like them."""
+        if not (names := [name for name in self.unused if _LIKE_AN_ANSWER.search(_plain(name))]):
+            return None
+        return (
+            f"No expected answers were found, but the column {' or '.join(names):.200} may hold them. "
+            f"To score by it, set columns to expected={names[0]:.80}."
+        )
 
     def known(self, names: Sequence[str]) -> int:
         """How many of a header's names would be used, or 0 if it would give no prompt."""
@@ -85,21 +139,21 @@ class CaseReader:
         return _FIELD.finditer(self._template or "")
 
     def _find(self, names: Iterable[str]) -> dict[str, str]:
-        """For each field, the name that it has among these."""
+        """For each part of a case, the name that it has among these."""
         spelt: dict[str, list[str]] = {}
         for name in names:
             spelt.setdefault(_plain(name), []).append(name)
         found, chosen = {}, {_plain(name) for name in self._columns.values()}
-        for field, usual in _NAMES.items():
-            asked = self._columns.get(field)
+        for part, usual in _NAMES.items():
+            asked = self._columns.get(part)
             spellings = [name for name in usual if name not in chosen] if asked is None else [_plain(asked)]
             if name := next((spelling for spelling in spellings if spelling in spelt), ""):
                 if spelt[name][1:]:
                     raise PlaygroundError(f"Two columns are named {name}. Rename or remove one.", "prompts")
-                found[field] = spelt[name][0]
+                found[part] = spelt[name][0]
         return found
 
-    def _case(self, where: str, item: Any) -> Case:
+    def _parse(self, where: str, item: Any) -> _Parsed:
         row = {"prompt": item} if isinstance(item, str) or _is_conversation(item) else item
         if not isinstance(row, Mapping):
             message = f"{where} must be text, or an object with a prompt; got {item!r:.80}."
@@ -107,35 +161,88 @@ class CaseReader:
         row = {str(name): value for name, value in row.items()}
         if isinstance(asked_as := row.get("question"), Mapping) and "stem" in asked_as:  # as in ARC
             row |= {"question": asked_as["stem"], "choices": asked_as.get("choices")}
-        if "choices" not in row and (by_letter := _lettered_columns(row)):
-            row["choices"] = by_letter
         found, listed = self._find(row), f"Its columns are {', '.join(row):.200}"
-        for field, asked in self._columns.items():
-            if asked and field not in found:
+        for part, asked in self._columns.items():
+            if asked and part not in found:
                 raise PlaygroundError(f"{where} has no column named {asked}. {listed}.", "columns")
-        values = {field: row[name] for field, name in found.items()}
+        values = {part: row[name] for part, name in found.items()}
         prompt, reply = _prompt(row, found.get("prompt"), where)
-        answer = (
-            reply if "expected" not in values and "expected" not in self._columns else values.get("expected")
-        )
-        if choices := _choices(values.get("choices")):
-            answer, values["choices"] = _letter(answer, choices, where), _lettered(choices)
+        answer = reply if "expected" not in {*values, *self._columns} else values.get("expected")
+        if _plain(found.get("expected", "")) in ("answers", "targets", "expected answers"):
+            answer = literal(answer)
+        options, answer = self._options(row, found, answer)
+        if options:
+            values["choices"] = options.listing
         if self._template:
-            by_name = values | row | ({"choices": values["choices"]} if choices else {})
+            by_name = values | row | ({found.get("choices", "choices"): options.listing} if options else {})
             prompt = self._filled(prompt, by_name, where, listed)
         elif values.get("choices") and isinstance(values["choices"], str) and isinstance(prompt, str):
             prompt = _valid(f"{prompt}\n{values['choices']}")
         if not isinstance(canvas := values.get("canvas") or "", str):
             raise PlaygroundError(f"{where}: a canvas must be text; got {canvas!r:.80}.", "prompts")
-        case = Case(prompt, _valid(canvas) if canvas.strip() else None, expected_answers(answer, where))
+        expected = () if options else expected_answers(answer, where)
+        case = Case(prompt, _valid(canvas) if canvas.strip() else None, expected)
         if not case.text.strip():
             cure = (
                 "" if "prompt" in found else f" {listed}: say which is the prompt, with columns or template."
             )
             raise PlaygroundError(f"{where} has no prompt or canvas.{cure}", "prompts")
-        return case
+        unused = [
+            name for name, value in row.items() if name not in found.values() and value not in (None, "")
+        ]
+        return _Parsed(case, options and choices.Answered(where, options, answer), unused)
 
-    def _filled(self, prompt: str | Messages, row: dict[str, Any], where: str, listed: str) -> str | Messages:
+    def _options(
+        self, row: dict[str, Any], found: dict[str, str], answer: Any
+    ) -> tuple[choices.Options | None, Any]:
+        """The row's choices, if it has any, and its answer."""
+        named, right = {_plain(name): value for name, value in row.items()}, answer
+        if answer in (None, "") and "expected" not in self._columns:
+            right = next((named[name] for name in _RIGHT_CHOICE if named.get(name) not in (None, "")), None)
+            if isinstance(right := literal(right), list) and all(isinstance(one, str) for one in right):
+                right = " ".join(right)  # as in AGIEval, where several options are right together
+        if column := found.get("choices"):
+            options = choices.in_one_column(_plain(column), row[column])
+            is_listed = (
+                isinstance(row[column], str) and row[column] and isinstance(right, str) and right.isalpha()
+            )
+        else:
+            options = None if "choices" in self._columns else choices.in_several_columns(named, right)
+            is_listed = False
+        if options and self._columns.get("expected") == "":
+            options = options._replace(right=None)
+        return options, right if options or is_listed else answer
+
+    def _after_examples(self, examples: list[Case], cases: list[Case]) -> list[Case]:
+        if not all(case.expected for case in examples) or not all(
+            isinstance(case.prompt, str) and case.prompt for case in (*examples, *cases)
+        ):
+            raise PlaygroundError("shots needs text prompts, and an answer for each example.", "shots")
+        opening = self._opening([case.text for case in (*examples, *cases)])
+        if self._for_chat and not (opening or self._template):
+            opening = "Question:"
+            examples, cases = (
+                [replace(case, prompt=f"Question: {case.prompt}\nAnswer:") for case in group]
+                for group in (examples, cases)
+            )
+        # With no opening to know the next question by, the gap must be wider than any within an answer.
+        gap = "\n\n" if opening or not any("\n\n" in case.expected[0] for case in examples) else "\n\n\n"
+        solved = "".join(
+            f"{case.text}{'' if case.text[-1].isspace() else ' '}{case.expected[0]}{gap}" for case in examples
+        )
+        stop = f"\n{opening}" if opening else gap
+        return [replace(case, prompt=f"{solved}{case.prompt}", stop=stop) for case in cases]
+
+    def _opening(self, prompts: list[str]) -> str:
+        """The words with which every prompt begins: the template's own, or a label such as "Q:"."""
+        label = re.match(r"[^\n:\uff1a]{1,20}[:\uff1a]", prompts[0])
+        if label and all(prompt.startswith(label[0]) for prompt in prompts):
+            return label[0]
+        return re.split(r"[{\n]", (self._template or "").lstrip())[0][:40].strip()
+
+    def _filled(
+        self, prompt: str | Conversation, row: dict[str, Any], where: str, listed: str
+    ) -> str | Conversation:
         """In a conversation, the template shapes the last turn."""
         if not isinstance(prompt, str):
             last = self._filled(prompt[-1]["content"], row, where, listed)
@@ -172,14 +279,14 @@ def _checked_columns(columns: Any) -> dict[str, str]:
     """An empty name means that there is no such column."""
     columns = read_assignments(columns.splitlines()) if isinstance(columns, str) else columns or {}
     if not isinstance(columns, Mapping) or not all(
-        field in _NAMES and isinstance(name, str | None) for field, name in columns.items()
+        part in _NAMES and isinstance(name, str | None) for part, name in columns.items()
     ):
         accepted = f"maps {', '.join(_NAMES)} to the file's own names, such as prompt=Puzzle"
         raise PlaygroundError(f"columns {accepted}; got {columns!r:.80}.", "columns")
-    return {field: name or "" for field, name in columns.items()}
+    return {part: name or "" for part, name in columns.items()}
 
 
-def _prompt(row: Mapping[str, Any], column: str | None, where: str) -> tuple[str | Messages, str | None]:
+def _prompt(row: Mapping[str, Any], column: str | None, where: str) -> tuple[str | Conversation, str | None]:
     """The prompt, and the reply with which a conversation ends."""
     value = None if column is None else row[column]
     if _is_conversation(value):
@@ -210,64 +317,6 @@ def _message(turn: Mapping[str, Any], where: str) -> dict[str, str]:
         message = f"{where}: a message needs a role (system, user or assistant) and text; got {turn!r:.80}."
         raise PlaygroundError(message, "prompts")
     return {"role": _ROLES[role.lower()], "content": _valid(content)}
-
-
-def _lettered_columns(row: Mapping[str, Any]) -> dict[str, Any]:
-    """The columns A, B, C and so on, if another column names one of them as the answer."""
-    columns = {letter: row[letter] for letter in takewhile(row.__contains__, ascii_uppercase)}
-    answers = [value for name, value in row.items() if _plain(name) in _NAMES["expected"]]
-    return columns if len(columns) > 1 and any(str(answer) in columns for answer in answers) else {}
-
-
-def _choices(value: Any) -> list[tuple[str, str]]:
-    """The label and text of each, in the layouts that data sets use."""
-    if isinstance(value, str):  # a table's cell may hold the list as JSON
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-    pairs: Iterable[tuple[Any, Any]]
-    match value:
-        case {"text": list(texts)}:
-            labels = value.get("label")
-            pairs = zip(labels if isinstance(labels, list) else ascii_uppercase, texts, strict=False)
-        case dict():
-            pairs = value.items()
-        case list() if all(isinstance(choice, Mapping) and "text" in choice for choice in value):
-            pairs = ((choice.get("label"), choice["text"]) for choice in value)
-        case list() if len(value) <= len(ascii_uppercase):
-            pairs = zip(ascii_uppercase, value, strict=False)
-        case _:
-            pairs = ()
-    return [(str(label), _valid(str(text))) for label, text in islice(pairs, len(ascii_uppercase))]
-
-
-def _lettered(choices: list[tuple[str, str]]) -> str:
-    return "\n".join(f"{letter}. {text}" for letter, (_, text) in zip(ascii_uppercase, choices, strict=False))
-
-
-def _letter(answer: Any, choices: list[tuple[str, str]], where: str) -> Any:
-    """A data set gives the right choice by its index from 0, its label or its text."""
-    if type(answer) is int and 0 <= answer < len(choices):
-        return ascii_uppercase[answer]
-    for names in zip(*choices, strict=True):
-        if answer is not None and str(answer) in names:
-            return ascii_uppercase[names.index(str(answer))]
-    if str(answer).isdecimal():
-        cure = "Give its letter or its text, or in JSON its index from 0 as a number"
-        raise PlaygroundError(
-            f"{where}: the answer {answer!r:.80} is none of the choices. {cure}.", "expected"
-        )
-    return answer
-
-
-def _after_examples(examples: list[Case], cases: list[Case]) -> list[Case]:
-    if not all(case.expected for case in examples) or not all(
-        isinstance(case.prompt, str) and case.prompt for case in (*examples, *cases)
-    ):
-        raise PlaygroundError("shots needs text prompts, and an answer for each example.", "shots")
-    solved = "".join(
-        f"{case.text}{'' if case.text[-1].isspace() else ' '}{case.expected[0]}\n\n" for case in examples
-    )
-    return [replace(case, prompt=f"{solved}{case.prompt}") for case in cases]
 
 
 def _plain(name: str) -> str:

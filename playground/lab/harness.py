@@ -16,11 +16,11 @@ from lm_eval.models.utils import normalize_gen_kwargs
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 from tqdm import tqdm
 
-from playground import catalog
-from playground.engines.base import Engine, Prompt, Request
+from playground.engines.base import OWN_PROGRAM, Engine, Prompt, Request
 from playground.engines.batch import run_together
 from playground.engines.text.engine import TextEngine
 from playground.errors import PlaygroundError
+from playground.loading import load
 from playground.sampling.plugins import load_plugins
 from playground.settings.description import whole_number
 from playground.settings.loading import LoadOptions
@@ -37,11 +37,14 @@ class PlaygroundLM(LM):  # type: ignore[misc]
         batch_size: int | str = "auto",
         max_batch_size: int | None = None,
         plugin: str | None = None,
+        trust_remote_code: bool = False,
         **settings: Any,
     ) -> None:
         """`pretrained` is a model's name or an engine, and `samples` is as in `engine.score`.
 
         `settings` are the options of `load` and any text setting. Those win over a task's own.
+        The harness passes `trust_remote_code` to every model when its data sets need it. It has no meaning
+        for a checkpoint here, whose code is never run.
         """
         super().__init__()
         load_plugins([plugin] if plugin else [])
@@ -49,7 +52,7 @@ class PlaygroundLM(LM):  # type: ignore[misc]
         if holding.get("device") == "cuda:0" and not torch.cuda.is_available():
             del holding["device"]  # the harness's command asks for it by default
         self._settings, self._samples = Request(settings=settings).settings, samples
-        engine = pretrained if isinstance(pretrained, Engine) else catalog.load(pretrained, **holding)
+        engine = pretrained if isinstance(pretrained, Engine) else load(pretrained, **holding)
         if not isinstance(engine, TextEngine):
             raise PlaygroundError(f"The harness cannot run {engine.info.name}. Name a text model.", "model")
         self.engine: TextEngine[Any] = engine
@@ -112,7 +115,7 @@ class PlaygroundLM(LM):  # type: ignore[misc]
         usual = {"stop": list(filter(None, asked.pop("until"))), "length": asked.pop("max_gen_toks")}
         usual |= {"temperature": 0.0}
         return self.engine.begin(
-            Request(self._prompt(context), {**usual, **asked, **self._settings}, raw=True)
+            Request(self._prompt(context), {**usual, **asked, **self._settings}, raw=True, scope=OWN_PROGRAM)
         )
 
     def _score(self, prompt: Prompt, tokens: list[int]) -> float:

@@ -87,6 +87,24 @@ from playground.lab.grading.mathematics import TOO_SLOW, Checker
             ["A", "A boat", "A. x\nB. y", "B is wrong, so the answer is C.", "Plan B or C"],
         ),
         ("A", ["A", "The answer is A because it floats."], ["A boat floats.", "The answer is a boat."]),
+        ("18", ["Each egg ($2) times nine eggs gives the total ($18)."], ["The answer is 18 or 20."]),
+        ("Paris", ["Not Lyon. The answer is Paris."], ["It is not Paris. The answer is Lyon."]),
+        ("4.5e33", ["\\boxed{4.5 \\times 10^{33}}", "The answer is 4.5e33"], ["4.5", "\\boxed{4.5e32}"]),
+        ("1e-9", ["\\boxed{1 \\times 10^{-9}}"], ["\\boxed{5e-9}", "0"]),
+        ("A, C", ["答案是AC。", "The answers are A and C."], ["A", "(A) or (C)", "A, B, C"]),
+        ("A", ["\n" * 30_000 + "A"], ["(A) or (C)", "\n" * 30_000]),
+        ("41", ["She answered 5 of them.\nSo 26 + 15 = 41", "That gives the total (41)."], []),
+        (
+            "J",
+            ["So 5 J is the work. " * 20 + "The closest option is (J)."],
+            ["The work is 5 J a minute. " * 20],
+        ),
+        (
+            "True",
+            ["So it goes on. " * 30 + "It is true"],
+            ["So: " + "not False and True = " * 20 + "not False and"],
+        ),
+        (")", ["Close it:\n```\n)\n```", "It needs )"], ["31: ] ; stack: (\n32: )"]),
         (["Paris", 75], ["It is PARIS.", "Number 75"], ["Parisian"]),
     ],
 )
@@ -134,3 +152,16 @@ def test_an_endless_answer_is_given_up_off_the_main_thread_and_the_next_is_check
         replies = list(thread.map(checker.compare, [["$9^{9^{9^{9}}}$"], ["$1+1$"]], [["$2$"]] * 2))
     checker.close()
     assert replies == [(False, TOO_SLOW), (True, "1+1")]
+
+
+@pytest.mark.parametrize(
+    ("text", "right", "wrong"),
+    [
+        ("So the answer is (H).\n\nQuestion:\nWhich rock?\nAnswer: The answer is (J).", "H", "J"),
+        ("3 + 4 = 7\n#### 7\n\nQ: And 2 + 2?\nA: 4\n#### 4", 7, 4),
+        ("Question: What is 3 + 4?\nQ: Is it 4?\nNo, the answer is 7.", 7, 4),
+        ("The answer is (A). Wait, that sinks. The answer is (B).", "B", "A"),
+    ],
+)
+def test_a_question_that_the_model_invents_is_not_graded(text, right, wrong):
+    assert (grade(text, right), grade(text, wrong)) == (True, False)

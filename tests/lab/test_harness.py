@@ -73,3 +73,14 @@ def test_the_chat_template_is_the_models_own(run):
     expected = tiny("llada").generate("The capital of France is", length=4, steps=2, stop=["."]).text
     assert responses["write"][0] == expected
     assert results["recall"]["acc,none"] == 0
+
+
+def test_trusting_a_data_sets_code_runs_none_of_the_checkpoints(run, copy_of, tmp_path):
+    folder, sign = copy_of("llada"), tmp_path / "ran"
+    (folder / "own.py").write_text(f"open({str(sign)!r}, 'w')")
+    classes = {"AutoConfig": "own.Config", "AutoModel": "own.Model", "AutoTokenizer": ["own.Tokenizer", None]}
+    for file in (folder / "config.json", folder / "tokenizer_config.json"):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"auto_map": classes}))
+    _, responses = run(f"pretrained={folder},steps=2,samples=2", "--trust_remote_code")
+    assert len(responses["write"]) == len(ROWS)
+    assert not sign.exists()

@@ -10,6 +10,8 @@ from playground.lab.cases import Case
 from playground.lab.prompt_files import MAX_BYTES, read_prompts
 from tests.support.servers import ROOT
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*(which is a guess|No expected answers)")
+
 CLEAN = 'prompt,expected\n"Café, thé or “tea”?",thé\n"Two\nlines; say ""hi""",007\nOpen,\n'
 CASES = [
     Case("Café, thé or “tea”?", expected=("thé",)),
@@ -36,6 +38,8 @@ def read(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_every_form_gives_the_clean_files_prompts(read, encoding, newline):
+    # chardet takes a file with a Mac's line ends for Mac Roman.
+    named = {"encoding": encoding} if (encoding, newline) == ("cp1252", "\r") else {}
     files = [
         ("a.csv", CLEAN),
         ("a.CSV", CLEAN.replace("prompt,expected", " PROMPT , Expected_Answer")),
@@ -49,7 +53,21 @@ def test_every_form_gives_the_clean_files_prompts(read, encoding, newline):
         ("a.jsonl", LINES.replace(" or ", "\xa0or\xa0")),
     ]
     for name, text in files:
-        assert read(name, text.replace("\n", newline).encode(encoding)) == CASES, text
+        assert read(name, text.replace("\n", newline).encode(encoding), **named) == CASES, text
+
+
+def test_an_encoding_can_be_named_and_a_guess_is_told(read):
+    with pytest.warns(UserWarning, match="a.csv was read as Windows-1252, which is a guess"):
+        read("a.csv", CLEAN.encode("cp1252"))
+    assert read("a.txt", "Чай?".encode("koi8-r"), encoding="KOI8-R") == [Case("Чай?")]
+    with pytest.raises(PlaygroundError, match="Line 2 is not in UTF-8"):
+        read("a.txt", b"a\nth\xe9\n", encoding="utf-8")
+    for wrong in ("klingon", "zip", "punycode", 8, ""):
+        with pytest.raises(PlaygroundError, match="encoding must be a name such as"):
+            read("a.txt", "a", encoding=wrong)
+    with pytest.raises(PlaygroundError, match="no encoding to name"):
+        read("a.xlsx", "a", encoding="utf-8")
+    assert read("a.txt", "0123" * 20) == [Case("0123" * 20)]
 
 
 def test_a_text_file_has_one_prompt_a_line(read):
@@ -78,20 +96,22 @@ def test_columns_are_found_by_name(read):
         ("a.csv", "prompt,Prompt\na,b\n", "Two columns are named prompt"),
         ("a.csv", "prompt,expected\n", "no prompts"),
         ("a.txt", "\n \n", "no prompts"),
-        ("a.txt", "thé\n".encode() + "thé\n".encode("cp1252"), "Line 2 is not in UTF-8"),
-        ("a.txt", "déjà\n".encode() + b"th\xe9 vert\n" + "été\n".encode(), "Line 2 is not in UTF-8"),
+        ("a.txt", "thé\n".encode() + "thé\n".encode("cp1252"), "encoding cannot be told"),
+        ("a.txt", "déjà\n".encode() + b"th\xe9 vert\n" + "été\n".encode(), "encoding cannot be told"),
         ("a.csv", b"PK\x03\x04\x14\x00\x00", "not plain text"),
         ("a.jsonl.gz", gzip.compress(b'"a"', mtime=0)[:-4], "not a whole gzip file"),
         ("a.jsonl", '{"title": "a", "body": "b"}', "Its columns are title, body: say which"),
         ("a.jsonl", '{"messages": [{"role": "tool", "content": "a"}]}', "a message needs a role"),
-        pytest.param("a.txt.gz", gzip.compress(b"a" * (MAX_BYTES + 1)), "larger than 10 MB", id="packed"),
+        pytest.param("a.txt.gz", gzip.compress(b"a" * (MAX_BYTES + 1)), "larger than 25 MB", id="packed"),
         ("a.jsonl", '{"question": "a", "choices": ["x", "y"], "answer": 2}', "2 is none of the choices"),
-        ("a.xlsx", b"PK", ".txt, .csv, .tsv or .jsonl"),
+        ("a.xls", b"PK", ".jsonl, .parquet or .xlsx"),
+        ("a.xlsx", b"PK", "not an Excel workbook"),
+        ("a.parquet", b"PAR1", "not a whole Parquet file"),
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": "b\n', "Line 2 is not JSON"),
         ("a.jsonl", '{"prompt": ["a"]}', "Line 1: a prompt must be text"),
         ("a.jsonl", '{"prompt": "a", "expected": {}}', "expected must be text"),
         pytest.param("a.json", "[" * 100_000, "not JSON", id="nested"),
-        pytest.param("a.txt", b"a" * (MAX_BYTES + 1), "larger than 10 MB", id="large"),
+        pytest.param("a.txt", b"a" * (MAX_BYTES + 1), "larger than 25 MB", id="large"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(read, name, content, cause):

@@ -5,7 +5,19 @@ import json
 import logging
 import signal
 import sys
+from contextlib import suppress
+from math import floor, log10
 from typing import Any
+
+
+def _decimals(*readings: list[Any]) -> int:
+    """math-verify compares to six decimals, at which 1e-9 and 5e-9 are equal. Small numbers get more."""
+    sizes = []
+    for reading in filter(None, readings):
+        with suppress(Exception):  # a formula has no size
+            sizes.append(abs(float(reading[0])))
+    largest = max(sizes, default=0)
+    return 5 - floor(log10(largest)) if 0 < largest < 0.001 else 6
 
 
 def serve(seconds: float) -> None:
@@ -25,7 +37,8 @@ def serve(seconds: float) -> None:
         faulthandler.dump_traceback_later(seconds, exit=True)
         texts, expected = json.loads(line)
         answer = read(texts)
-        right = verify(read(expected), answer, timeout_seconds=None)
+        wanted = read(expected)
+        right = verify(wanted, answer, float_rounding=_decimals(wanted, answer), timeout_seconds=None)
         print(json.dumps([bool(right), str(answer[-1]) if answer else None]), flush=True)
         faulthandler.cancel_dump_traceback_later()
 

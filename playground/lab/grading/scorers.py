@@ -7,18 +7,20 @@ from typing import Any, NamedTuple
 from playground.errors import PlaygroundError
 from playground.lab.cases import expected_answers
 from playground.lab.evaluation import mentions, plain
-from playground.lab.grading import answers
-from playground.lab.grading.mathematics import CHECKER
+from playground.lab.grading import answers, letters, mathematics
 
 Scorer = str | Callable[[str, tuple[str, ...]], float]
 
-_NUMBER = re.compile(r"[-+\u2212]?[$€£]?-?(?:\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d+)?%?")
+_LETTERS = re.compile(r"[A-Z]|\([A-Z]\)|[A-J](?:, [A-J])+")
 _FORMULA = re.compile(r"(?=.*[-+*/^=(\[])(?!.*[a-zA-Z]{3})[-+*/^=<>()\[\], .\da-zA-Z]*[)\]\da-zA-Z]")
 _DATE_OR_CODE = re.compile(r"\d+(?:-\d+)+|\d+/\d+/\d+|.*[A-Z].*|.*=.*=.*")
-# math-verify takes the number after this word, even in "convert the answer to weeks: 28 / 7 = 4".
-_PASSING_MENTION = re.compile(
-    r"(?<!final )answer(?=,| (?:as|by|from|in|into|to) )(?![^\d:]*\b(?:is|was|be)\b)", re.IGNORECASE
+_BRACKETS = re.compile(r"[][(){}<>\s]+")
+_QUANTITY = re.compile(
+    r"(-?\d[\d,./]*) ?(?!(?:hundred|thousand|dozen|\w+illion|[ap]m)\b|[万萬亿億千百])[^\W\d]+"
 )
+_DENIAL = r"(?:\b(?:not|never|neither|nor|rather than|instead of)|n't|不是) ?(?:(?:be|in|an?|the) )?[*\"']*"
+_ALTERNATIVE = re.compile(r" or |或")
+_FEW_WORDS = 6
 
 
 class Grade(NamedTuple):
@@ -51,6 +53,7 @@ def check_scorer(scorer: Any) -> Scorer:
 
 def mark(text: str, expected: tuple[str, ...], scorer: Scorer) -> Grade:
     if isinstance(scorer, str):
+        text = text if scorer in ("exact", "contains") else answers.own_part(text)
         return max((SCORERS[scorer](text, answers.final(one)) for one in expected), key=lambda g: g.quality)
     try:
         quality = float(scorer(text, expected))
@@ -63,42 +66,78 @@ def mark(text: str, expected: tuple[str, ...], scorer: Scorer) -> Grade:
 
 def _auto(text: str, expected: str) -> Grade:
     """The form of the expected answer says what kind of question it was."""
-    if re.fullmatch(r"[A-J]|\([A-J]\)", expected):
+    if _LETTERS.fullmatch(expected):
+        return _choice(text, expected)
+    if re.fullmatch("[a-j]", expected) and (expected == "a" or letters.picked(text)):
         return _choice(text, expected)
     if expected.lower() in ("yes", "no", "true", "false"):
         return _verdict(text, expected)
+    if _BRACKETS.fullmatch(expected):
+        return _brackets(text, expected)
     is_latex = (
         re.search(r"\\[a-zA-Z$%{]|^\$.+\$$", expected) and len(re.findall(r" [a-z]{3,} ", expected)) < 2
     )
     is_formula = _FORMULA.fullmatch(expected) and not _DATE_OR_CODE.fullmatch(expected)
-    if "\n" not in expected and (_NUMBER.fullmatch(expected) or is_latex or is_formula):
+    if "\n" not in expected and (mathematics.is_number(expected) or is_latex or is_formula):
         return _math(text, expected)
-    return _contains(answers.without_latex(answers.marked(text) or text), expected)
+    return _words(text, expected)
 
 
 def _math(text: str, expected: str) -> Grade:
     if plain(text) == plain(expected):
         return Grade(1.0, text.strip())
-    text = text.replace("\u2212", "-")
-    set_apart, said = answers.marked(text), answers.stated(text)
-    readings = [reading for part in (set_apart, said) if part for reading in _readings(part)]
-    wanted = [f"${expected.strip('$')}$".replace("\u2212", "-"), expected]
-    boxed = [text] if "\\boxed" in text else []  # math-verify also joins several boxes into one answer
-    whole = text if said else _PASSING_MENTION.sub("result", text)
-    right, answer = CHECKER.compare([*boxed, *readings, *_readings(whole)], wanted)
+    right, answer = mathematics.compare(text, expected)
     return Grade(float(right), answer)
 
 
-def _readings(part: str) -> list[str]:
-    """math-verify finds LaTeX only between delimiters, which a bare formula lacks."""
-    bare = part.strip().rstrip(".")
-    has_words = re.search(r"(?<![\\a-zA-Z{])[a-zA-Z]{2}|[$\n]|\\[(\[]", bare)
-    return [part] if has_words or _NUMBER.fullmatch(bare) else [f"${bare}$", part]
-
-
 def _choice(text: str, expected: str) -> Grade:
-    letter = answers.choice(text)
-    return Grade(float(letter == expected.strip("(). ").upper()), letter)
+    wanted = sorted(re.findall("[A-Z]", expected.upper()))
+    found = letters.picked(text, last=max(["J", *wanted]))
+    return Grade(float(bool(found) and found == wanted), ", ".join(found) or None)
+
+
+def _brackets(text: str, expected: str) -> Grade:
+    """A row of brackets must match whole, since part of a wrong row is often the right one."""
+    working, _, last_line = text.strip("` \n").rpartition("\n")
+    bare = "" if working and re.search(r"\w", last_line) else last_line
+    said = answers.marked(text) or answers.stated(text) or bare
+    rows = [row.strip() for row in _BRACKETS.findall(re.sub(r"[\\\"'`,]", "", said)) if row.strip()]
+    answer = rows[-1] if rows else None
+    return Grade(float("".join((answer or "").split()) == "".join(expected.split())), answer)
+
+
+def _words(text: str, expected: str) -> Grade:
+    """The expected words must stand in the final answer, and not be denied or be one guess of two."""
+    said = answers.marked(text) or _statement(text)
+    answer = said and answers.without_latex(said)
+    part, wanted = plain(answer or text), plain(expected).removesuffix(".") or expected
+    if _is_sorted_list(expected):
+        right = re.findall(r"[^\s,.\"`*]+", part.rpartition(":")[2]) == re.findall(r"[^\s,.]+", wanted)
+    elif (quantity := _QUANTITY.fullmatch(expected)) and part.removesuffix(".") == plain(quantity[1]):
+        right = True  # the unit goes without saying
+    else:
+        if not re.match(_DENIAL, wanted):
+            part = re.sub(_DENIAL + re.escape(wanted), " ", part)
+        wavers = answer and _ALTERNATIVE.search(re.split(r"[,(;]", part)[0].replace(wanted, ""))
+        right = mentions(part, wanted) and not wavers
+    return Grade(float(right), answer or (expected if right else None))
+
+
+def _statement(text: str) -> str | None:
+    """The final answer in words. After "the answer is not X", it is in what follows."""
+    if not (rest := next(iter(answers.announced(text)), None)):
+        return None
+    first = answers.sentence(rest)
+    goes_on = re.match(_DENIAL, first.lower()) or (
+        answers.is_headed(text) and len(first.split()) > _FEW_WORDS
+    )
+    return rest.strip() if goes_on else first
+
+
+def _is_sorted_list(expected: str) -> bool:
+    """As in BBH's word_sorting, where a list with one word more is wrong."""
+    words = expected.split()
+    return len(words) > 3 and expected.islower() and words == sorted(words)
 
 
 def _verdict(text: str, expected: str) -> Grade:

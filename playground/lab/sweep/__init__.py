@@ -16,6 +16,7 @@ def sweep(
     prompt: str = "",
     *,
     vary: Mapping[str, Iterable[Any] | str] | None = None,
+    variants: Mapping[str, Mapping[str, Any]] | str | None = None,
     prompts: str | PathLike[str] | Sequence[Any] | None = None,
     expected: str | float | Sequence[str] | None = None,
     fill: bool | None = None,
@@ -23,6 +24,7 @@ def sweep(
     template: str | None = None,
     shots: int | None = None,
     limit: int | None = None,
+    encoding: str | None = None,
     scorer: Scorer = "auto",
     raw: bool = False,
     batch: int | None = None,
@@ -36,9 +38,10 @@ def sweep(
 ) -> Sweep:
     """Run a prompt, or a file or list of `prompts`, with every combination of the values in `vary`.
 
-    `vary` maps one or two settings to lists, ranges or text such as "2..32x2". `settings` are fixed, and may
-    include those of `load`. `columns`, `template`, `shots` and `limit` are as in `read_prompts`, and `scorer`
-    as in `grade`. Prompts with [MASK] holes are canvases, unless `fill` is False.
+    `vary` maps one or two settings to lists, ranges or text such as "2..32x2". `variants` maps names to
+    settings of their own, and is one more axis. Seeds are repeats. `settings` are fixed, and may include
+    those of `load`. `columns`, `template`, `shots` and `limit` are as in `read_prompts`, and `scorer` as in
+    `grade`. Prompts with [MASK] holes are canvases, unless `fill` is False.
 
     Up to `batch` runs share a pass. The file `store` keeps each finished run, and a sweep that finds its runs
     there does not repeat them. `progress` is called with the sweep so far; True draws a bar in a terminal or
@@ -46,10 +49,10 @@ def sweep(
 
     `replicas` spreads the runs over that many processes on Ray Serve, on this machine or at `ray_address`.
     """
-    from playground.lab.sweep.local import open_pictures, run_here
     from playground.lab.sweep.plan import kind_from_files, plan_sweep
     from playground.lab.sweep.results import Sweep
     from playground.lab.sweep.store import RunStore
+    from playground.lab.sweep.venues import on_its_own, open_pictures
     from playground.settings.description import validate, whole_number
     from playground.settings.loading import LoadOptions
     from playground.settings.replicas import ReplicaOptions
@@ -64,6 +67,7 @@ def sweep(
         prompt,
         vary,
         open_pictures(settings) | {"model": model},
+        variants=variants,
         prompts=prompts,
         expected=expected,
         fill=fill,
@@ -72,6 +76,7 @@ def sweep(
         template=template,
         shots=shots,
         limit=limit,
+        encoding=encoding,
         scorer=scorer,
         raw=raw,
         kind_of=kind_from_files,
@@ -80,5 +85,5 @@ def sweep(
     result = Sweep(plan, opened())
     with progress_bar(shown=progress is True) as draw:
         report = progress if callable(progress) else lambda now: draw(now.status, now.done, now.total)
-        run_here(result, options, spread, report, batch)
+        on_its_own(result, options, spread, batch).run(report)
     return result

@@ -19,6 +19,7 @@ from playground.settings.images import PICTURES
 from playground.settings.loading import LoadOptions
 
 MAX_VALUES = 64
+VARIANT = "variant"  # the name of the axis that named variants make
 SYNTAX = "a list such as 4,8,16, or a range such as 1..4, 0..1+0.25 or 2..32x2"
 
 _NUMBER = r"\s*(-?(?:\d{1,18}(?:\.\d{1,18})?|\.\d{1,18}))\s*"
@@ -34,10 +35,24 @@ _MARKS = dict.fromkeys(("json_schema", "choices", "rule_options", "logit_bias"),
 class Axis:
     name: str
     values: tuple[Any, ...]
+    meanings: tuple[dict[str, Any], ...] = ()  # where the values are names, the settings of each
+
+    def settings_at(self, index: int) -> dict[str, Any]:
+        return self.meanings[index] if self.meanings else {self.name: self.values[index]}
+
+    @property
+    def setting_names(self) -> set[str]:
+        return {name for index in range(len(self.values)) for name in self.settings_at(index)}
+
+    def to_dict(self) -> dict[str, Any]:
+        notes = [", ".join(f"{name}={label(v)}" for name, v in one.items()) for one in self.meanings]
+        return {"name": self.name, "labels": list(map(label, self.values))} | (
+            {"notes": notes} if notes else {}
+        )
 
 
 def sweepable(kind: Kind) -> list[str]:
-    names = [name for name in controls(SETTINGS[kind]) if name not in ("canvas", *PICTURES)]
+    names = [name for name in controls(SETTINGS[kind]) if name not in ("canvas", "until", *PICTURES)]
     return [*names, "model", "quantization"]
 
 
@@ -60,16 +75,24 @@ def label(value: Any) -> str:
     return f"{value:.10g}" if isinstance(value, float) else str(value) or "none"
 
 
-def _axis(name: str, given: Any, kind: Kind) -> Axis:
+def point_name(values: Mapping[str, Any]) -> str:
+    return ", ".join(value if name == VARIANT else f"{name} {label(value)}" for name, value in values.items())
+
+
+def check_sweepable(name: str, kind: Kind) -> None:
     if name not in (known := sweepable(kind)):
         hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, known, n=1))
         message = f"{name!r:.80} cannot be varied for {kind} models.{hint} Accepted: {', '.join(known)}."
         raise PlaygroundError(message, "vary")
+
+
+def _axis(name: str, given: Any, kind: Kind) -> Axis:
+    check_sweepable(name, kind)
     if isinstance(given, str):
         given = _expand(name, given, kind)
     if not isinstance(given, Iterable) or isinstance(given, Mapping):
         raise PlaygroundError(f"The values of {name} must be {SYNTAX}; got {given!r:.80}.", name)
-    values = [_checked(name, value, kind) for value in islice(given, MAX_VALUES + 1)]
+    values = [checked_value(name, value, kind) for value in islice(given, MAX_VALUES + 1)]
     if not 1 <= len(values) <= MAX_VALUES:
         count = "more" if values else "none"
         raise PlaygroundError(f"{name} takes 1 to {MAX_VALUES} values, as {SYNTAX}; got {count}.", name)
@@ -79,7 +102,7 @@ def _axis(name: str, given: Any, kind: Kind) -> Axis:
     return Axis(name, tuple(values))
 
 
-def _checked(name: str, value: Any, kind: Kind) -> Any:
+def checked_value(name: str, value: Any, kind: Kind) -> Any:
     if value is None:
         raise PlaygroundError(f"The values of {name} cannot include None. Name each value.", name)
     if name != "model":

@@ -8,16 +8,16 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
+from playground.atomic import check_writable, write_atomically
 from playground.bundled import asset
 from playground.errors import PlaygroundError
-from playground.traces.atomic import check_writable, write_atomically
 from playground.traces.feed import inert
 
 _COLUMNS = (
     *("prompt", "expected", "text", "quality", "measure", "forward_passes", "completion_tokens"),
     *("seconds", "finish_reason", "seed", "model", "quantization", "error", "answer"),
 )
-_ENDINGS = (".csv", ".svg", ".html")
+_ENDINGS = (".csv", ".svg", ".html", ".png")
 # The most that a spreadsheet's cell holds. It also keeps a huge prompt from being repeated in every row.
 _LONGEST_CELL = 32_767
 
@@ -33,9 +33,14 @@ def csv_text(axes: Iterable[str], rows: Iterable[Mapping[str, Any]]) -> str:
 def check_target(path: str | os.PathLike[str]) -> Path:
     target = Path(path)
     if target.suffix.lower() not in _ENDINGS:
-        raise PlaygroundError(f"A sweep is saved as .csv, .svg or .html; got {target.name!r}.", "out")
+        raise PlaygroundError(f"A sweep is saved as .csv, .svg, .html or .png; got {target.name!r}.", "out")
     check_writable(target)
     return target
+
+
+def check_has_pictures(kind: str) -> None:
+    if kind != "image":
+        raise PlaygroundError("Only a sweep of pictures is saved as .png. Use .svg for the plot.", "out")
 
 
 def write(target: Path, text: str) -> None:

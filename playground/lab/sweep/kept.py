@@ -3,15 +3,16 @@
 import json
 from typing import Any
 
-from playground.frames import Trace
 from playground.lab.sweep.results import Sweep
-from playground.traces.files import MAX_BYTES, parse_trace, to_json
+from playground.traces.document import MAX_BYTES, to_json
+from playground.traces.files import parse_trace
 from playground.traces.history.entries import shortened
 from playground.traces.history.store import Entry
+from playground.traces.trace import Trace
 
 
-def sweep_entry(sweep: Sweep) -> Entry:
-    """It keeps as many of the runs as would fit in a trace file."""
+def sweep_entry(sweep: Sweep, form: dict[str, Any]) -> Entry:
+    """It keeps as many of the runs as would fit in a trace file. `form` is what was typed, by label."""
     state: dict[str, Any] = sweep.to_dict() | {"csv": sweep.to_csv()}
     traces, size = {}, 0
     for index, cell in enumerate(sweep.cells):
@@ -33,7 +34,7 @@ def sweep_entry(sweep: Sweep) -> Entry:
         details=details,
         thumbnail=next((picture for cell in done for picture in cell["thumbnails"]), None),
         words=shortened(" ".join([model, details, *prompts, *(cell["text"] for cell in done)]), 20_000),
-        content=json.dumps({"state": state, "traces": traces}).encode(),
+        content=json.dumps({"state": state, "traces": traces, "form": form}).encode(),
     )
 
 
@@ -41,6 +42,7 @@ class KeptSweep:
     def __init__(self, entry: Entry) -> None:
         content = json.loads(entry.content)
         self.state: dict[str, Any] = content["state"]
+        self.form: dict[str, Any] = content.get("form", {})
         self._traces: dict[str, str] = content["traces"]
 
     def trace(self, index: int) -> Trace | None:

@@ -12,10 +12,12 @@ from playground.lab.prompt_files import cases_in
 from playground.settings.holes import has_holes
 
 
-def given_cases(prompt: Any, expected: Any, prompts: Any, reader: CaseReader) -> list[Case]:
+def given_cases(prompt: Any, expected: Any, prompts: Any, reader: CaseReader, encoding: Any) -> list[Case]:
     if not isinstance(prompt, str):
         message = f"prompt must be text, and several go in prompts; got {prompt!r:.80}."
         raise PlaygroundError(message, "prompt")
+    if encoding is not None and not isinstance(prompts, str | PathLike):
+        raise PlaygroundError("encoding is that of a file of prompts. Give one, or leave it out.", "encoding")
     answers = expected_answers(expected, "The prompt")
     if prompts is None:
         row = {"prompt": prompt, "expected": answers}
@@ -23,7 +25,7 @@ def given_cases(prompt: Any, expected: Any, prompts: Any, reader: CaseReader) ->
     if prompt.strip() or answers:
         raise PlaygroundError("Give either one prompt and its answer, or a file or list of them.", "prompts")
     if isinstance(prompts, str | PathLike):
-        return cases_in(Path(prompts), reader)
+        return cases_in(Path(prompts), reader, encoding)
     if isinstance(prompts, Sequence) and prompts:
         return reader.cases((f"Prompt {number}", item) for number, item in enumerate(prompts, 1))
     raise PlaygroundError(f"prompts must be a file or a list of prompts; got {prompts!r:.80}.", "prompts")
@@ -41,7 +43,9 @@ def with_canvases(
     holed = sum(map(_has_holes, cases))
     if fill or (fill is None and 2 * holed >= len(cases) and canvas is None and not sets_length):
         filled = (lambda case: not case.canvas) if fill else _has_holes
-        return [Case("", case.text or None, case.expected) if filled(case) else case for case in cases], []
+        return [
+            replace(case, prompt="", canvas=case.text or None) if filled(case) else case for case in cases
+        ], []
     warning = (
         f"[MASK] is ordinary text in {holed:,} of the prompts. To fill holes, set fill and leave length out."
     )

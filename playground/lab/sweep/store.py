@@ -1,19 +1,22 @@
 """A sweep's traces on disk, so that they take no memory and outlive a kill."""
 
 import json
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
-from os import PathLike, fspath
+from os import PathLike
+from pathlib import Path
 from threading import Lock
 from weakref import finalize
 
 from playground.errors import PlaygroundError
-from playground.frames import Trace
 from playground.settings.description import draw_seed
-from playground.traces.files import from_document, to_json
+from playground.traces.document import to_json
+from playground.traces.files import from_document
+from playground.traces.trace import Trace
 
 _APPLICATION_ID = 0x44505357  # marks the file as a store
 _TABLES = f"""
@@ -28,8 +31,10 @@ _TABLES = f"""
 class RunStore:
     def __init__(self, path: str | PathLike[str] | None = None) -> None:
         """Without a path, SQLite keeps a temporary file, which goes with this object or the process."""
-        self._path, self._lock = fspath(path or ""), Lock()
+        self._path, self._lock = os.path.expanduser(path or ""), Lock()  # noqa: PTH111
         with self._reporting():
+            if self._path and not os.path.exists(self._path):  # noqa: PTH110  # pathlib raises for a long name
+                Path(self._path).touch(0o600)  # SQLite gives its journal the same rights
             self._database = sqlite3.connect(self._path, check_same_thread=False, isolation_level=None)
             self.close = finalize(self, self._database.close)
             [marked], [pages] = (
@@ -39,6 +44,9 @@ class RunStore:
             if pages and marked != _APPLICATION_ID:
                 raise sqlite3.DatabaseError("it is another program's database")
             self._database.executescript(_TABLES)
+        if self._path:
+            with suppress(OSError):  # it is another user's
+                Path(self._path).chmod(0o600)
 
     def seed(self) -> int:
         """It is drawn once, so that a sweep goes on with the seed that it began with."""
@@ -65,7 +73,7 @@ class RunStore:
         try:
             with self._lock:
                 yield
-        except (sqlite3.Error, zlib.error) as error:
+        except (sqlite3.Error, zlib.error, OSError) as error:
             where = self._path or "The temporary folder"
             raise PlaygroundError(f"{where} cannot hold the sweep's runs: {error}.", "store") from None
 

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from playground import PlaygroundError, Trace, catalog
+from playground import PlaygroundError, Trace
 from playground.engines.masked.engine import MaskedEngine
 from playground.lab.sweep import sweep
 from playground.lab.sweep.axes import parse_axes
@@ -16,22 +16,6 @@ from tests.support.servers import MODERNBERT
 
 LLADA, DREAM = str(ORACLE / "llada"), str(ORACLE / "dream")
 SHORT = {"length": 8, "early_stop": False, "device": "cpu"}
-
-
-@pytest.fixture
-def loads(monkeypatch):
-    """Each real load and close, in order."""
-    events, load = [], catalog.load
-
-    def watched(model, **options):
-        events.append((model, options["quantization"]))
-        engine = load(model, **options)
-        close = engine.close
-        engine.close = lambda: (events.append("closed"), close())
-        return engine
-
-    monkeypatch.setattr(catalog, "load", watched)
-    return events
 
 
 def rows_of(path):
@@ -86,6 +70,16 @@ def test_values_are_lists_or_ranges(name, given, values):
         ({"prompt": " "}, "nothing to generate from"),
         ({"prompts": ["a"]}, "either one prompt"),
         ({"vary": {"length": [4]}, "fill": True}, "sets its own length"),
+        ({"variants": ["fast"]}, "1 to 64 names"),
+        ({"variants": {}}, "1 to 64 names"),
+        ({"variants": {"": {}}}, "A variant's name"),
+        ({"variants": {"a": 3}}, "must map settings"),
+        ({"variants": "a:\na: top_k=2"}, "Two variants are named a"),
+        ({"variants": {"a": {"top_kk": 2}}}, "In the variant a: .* Did you mean top_k"),
+        ({"variants": {"a": {"temperature": 9}}}, "In the variant a: temperature must be"),
+        ({"variants": {"a": {"rule": "mine"}}}, "mine"),
+        ({"variants": {"a": {"steps": 4}}}, "both varied and set by a variant"),
+        ({"variants": {"a": {"length": 4}}, "fill": True}, "sets its own length"),
         ({"kind": "image", "expected": "a"}, "no expected answers"),
     ],
 )
@@ -124,7 +118,7 @@ def test_the_exact_run_takes_no_fixed_shortcut_and_follows_the_seed():
 def test_each_model_loads_once_and_one_that_fails_spoils_only_its_cells(loads, tmp_path):
     models = [LLADA, str(tmp_path / "gone"), DREAM]
     result = sweep(prompts=["a", "b"], vary={"steps": [2, 4], "model": models}, **SHORT)
-    assert loads == [(LLADA, "none"), "closed", (models[1], "none"), (DREAM, "none"), "closed"]
+    assert loads == [(LLADA, "none"), "closed", (DREAM, "none"), "closed"]
     for cell in result.cells:
         if cell.values["model"] == models[1]:
             assert "neither a folder nor a hub id" in cell.error
@@ -175,7 +169,7 @@ def test_trained_weights_are_scored_on_what_they_wrote(tmp_path):
     result.save(tmp_path / "out.svg")
     titles = ElementTree.parse(tmp_path / "out.svg").findall(".//{*}circle/{*}title")
     assert [title.text for title in titles] == ["steps 1: 50% at 1 passes"]
-    with pytest.raises(PlaygroundError, match=r"\.csv, \.svg or \.html"):
+    with pytest.raises(PlaygroundError, match=r"\.csv, \.svg, \.html or \.png"):
         result.save(tmp_path / "out.xlsx")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["capitals.csv", "out.csv", "out.svg"]
 
@@ -183,12 +177,16 @@ def test_trained_weights_are_scored_on_what_they_wrote(tmp_path):
 def test_pictures_sweep_too(tmp_path):
     pipelines.photo().save(tmp_path / "start.png")
     start = {"image": str(tmp_path / "start.png"), "strength": 0.5, "seed": 3}
-    usual = pipelines.engine("ddpm").resolve({})["steps"]
-    result = sweep(vary={"steps": [2, usual]}, model=pipelines.folder("ddpm"), device="cpu", seed=3)
+    result = sweep(vary={"steps": [2, 3]}, model=pipelines.folder("ddpm"), device="cpu", seed=3)
     assert pipelines.same(
         result.cells[0].trace.images, pipelines.engine("ddpm").generate(steps=2, seed=3).images
     )
-    assert result.cells[0].quality < result.cells[1].quality == pytest.approx(1)
+    assert (result.total, result.best, result.verdict, result.warnings) == (2, None, "", [])
+    assert [(cell.quality, cell.exact) for cell in result.cells] == [(None, None)] * 2
+    assert [point.forward_passes for point in result.points] == [2, 3]
+    assert len(ElementTree.fromstring(result.to_svg()).findall(".//{*}image")) == 2
+    with pytest.raises(PlaygroundError, match="Pictures have no quality"):
+        result.paired(*result.points)
     assert result.to_dict()["cells"][0]["thumbnails"][0].startswith("data:image/")
 
     [cell] = sweep("a", vary={"steps": [4]}, model=pipelines.folder("sd"), device="cpu", **start).cells
@@ -217,19 +215,21 @@ def test_a_function_scores_and_the_best_point_is_the_cheapest_of_the_right_ones(
     assert "The scorer failed with ZeroDivisionError" in result.cells[-1].error
     assert result.best.settings == result.to_dict()["best"]["settings"] == {"steps": 2}
     assert result.verdict == (
-        "Best: steps 2, with 50.0% (95% interval 9.5% to 90.5%) in 2 passes. Others within that interval: 2."
+        "Best: steps 2, with 50.0% (95% interval 9.5% to 90.5%) in 2 passes. "
+        "The data cannot tell it apart from steps 4; steps 8."
     )
 
 
 @pytest.mark.parametrize(
     ("arguments", "widest"),
-    [({"vary": {"steps": [1, 2]}}, 6), ({"vary": {"cache": ["none", "dual"]}}, 1), ({"batch": 2}, 2)],
+    [({"vary": {"seed": [1, 2]}}, 6), ({"vary": {"cache": ["none", "dual"]}}, 1), ({"batch": 2}, 2)],
 )
 def test_runs_share_passes_unless_their_time_is_the_point(monkeypatch, arguments, widest):
     sizes, step = [], MaskedEngine.step
     monkeypatch.setattr(MaskedEngine, "step", lambda self, runs: sizes.append(len(runs)) or step(self, runs))
     prompts = [{"prompt": prompt, "expected": "x"} for prompt in "abc"]
-    sweep(prompts=prompts, model=LLADA, length=2, **arguments)
+    length = 64 if widest > 1 else 2  # runs join between steps, so the first must outlast the others' start
+    sweep(prompts=prompts, model=LLADA, length=length, early_stop=False, **arguments)
     assert max(sizes) == widest
 
 

@@ -9,11 +9,10 @@ from gradio_client.exceptions import AppError
 from playground import PlaygroundError
 from playground.engines.base import Request
 from playground.lab.sweep import sweep
-from playground.serving.options import ServeOptions
-from playground.serving.service import Service
+from playground.serving.registry import OWNER, ModelChoice
 from playground.ui.endpoints.sweep import begin_sweep
 from tests.support.oracle import ORACLE
-from tests.support.servers import Gate, engine_of
+from tests.support.servers import Gate, backend_with, engine_of
 
 LLADA = str(ORACLE / "llada")
 
@@ -42,29 +41,27 @@ def test_the_endpoint_gives_what_python_gives(client, tmp_path):
 
 
 def test_the_served_model_rule_holds_and_a_loaded_model_goes_first():
-    async def run(service, vary):
-        served = await begin_sweep(service, "a", vary, {"length": 4}, expected="b")
+    async def run(backend, vary):
+        served = await begin_sweep(backend, "a", vary, {"length": 4}, expected="b")
         async for _ in served.updates():
             pass
 
-    # It is never started, so it listens nowhere.
-    options = ServeOptions(_env_file=None, host="0.0.0.0", device="cpu", model=[LLADA, str(ORACLE / "dream")])
-    service, finished = Service(options), []
-    service.on_finish.append(lambda job: finished.append(job.trace.model))
-    service.load("dream").wait()
+    backend, finished = backend_with(model=[LLADA, str(ORACLE / "dream")]), []
+    backend.service.on_finish.append(lambda job: finished.append(job.trace.model))
+    backend.load(OWNER, ModelChoice("dream")).wait()
     with pytest.raises(PlaygroundError, match="is not served here"):
-        asyncio.run(run(service, {"model": ["llada", str(ORACLE / "sdar")]}))
-    asyncio.run(run(service, {"model": ["llada", "dream"]}))
-    service.close()
+        asyncio.run(run(backend, {"model": ["llada", str(ORACLE / "sdar")]}))
+    asyncio.run(run(backend, {"model": ["llada", "dream"]}))
+    backend.close()
     assert finished == ["dream", "llada"]
 
 
 def test_a_sweep_that_has_begun_waits_out_a_full_queue():
-    service = Service(ServeOptions(_env_file=None, device="cpu", model=[LLADA], max_queue=1))
-    service.load().wait()
+    backend = backend_with(device="cpu", model=[LLADA], max_queue=1)
+    backend.load(OWNER).wait()
 
     async def run(gate):
-        served = await begin_sweep(service, "a", {"seed": [1, 2]}, {"length": 1}, expected="b")
+        served = await begin_sweep(backend, "a", {"seed": [1, 2]}, {"length": 1}, expected="b")
         gate.allow()
         async for so_far in served.updates():
             if "Waiting for room" in so_far.status:
@@ -72,13 +69,13 @@ def test_a_sweep_that_has_begun_waits_out_a_full_queue():
         return so_far
 
     def take_the_place(_):
-        service.on_finish.clear()
-        service.submit(Request("c", {"length": 1}))
+        backend.service.on_finish.clear()
+        backend.submit(OWNER, Request("c", {"length": 1}))
 
-    service.on_finish.append(take_the_place)
-    with Gate(engine_of(service)) as gate:
+    backend.service.on_finish.append(take_the_place)
+    with Gate(engine_of(backend)) as gate:
         assert asyncio.run(run(gate)).status == "Finished 2 of 2 runs"
-    service.close()
+    backend.close()
     assert gate.batches == [1, 1, 1]
 
 
