@@ -21,6 +21,7 @@ _SAMPLERS = {
     "dpm++": "DPM++ 2M",
     "dpm++_sde": "DPM++ 2M SDE",
     "unipc": "UniPC",
+    "lcm": "LCM",
 }
 _SCHEDULERS = {sampler.lower(): name for name, sampler in _SAMPLERS.items()}
 _KARRAS_UNLESS_TOLD = ("dpm++",)  # what its schedule type "Automatic" means
@@ -29,6 +30,8 @@ _NUMBERS = {
     "CFG scale": "guidance_scale",
     "Distilled CFG Scale": "guidance_scale",
     "Seed": "seed",
+    "Variation seed": "variation_seed",
+    "Variation seed strength": "variation",
 }
 _NEGATIVE = "Negative prompt:"
 _FIELD = re.compile(r'\s*(\w[\w +/.-]{0,60}):\s*("(?:\\.|[^\\"])*"|[^,]*)(?:,|$)')
@@ -54,6 +57,9 @@ def write(saved: Mapping[str, Any], own_scheduler: str) -> str:
         else None,
         "CFG scale": f"{saved['guidance_scale'] or 1:g}",  # which there means no guidance
         "Seed": saved["seed"],
+        "Variation seed": saved.get("variation_seed") if saved.get("variation") else None,
+        "Variation seed strength": saved.get("variation") or None,
+        "Forked at step": " ".join(saved.get("until", ())) or None,
         "Size": f"{saved['width']}x{saved['height']}",
         "Model": PureWindowsPath(saved["model"].replace(":", "/")).name.removesuffix(".safetensors"),
         "Denoising strength": saved.get("strength"),

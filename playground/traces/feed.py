@@ -6,14 +6,14 @@ from typing import Any, Self
 from uuid import uuid4
 
 from playground.bundled import asset
-from playground.frames import Frame, Trace
+from playground.frames import Frame, RunRecord
 from playground.settings.images import PICTURES
-from playground.traces.files import delta_to_dict
+from playground.traces.document import delta_to_dict
 from playground.traces.reading import reading
 
 _SCRIPTS = (
     *("recording", "colours", "text-view", "reading", "sudoku-view", "step-map", "image-view"),
-    *("pair", "inspector", "player"),
+    *("pair", "inspector", "steering", "player"),
 )
 _STYLES = ("player", "image-view", "lab", "reading", "sudoku-view")
 
@@ -52,11 +52,13 @@ class Feed:
         """The next two runs are shown side by side."""
         return self.add("pair", labels=labels, marks=marks_differences)
 
-    def parent(self, trace: Trace, step: int) -> Self:
+    def parent(self, trace: RunRecord, step: int) -> Self:
         """The next run is a fork of this one, and is shown beside it."""
+        if trace.kind == "image":
+            return self.pair(["Parent", f"Fork from step {step}"]).whole(trace)
         return self.pair(["Parent", f"Fork from step {step}"], marks_differences=True).whole(trace)
 
-    def start(self, trace: Trace, run_id: str | None = None) -> Self:
+    def start(self, trace: RunRecord, run_id: str | None = None) -> Self:
         return self.add("start", **heading(trace), run=run_id)
 
     def frames(self, frames: Sequence[Frame]) -> Self:
@@ -66,11 +68,16 @@ class Feed:
             self.add("reading", nodes=reading(last.text)) if last.delta.finish_reason and last.text else self
         )
 
-    def whole(self, trace: Trace, run_id: str | None = None) -> Self:
+    def whole(self, trace: RunRecord, run_id: str | None = None) -> Self:
         return self.start(trace, run_id).frames(list(trace.frames))
 
 
-def heading(trace: Trace) -> dict[str, Any]:
+def given_text(trace: RunRecord) -> str:
+    """The canvas with its holes, or the text that was revised. A chat has neither."""
+    return str(trace.settings.get("canvas") or trace.settings.get("revise") or "")
+
+
+def heading(trace: RunRecord) -> dict[str, Any]:
     """What the player shows around the canvas."""
     said: list[list[str]] = []  # each prompt, followed by its answers
     if isinstance(trace.prompt, str):
@@ -84,7 +91,9 @@ def heading(trace: Trace) -> dict[str, Any]:
     return {
         "model": trace.model,
         "settings": {
-            name: value for name, value in trace.settings.items() if name not in (*PICTURES, "canvas")
+            name: value
+            for name, value in trace.settings.items()
+            if name not in (*PICTURES, "canvas", "revise")
         },
         "turns": turns[:-1],
         "prompt": turns[-1][0] if turns else "",
@@ -92,7 +101,9 @@ def heading(trace: Trace) -> dict[str, Any]:
         "baseline": trace.made_with.get("family") == "autoregressive",
         "sudoku": trace.made_with.get("family") == "sudoku",
         "solution": trace.made_with.get("solution"),
-        "filling": bool(trace.settings.get("canvas")),
+        "filling": bool(given_text(trace)),
+        "revising": bool(trace.settings.get("revise")),
+        "controls": trace.made_with.get("controls") or [],
         "fromPicture": bool(trace.settings.get("image")),
     }
 
@@ -104,5 +115,5 @@ def _shown(message: dict[str, Any]) -> str:
     )
 
 
-def recording_label(trace: Trace) -> str:
+def recording_label(trace: RunRecord) -> str:
     return f"Recording of {trace.model}"

@@ -1,6 +1,7 @@
 """Reads pictures as people have them, and writes PNG files that carry their settings."""
 
 import json
+import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from io import BytesIO
@@ -10,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from playground import data_uris
 from playground.errors import PlaygroundError
-from playground.traces import a1111
+from playground.traces import a1111, comfyui
 from playground.traces.decoding import turn_to_decode
 
 MAX_BYTES = 50_000_000
@@ -103,7 +104,7 @@ def png_with_settings(image: Image.Image, settings: Mapping[str, Any], parameter
 
 
 def saved_settings(file: Any) -> dict[str, Any] | None:
-    """What `png_with_settings` wrote, unchecked, or what applies of AUTOMATIC1111's. None for other files."""
+    """What `png_with_settings` wrote, unchecked, or what applies of another program's, or None."""
     saved = _saved(file)
     return saved.settings if saved else None
 
@@ -118,12 +119,30 @@ def _saved(file: Any) -> a1111.Parameters | None:
     with suppress(
         PlaygroundError, OSError, ValueError, KeyError, RecursionError, Image.DecompressionBombError
     ):
-        texts = _open(_content(file, "image")).info
+        image = _open(_content(file, "image"))
+        texts = image.info
         if _SETTINGS_KEY not in texts:
-            return a1111.read(texts.get(a1111.KEY))
+            others = [texts.get(a1111.KEY), texts.get(comfyui.KEY), *_exif_texts(image)]
+            return next(
+                filter(None, (read(text) for text in others for read in (comfyui.read, a1111.read))), None
+            )
         settings = json.loads(texts[_SETTINGS_KEY])
         return a1111.Parameters(settings, []) if isinstance(settings, dict) else None
     return None
+
+
+def _exif_texts(image: Image.Image) -> list[str]:
+    """JPEG, WebP and AVIF have no text chunks, so programs put the same texts in EXIF."""
+    exif = Image.Exif()
+    with suppress(SyntaxError, struct.error):
+        exif.load(image.info.get("exif", b""))
+    comment = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.UserComment, b"")
+    if isinstance(comment, bytes):
+        text, encoding = comment[8:], "utf-8"  # eight bytes name its character set
+        if comment.startswith(b"UNICODE"):  # in either byte order, and the settings' names are ASCII
+            encoding = "utf-16-le" if "Steps" in text.decode("utf-16-le", "replace") else "utf-16-be"
+        comment = text.decode(encoding, "replace").strip("\0\ufeff")
+    return [comment, str(exif.get(ExifTags.Base.Model, "")).removeprefix(f"{comfyui.KEY}:")]
 
 
 @contextmanager

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from playground.errors import PlaygroundError
-from playground.frames import Cell, Trace
+from playground.frames import Cell
 from playground.settings.description import whole_number
+from playground.traces.trace import Trace
 
-MAX_CANDIDATES = 50
+CANDIDATES, MAX_CANDIDATES = 5, 50
 
 
 class Candidate(NamedTuple):

@@ -3,8 +3,8 @@
 from functools import cache
 
 from playground.bundled import asset_path
-from playground.frames import Trace
 from playground.traces.files import parse_trace
+from playground.traces.trace import Trace
 
 _FILES = {"a story": "story.json", "filling in blanks": "blanks.json", "four tokens a step": "parallel.json"}
 

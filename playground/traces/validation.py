@@ -10,10 +10,11 @@ from pydantic_core import SchemaValidator
 
 from playground.data_uris import EMBEDDED
 from playground.errors import PlaygroundError
-from playground.frames import Cell, Delta, FinishReason, Pictures, Record, Trace
+from playground.frames import Cell, Delta, FinishReason, Pictures, Record
 from playground.settings.description import validate
 from playground.settings.images import MAX_SIDE, PICTURES, ImageSettings
 from playground.settings.text import TextSettings
+from playground.traces.trace import Trace
 
 MAX_FRAMES = 100_000
 

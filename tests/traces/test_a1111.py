@@ -69,7 +69,8 @@ def test_a_saved_picture_carries_them(tmp_path, name, scheduler, read):
 @pytest.mark.parametrize(
     ("prompt", "negative", "marks"),
     [
-        ("a (red fox:1.4) <lora:ink:0.8>", "", ["<lora:ink:0.8>", "(red fox:1.4)"]),
+        ("a (red fox:1.4) <lora:ink:0.8>", "", ["<lora:ink:0.8>"]),
+        ("a (fox:9.5) [red:blue:10]", "", ["(fox:9.5)", "[red:blue:10]"]),
         ("a fox", "((fog))", ["((fog))"]),
         ("a clock (at 10:30)", "", []),
     ],

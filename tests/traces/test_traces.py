@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from playground import Comparison, PlaygroundError, open_trace
-from playground.traces import files as trace_files
+from playground.traces.document import MAX_BYTES
+from playground.traces.files import parse_trace
 from playground.traces.recordings import recordings
 from tests.support.cli import run_cli
 from tests.support.oracle import tiny
@@ -92,14 +93,14 @@ def edited(**changes):
 )
 def test_a_bad_trace_is_refused_clearly(content, message):
     with pytest.raises(PlaygroundError, match=message):
-        trace_files.parse_trace(content)
+        parse_trace(content)
 
 
 def test_an_oversized_or_missing_file_is_refused(tmp_path):
     with pytest.raises(PlaygroundError, match="cannot be read"):
         open_trace(tmp_path / "run.json")
     with (tmp_path / "run.json").open("wb") as file:
-        file.truncate(trace_files.MAX_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     with pytest.raises(PlaygroundError, match="too large"):
         open_trace(tmp_path / "run.json")
 
@@ -110,6 +111,6 @@ def test_a_failed_save_leaves_the_old_file(trace, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: os.close(-1))
     with pytest.raises(PlaygroundError, match="cannot be written"):
         trace.save(path)
-    with pytest.raises(PlaygroundError, match=r"\.json, \.html or \.gif"):
+    with pytest.raises(PlaygroundError, match=r"\.json, \.html, \.gif, \.png or \.svg"):
         trace.save(tmp_path / "run.txt")
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")

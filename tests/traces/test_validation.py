@@ -11,9 +11,11 @@ from PIL import Image
 from pydantic import ValidationError
 
 from playground import PlaygroundError, data_uris
-from playground.frames import Delta, Trace
+from playground.frames import Delta
+from playground.traces.document import to_json
 from playground.traces.feed import Feed
-from playground.traces.files import from_document, parse_trace, to_json
+from playground.traces.files import from_document, parse_trace
+from playground.traces.trace import Trace
 
 RELEASED = Path(__file__).parents[1] / "data" / "released"
 TEXT, FORK, IMAGE = ((RELEASED / f"{name}.json").read_bytes() for name in ("text", "fork", "image"))

@@ -1,19 +1,25 @@
 """What the history's list shows of a run, and what its search finds."""
 
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from zlib import crc32
+
 from playground import data_uris
-from playground.frames import Trace
-from playground.traces.feed import heading
-from playground.traces.files import to_json
-from playground.traces.history.store import Entry
+from playground.traces.document import to_json
+from playground.traces.feed import given_text, heading
+from playground.traces.history.store import Entry, Row
+from playground.traces.trace import Trace
 
 _SHOWN = 240  # characters of a prompt or an answer
+_IN_THE_DETAILS = ("length", "steps", "seed", "width", "height")
 _SEARCHED = 20_000
 _THUMBNAIL = 128  # pixels
 
 
 def entry_of(trace: Trace, entry_id: str, parent: str | None = None, fork_step: int | None = None) -> Entry:
     said = heading(trace)
-    title = trace.settings.get("canvas") or said["prompt"]
+    title = given_text(trace) or said["prompt"]
     details = _details(trace)
     turns = [text for turn in said["turns"] for text in turn]
     return Entry(
@@ -29,6 +35,44 @@ def entry_of(trace: Trace, entry_id: str, parent: str | None = None, fork_step: 
         parent=parent,
         fork_step=fork_step,
     )
+
+
+def settings_in(entry: Entry) -> dict[str, str]:
+    """Without parsing its frames, which come last and are most of it."""
+    start, found, _ = entry.content.rpartition(b',"prompt_tokens":')
+    if not found:
+        return {}
+    head = json.loads(start + b"}")
+    said = head["prompt"] if isinstance(head["prompt"], list) else []
+    system = [one["content"] for one in said if isinstance(one, dict) and one["role"] == "system"]
+    named = {"adapter": head["made_with"].get("adapter"), "instruction": system} | head["settings"]
+    return {name: _spelt(value) for name, value in named.items() if name not in _IN_THE_DETAILS}
+
+
+def with_differences(rows: list[Row], settings_of: Callable[[str], dict[str, str]]) -> list[Row]:
+    alike: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+    for row in rows:
+        if row["kind"] != "sweep":
+            alike[row["kind"], row["model"], row["title"]].append(row)
+    for group in (group for group in alike.values() if group[1:]):
+        settings = [settings_of(row["id"]) for row in group]
+        for row, own in zip(group, settings, strict=True):
+            differing = (
+                name for name in own if any(other.get(name, own[name]) != own[name] for other in settings)
+            )
+            row["differences"] = " · ".join(f"{name.replace('_', ' ')} {own[name]}" for name in differing)
+    return rows
+
+
+def _spelt(value: object) -> str:
+    if isinstance(value, str) and value.startswith("data:"):
+        return f"#{crc32(value.encode()):08x}"
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    text = (
+        ", ".join(map(str, value)) if isinstance(value, list) else "" if value in (None, {}) else str(value)
+    )
+    return shortened(text, 40) or "none"
 
 
 def shortened(text: str, length: int = _SHOWN) -> str:
