@@ -17,8 +17,9 @@ from playground.api.text.fields import Fields
 from playground.engines.base import Request
 from playground.engines.description import ModelDescription
 from playground.errors import PlaygroundError, presentable
+from playground.serving.backend import Backend
 from playground.serving.options import ServeOptions
-from playground.serving.service import Service
+from playground.serving.registry import VISITOR
 from playground.settings.description import validate
 
 
@@ -29,34 +30,34 @@ class EndpointHandler:
         options = validate(ServeOptions, {})
         if path and not options.model:
             options = validate(ServeOptions, {"model": [fspath(path)]})
-        self._service = Service(options)
-        self._service.load().wait()
+        self._backend = Backend.of(options)
+        self._backend.load(VISITOR).wait()
 
     def __call__(self, data: Any) -> dict[str, str]:
         try:
             return {"generated_text": self._generate(data)}
         except Exception as error:
-            return {"error": self._service.access.redact(str(presentable(error, "The request")))}
+            return {"error": str(presentable(error, "The request"))}
 
     def _generate(self, data: Any) -> str:
         asked = _read(data)
         with asked.fields.in_clients_words():
-            trace = self._service.submit(asked.request(self._service.describe())).wait()
+            trace = self._backend.submit(VISITOR, asked.request(self._backend.describe(VISITOR))).wait()
         assert trace
         return asked.echo + trace.text
 
 
-def inference_router(service: Service) -> APIRouter:
+def inference_router(backend: Backend) -> APIRouter:
     router = APIRouter(tags=["Text"])
 
     @router.post("/")
     async def infer(data: Annotated[dict[str, Any], Body()], http: HttpRequest) -> Response:
         """`inputs` and `parameters`, as Inference Endpoints' clients send them."""
         try:
-            asked, choice = _read(data), choose_model(service, None)
+            asked, choice = _read(data), choose_model(backend, http, None)
             with asked.fields.in_clients_words():
-                model = await Runs.describe(service, http, choice) if asked.fields.need_model else None
-                runs = await Runs.begin(service, http, choice, [asked.request(model)])
+                model = await Runs.describe(backend, http, choice) if asked.fields.need_model else None
+                runs = await Runs.begin(backend, http, choice, [asked.request(model)])
             [trace] = await runs.finish()
         except PlaygroundError as error:  # those clients expect a plain message
             body = json.dumps({"error": envelope(error)["error"]["message"]})

@@ -3,10 +3,10 @@
 from fastapi import APIRouter
 from fastapi.responses import JSONResponse
 
-from playground.serving.service import Service
+from playground.serving.backend import Backend
 
 
-def health_router(service: Service) -> APIRouter:
+def health_router(backend: Backend) -> APIRouter:
     router = APIRouter(tags=["Server"])
 
     # Async, so that it never waits for a worker thread.
@@ -14,7 +14,7 @@ def health_router(service: Service) -> APIRouter:
     @router.get("/healthz")
     async def health() -> JSONResponse:
         """200 once the default model has loaded, and 503 until then. It needs no key."""
-        report = service.health()
+        report = backend.health()
         return JSONResponse(report, status_code=200 if report["ok"] else 503)
 
     return router

@@ -12,18 +12,18 @@ from prometheus_client import (
 )
 
 from playground.errors import InternalError
+from playground.serving.backend import Backend
 from playground.serving.jobs import Job, TimedOutError
-from playground.serving.service import Service
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 
 
-def metrics_router(service: Service) -> APIRouter:
+def metrics_router(backend: Backend) -> APIRouter:
     router, registry = APIRouter(tags=["Server"]), CollectorRegistry()
-    _add_gauges(service, registry)
-    _add_counters(service, registry)
-    if service.executor.replicas:
-        _add_replica_gauges(service, registry)
+    _add_gauges(backend, registry)
+    _add_counters(backend, registry)
+    if backend.service.executor.replicas:
+        _add_replica_gauges(backend, registry)
 
     @router.get("/metrics", response_class=Response)
     async def metrics() -> Response:
@@ -33,15 +33,15 @@ def metrics_router(service: Service) -> APIRouter:
     return router
 
 
-def _add_gauges(service: Service, registry: CollectorRegistry) -> None:
+def _add_gauges(backend: Backend, registry: CollectorRegistry) -> None:
     def running() -> int:
-        return sum(job.status.stage == "running" for job in service.jobs)
+        return sum(job.status.stage == "running" for job in backend.service.jobs)
 
     def waiting() -> int:
-        return sum(job.status.stage != "running" for job in service.jobs)
+        return sum(job.status.stage != "running" for job in backend.service.jobs)
 
     def weights() -> int:
-        return sum(model.info.bytes_held for model in service.executor.loaded().values())
+        return sum(model.info.bytes_held for model in backend.service.executor.loaded().values())
 
     for name, meaning, read in (
         ("runs_running", "Runs that are being stepped.", running),
@@ -49,23 +49,23 @@ def _add_gauges(service: Service, registry: CollectorRegistry) -> None:
         (
             "queue_capacity",
             "The most runs that may be waiting or running.",
-            lambda: service.options.max_queue,
+            lambda: backend.options.max_queue,
         ),
-        ("models_loaded", "Models in memory.", lambda: len(service.executor.loaded())),
+        ("models_loaded", "Models in memory.", lambda: len(backend.service.executor.loaded())),
         ("model_memory_bytes", "Memory held by the loaded models' weights.", weights),
         ("process_memory_bytes", "The server's resident memory.", lambda: psutil.Process().memory_info().rss),
     ):
         Gauge(f"playground_{name}", meaning, registry=registry).set_function(read)
 
 
-def _add_replica_gauges(service: Service, registry: CollectorRegistry) -> None:
+def _add_replica_gauges(backend: Backend, registry: CollectorRegistry) -> None:
     running = Gauge("playground_replicas", "Replicas that are running.", registry=registry)
-    running.set_function(lambda: service.health()["replicas"])
+    running.set_function(lambda: backend.health()["replicas"])
     wanted = Gauge("playground_replicas_wanted", "Replicas that should be running.", registry=registry)
-    wanted.set_function(lambda: service.health()["replicas_wanted"])
+    wanted.set_function(lambda: backend.health()["replicas_wanted"])
 
 
-def _add_counters(service: Service, registry: CollectorRegistry) -> None:
+def _add_counters(backend: Backend, registry: CollectorRegistry) -> None:
     def histogram(name: str, meaning: str) -> Histogram:
         return Histogram(f"playground_{name}", meaning, ["kind"], registry=registry, buckets=_SECONDS)
 
@@ -87,7 +87,7 @@ def _add_counters(service: Service, registry: CollectorRegistry) -> None:
                 latency.labels(job.kind).observe(job.age)
                 wait.labels(job.kind).observe(job.age - job.trace.frames[-1].elapsed)
 
-    service.on_finish.append(record)
+    backend.service.on_finish.append(record)
 
 
 def _outcome(job: Job) -> str:

@@ -1,61 +1,44 @@
 """Which model a request gets, and the routes that list them."""
 
-from dataclasses import dataclass
 from time import time
 from typing import Any
 
 from fastapi import APIRouter
+from fastapi import Request as HttpRequest
 
 from playground.api.errors import NotReadyError
 from playground.engines.base import KINDS, Kind
-from playground.serving.access import UnknownModelError
-from playground.serving.service import Service
-
-
-@dataclass(frozen=True)
-class ModelChoice:
-    name: str | None  # None is the default, which for images may not have been chosen yet
-    quantization: str | None
-    kind: Kind
-    offered: bool
+from playground.serving.backend import Backend
+from playground.serving.registry import VISITOR, ModelChoice, UnknownModelError, caller_of
 
 
 def choose_model(
-    service: Service, name: str | None, quantization: str | None = None, kind: Kind = "text"
+    backend: Backend,
+    http: HttpRequest,
+    name: str | None,
+    quantization: str | None = None,
+    kind: Kind = "text",
+    adapter: str | list[str] | None = None,
 ) -> ModelChoice:
-    """An offered model, as it is offered, or as the page has loaded it for such a caller.
-
-    Raises the 400, 404 or 503.
-    """
-    access, options = service.access, service.options
-    locations = list(access.ids(kind).values())
-    is_default = not name or access.location(name) in locations[:1]
-    if kind == "text" and (is_default or not locations) and not (health := service.health())["ok"]:
+    """Raises the 400, 404 or 503."""
+    caller, registry = caller_of(http.scope), backend.registry
+    needs_default = registry.find_served(name, kind) == registry.find_served(None, kind)
+    if kind == "text" and needs_default and not (health := backend.health())["ok"]:
         raise NotReadyError(f"The model is not ready. {health['message']}")
-    used = service.quantizations_used(name, kind)
-    offered = not name or access.location(name) in locations
-    if used and not offered and quantization is None and options.quantization not in used:
-        quantization = used[-1]
-    if not options.allow_any_model and (quantization or options.quantization) not in used:
-        if name and not used:
-            access.check_offered(name, kind)
-        loaded = service.describe(name, kind=kind)
-        usual = options.quantization if offered or loaded else used[-1]
-        held = loaded.info.quantization if loaded else usual  # a GGUF file has its own
-        if quantization not in (None, held, usual):
-            raise access.other_quantization(held)
-        quantization = None
-    return ModelChoice(name or None, quantization, kind, offered)
+    loaded = backend.describe(caller, ModelChoice(name, kind=kind)) if quantization else None
+    choice = ModelChoice(name or None, quantization, kind)
+    choice = registry.narrow_to_known(caller, choice, loaded.info.quantization if loaded else None)
+    return choice if adapter is None else registry.with_known_adapters(caller, choice, adapter)
 
 
-def models_router(service: Service) -> APIRouter:
+def models_router(backend: Backend) -> APIRouter:
     router, started = APIRouter(tags=["Models"]), int(time())
 
     def described() -> dict[str, dict[str, Any]]:
         models = {}
         for kind in KINDS:
-            for public_id in service.access.ids(kind):
-                loaded = service.describe(public_id, kind=kind)
+            for public_id in backend.registry.served(kind):
+                loaded = backend.describe(VISITOR, ModelChoice(public_id, kind=kind))
                 model = {"id": public_id, "object": "model", "created": started, "owned_by": "playground"}
                 model |= {"kind": kind, "loaded": loaded is not None}
                 if loaded and loaded.info.context:
@@ -71,7 +54,7 @@ def models_router(service: Service) -> APIRouter:
     @router.get("/v1/models/{model:path}")
     async def retrieve_model(model: str) -> dict[str, Any]:
         models = described()
-        if found := models.get(service.access.public_id(model)):
+        if found := models.get(backend.registry.public_id(model)):
             return found
         message = f"The model {model!r:.200} is not served here. Served: {', '.join(models) or 'none yet'}."
         raise UnknownModelError(message, "model")

@@ -8,28 +8,29 @@ from itertools import zip_longest
 from fastapi import Request as HttpRequest
 
 from playground.api.errors import NotReadyError
-from playground.api.models import ModelChoice
 from playground.engines.base import Request
 from playground.engines.description import ModelDescription
 from playground.errors import HubBusyError, InternalError, ModelUnavailableError, PlaygroundError
-from playground.frames import Frame, Trace
-from playground.serving.access import UnknownModelError
+from playground.frames import Frame
+from playground.serving.backend import Backend
 from playground.serving.jobs import Job, watch
-from playground.serving.service import Service, ShuttingDownError
+from playground.serving.registry import ModelChoice, UnknownModelError, caller_of
+from playground.serving.service import ShuttingDownError
+from playground.traces.trace import Trace
 
 
 class Runs:
     """Make one with `await Runs.begin(...)`. Then await `finish()`, or read `frames()` in an EventStream."""
 
-    def __init__(self, service: Service, http: HttpRequest, choice: ModelChoice, jobs: list[Job]) -> None:
-        self._service, self._http, self._choice, self._jobs = service, http, choice, jobs
+    def __init__(self, backend: Backend, http: HttpRequest, choice: ModelChoice, jobs: list[Job]) -> None:
+        self._backend, self._http, self._choice, self._jobs = backend, http, choice, jobs
 
     @classmethod
     async def begin(
-        cls, service: Service, http: HttpRequest, choice: ModelChoice, requests: Sequence[Request]
+        cls, backend: Backend, http: HttpRequest, choice: ModelChoice, requests: Sequence[Request]
     ) -> "Runs":
         """Queue the requests and wait until they are checked, so that bad input gets its status code."""
-        runs = cls(service, http, choice, service.submit_all(requests, choice.name, choice.quantization))
+        runs = cls(backend, http, choice, backend.submit_all(caller_of(http.scope), requests, choice))
         with runs._attended():
             async with aclosing(runs._updates()) as updates:
                 async for _ in updates:
@@ -38,12 +39,12 @@ class Runs:
         return runs
 
     @classmethod
-    async def describe(cls, service: Service, http: HttpRequest, choice: ModelChoice) -> ModelDescription:
+    async def describe(cls, backend: Backend, http: HttpRequest, choice: ModelChoice) -> ModelDescription:
         """The loaded model, for a request that cannot be put together without its defaults."""
-        if model := service.describe(choice.name, choice.quantization, choice.kind):
+        if model := backend.describe(caller_of(http.scope), choice):
             return model
-        job = service.load(choice.name, choice.quantization, choice.kind, service.options.timeout)
-        await cls(service, http, choice, [job])._wait()
+        job = backend.load(caller_of(http.scope), choice, backend.options.timeout)
+        await cls(backend, http, choice, [job])._wait()
         assert job.model
         return job.model
 
@@ -54,8 +55,7 @@ class Runs:
     @property
     def model(self) -> str:
         """The model's public id."""
-        access = self._service.access
-        return access.public_id(access.location(self._choice.name or self.traces[0].model))
+        return self._backend.registry.public_id(self._choice.name or self.traces[0].model)
 
     def cancel(self) -> None:
         for job in self._jobs:
@@ -96,13 +96,18 @@ class Runs:
     def _for_client(self, error: PlaygroundError) -> PlaygroundError:
         kind = type(error)
         if error.setting == "model" and not any(job.model for job in self._jobs):
-            if self._choice.offered or isinstance(error, HubBusyError):
+            name = self._choice.name
+            if (
+                not name
+                or self._backend.registry.find_served(name, self._choice.kind)
+                or isinstance(error, HubBusyError)
+            ):
                 kind = NotReadyError
             elif isinstance(error, ModelUnavailableError):
                 kind = UnknownModelError
         elif kind is PlaygroundError and error.setting is None and len(self.traces) == len(self._jobs):
             kind = InternalError  # the request passed its checks, so a step that fails is no fault of it
-        return kind(self._service.access.redact(str(error)), error.setting)
+        return kind(str(error), error.setting)
 
     @contextmanager
     def _attended(self) -> Iterator[None]:

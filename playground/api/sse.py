@@ -7,7 +7,7 @@ from contextlib import aclosing
 from time import monotonic
 from typing import Any
 
-from starlette.responses import StreamingResponse
+from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from playground.api.errors import envelope
@@ -19,11 +19,16 @@ STREAMS: dict[int | str, Any] = {200: {"content": {"text/event-stream": {}}}}  #
 _KEEP_ALIVE = 10.0  # seconds of silence after which a comment keeps proxies from hanging up
 
 
+def json_response(whole: Event) -> Response:
+    """In ASCII, since a reply that repeats its request may hold half a surrogate pair."""
+    return Response(json.dumps(whole), media_type="application/json")
+
+
 class EventStream(StreamingResponse):
     """Sends `events` as JSON, then [DONE]. None sends nothing, and an exception becomes an error event.
 
     An event is made only when the socket has taken the one before, so a slow reader costs no buffer.
-    With `named`, an event's "type" is also its SSE name, and there is no [DONE], as OpenAI streams images.
+    With `named`, an event's "type" is also its SSE name, and there is no [DONE], as in a stream of images.
     """
 
     def __init__(

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from playground import process
 from playground.cli.convert import convert
 from playground.cli.doctor import doctor
 from playground.cli.image import image
@@ -43,6 +44,7 @@ def main() -> None:
         arguments.insert(0, "serve")
 
     log_to_stderr()
+    process.prepare_for_models()
     try:
         app(arguments, prog_name="diffusion-playground")
     except PlaygroundError as error:

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-from playground import engines
 from playground.cli.flags import flags
-from playground.engines.loading.gguf_offer import require_extra
+from playground.engines.recognition import find_loader
 from playground.errors import PlaygroundError
+from playground.models.gguf_offer import require_extra
+from playground.models.spec import ModelSpec
 from playground.settings.description import validate
 from playground.settings.loading import GGUF_TYPES, LoadOptions
 from playground.settings.signatures import with_settings
@@ -37,8 +38,8 @@ def convert(
     from playground.engines.gguf.loaders import ConversionLoader
 
     kind = kind.lower()
-    loader = engines.recognise(
-        model, validate(LoadOptions, holding | {"quantization": kind, "device": "cpu"})
+    loader = find_loader(
+        ModelSpec.parse(model, validate(LoadOptions, holding | {"quantization": kind, "device": "cpu"}))
     )
     assert isinstance(loader, ConversionLoader)
     checkpoint = loader.checkpoint

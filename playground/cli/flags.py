@@ -6,15 +6,17 @@ from typing import Annotated, Any
 import typer
 from pydantic import BaseModel
 
+from playground.atomic import check_writable
 from playground.settings.description import Control, controls
-from playground.traces.atomic import check_writable
 from playground.traces.export import format_of
 
 _ALIASES = {"quantization": ["--quant"]}
 _METAVARS = {"integer": "N", "number": "X"}
 
 
-SaveFlag = Annotated[Path | None, typer.Option(help="Save the run as .json, .html or .gif.", metavar="FILE")]
+SaveFlag = Annotated[
+    Path | None, typer.Option(help="Save the run as .json, .html, .gif, .png or .svg.", metavar="FILE")
+]
 
 
 def check_save_flag(path: Path | None) -> None:

@@ -8,15 +8,15 @@ from rich.progress import Progress
 from rich.text import Text
 
 import playground
-from playground import catalog
+from playground.atomic import check_writable
 from playground.cli.flags import SaveFlag, check_save_flag, flags
 from playground.engines.base import Request
 from playground.errors import PlaygroundError
+from playground.loading import choose_default
 from playground.settings.description import validate
 from playground.settings.images import PICTURES, ImageSettings
 from playground.settings.loading import LoadOptions
 from playground.settings.signatures import with_settings
-from playground.traces.atomic import check_writable
 
 _HOLDING = ("device", "dtype", "quantization", "adapter", "revision")
 
@@ -25,7 +25,7 @@ _HOLDING = ("device", "dtype", "quantization", "adapter", "revision")
 def image(
     prompt: Annotated[str, typer.Argument(help="What to draw. Unconditional models take none.")] = "",
     model: Annotated[
-        str | None, typer.Option(help="A diffusers hub id or folder, or a .safetensors file.")
+        str | None, typer.Option(help="A diffusers hub id or folder, or checkpoint files joined by ' + '.")
     ] = None,
     out: Annotated[
         Path | None,
@@ -45,7 +45,7 @@ def image(
     _check_writable(out or Path("image.png"))
 
     check_save_flag(save)
-    name = model or catalog.fetch_image_default(holding).name
+    name = model or choose_default("image", holding).name
     engine = playground.load(name, **holding.model_dump())
     if engine.info.kind != "image":
         raise PlaygroundError(f"{name} is a text model. Name an image model.", "model")

@@ -6,8 +6,9 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
-from playground.catalog import KNOWN_IMAGE_MODELS, KNOWN_MODELS
 from playground.cli.flags import flags
+from playground.models.catalogue import KNOWN_IMAGE_MODELS, KNOWN_MODELS
+from playground.models.spec import ModelSpec
 from playground.settings.description import validate
 from playground.settings.loading import LoadOptions
 from playground.settings.signatures import with_settings
@@ -19,11 +20,13 @@ def models(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False, **holding: Any
 ) -> None:
     """List the known models, with the memory that each needs here. Others of these families load too."""
-    from playground.engines.loading.outlook import outlook_of
+    from playground.models.outlook import outlook_of
 
     options = validate(LoadOptions, holding)
-    rows = [(model, outlook_of(model.name, "text", options)) for model in KNOWN_MODELS]
-    rows += [(model, outlook_of(model.name, "image", options)) for model in KNOWN_IMAGE_MODELS]
+    rows = [(model, outlook_of(ModelSpec.parse(model.name, options), "text")) for model in KNOWN_MODELS]
+    rows += [
+        (model, outlook_of(ModelSpec.parse(model.name, options), "image")) for model in KNOWN_IMAGE_MODELS
+    ]
     if as_json:
         print(json.dumps([asdict(model) | asdict(outlook) for model, outlook in rows], indent=2))
         return

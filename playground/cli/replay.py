@@ -8,8 +8,9 @@ import typer
 
 from playground.cli.terminal import animate
 from playground.errors import PlaygroundError
-from playground.frames import Frame, Trace
+from playground.frames import Frame
 from playground.traces.files import open_trace
+from playground.traces.trace import Trace
 
 _LONGEST_PAUSE = 5
 

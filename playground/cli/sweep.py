@@ -1,6 +1,8 @@
 import json
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from io import TextIOWrapper
 from itertools import count
 from pathlib import Path
@@ -8,17 +10,19 @@ from typing import Annotated, Any
 
 import typer
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from playground.cli.flags import flags
 from playground.errors import PlaygroundError
+from playground.frames import Record
 from playground.lab.grading import SCORERS
 from playground.lab.sweep import files as sweep_files
 from playground.lab.sweep import sweep as run_sweep
-from playground.lab.sweep.axes import SYNTAX, label
-from playground.lab.sweep.plan import digest
+from playground.lab.sweep.axes import SYNTAX, VARIANT, label
+from playground.lab.sweep.cells import SweepCell
 from playground.lab.sweep.results import Sweep
+from playground.models.fingerprint import digest
 from playground.settings.assignments import read_assignments
 from playground.settings.images import ImageSettings
 from playground.settings.loading import LoadOptions
@@ -37,9 +41,16 @@ def sweep(
         list[str] | None,
         typer.Option(help=f"A setting and its values, as {SYNTAX}. At most twice.", metavar="NAME=VALUES"),
     ] = None,
+    variant: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A named sampler, as in 'fast: preset=fast, steps=8'. Each is held against the first.",
+            metavar="NAME:SETTINGS",
+        ),
+    ] = None,
     prompts: Annotated[
         Path | None,
-        typer.Option(help="Text, CSV, TSV or JSON Lines, also as .gz.", metavar="FILE"),
+        typer.Option(help="Text, CSV, TSV, JSON Lines, Parquet or Excel.", metavar="FILE"),
     ] = None,
     expected: Annotated[
         list[str] | None, typer.Option(help="The one prompt's right answer. Repeat it for alternatives.")
@@ -59,6 +70,9 @@ def sweep(
         int | None, typer.Option(help="Make solved examples of the first rows.", metavar="N")
     ] = None,
     limit: Annotated[int | None, typer.Option(help="Take only the first prompts.", metavar="N")] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="That of --prompts, such as cp1252. Else it is detected.")
+    ] = None,
     scorer: Annotated[str, typer.Option(help=f"One of {', '.join(SCORERS)}.")] = "auto",
     raw: Annotated[
         bool, typer.Option("--raw", help="Continue each prompt, without the chat template.")
@@ -76,13 +90,14 @@ def sweep(
     out: Annotated[
         list[Path] | None,
         typer.Option(
-            help="A .csv, .svg or .html file; repeatable. Else sweep.csv and sweep.html.", metavar="FILE"
+            help="A .csv, .svg, .html or .png file; repeatable. Else sweep.csv and sweep.html.",
+            metavar="FILE",
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
     **settings: Any,
 ) -> None:
-    """Score prompts while up to two settings vary. After Ctrl-C or a kill, the same command resumes."""
+    """Score prompts across named variants and up to two settings. After Ctrl-C, the same command resumes."""
     targets = [sweep_files.check_target(path) for path in out or _unused_names()]
     if prompts and prompts.exists() and any(path.exists() and path.samefile(prompts) for path in targets):
         raise PlaygroundError(f"--out would overwrite the prompts in {prompts}. Name another file.", "out")
@@ -101,6 +116,8 @@ def sweep(
         "model": model,
         "kind": kind,
     }
+    arguments |= {"encoding": encoding} if encoding else {}
+    arguments |= {"variants": "\n".join(variant)} if variant else {}
     kept = store or targets[0].with_name(f"sweep-{digest(prompt, arguments)[:8]}.runs")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     progress = sys.stderr.isatty() or _log
@@ -123,7 +140,8 @@ def sweep(
     closing = f"{result.status}{seed}." + (f" Saved {', '.join(map(str, saved))}" if saved else "")
     resumed = f"Resumed: {result.resumed:,} runs came from {kept}." if result.resumed else ""
     advice = f"The same command resumes it from {kept}." if resumable else ""
-    for line in filter(None, [*failures, *result.warnings, resumed, result.verdict, closing, advice]):
+    verdicts = [result.verdict, *_against_the_first_variant(result)]
+    for line in filter(None, [*failures, *result.warnings, resumed, *verdicts, closing, advice]):
         print(_printable(line), file=sys.stderr)
     raise typer.Exit(_INTERRUPTED if result.stopped else 1 if failures else 0)
 
@@ -155,22 +173,52 @@ def _log(result: Sweep) -> None:
         print(_printable(result.status), file=sys.stderr, flush=True)
 
 
+def _against_the_first_variant(result: Sweep) -> Iterator[str]:
+    for point in result.points:
+        if VARIANT in point.settings and point.point[0]:
+            with suppress(PlaygroundError):  # one of the two has no scored run
+                paired = result.paired(point, point.settings | {VARIANT: result.plan.axes[0].values[0]})
+                yield f"{paired.verdict} Prompts on which they disagree: {len(paired.disagreements):,}."
+
+
 def _table(result: Sweep) -> Table:
-    one_text = result.plan.kind == "text" and len(result.plan.cases) == 1
-    figures = [Column(name, justify="right") for name in (result.measure.capitalize(), "Passes", "Seconds")]
-    last = ["Answer"] * result.plan.is_graded + ["Text"] if one_text else ["Prompts", "95% interval"]
-    table = Table(*(axis.name for axis in result.plan.axes), *figures, *last, box=None)
-    for point, cell in zip(result.points, result.cells, strict=False):
-        row = ["", "", ""]
-        if point.quality is not None:
-            row = [f"{point.quality:.0%}", f"{point.forward_passes:.4g}", f"{point.seconds:.2f}"]
-        if one_text:
-            text = cell.text if cell.text is not None else "(failed)" if cell.error else "(not run)"
-            row += [_preview(cell.answer or "")] * result.plan.is_graded + [_preview(text)]
-        else:
-            row += [str(point.prompts), "{:.1%} to {:.1%}".format(*point.interval) if point.interval else ""]
-        table.add_row(*(Text(_printable(part)) for part in [*map(label, point.settings.values()), *row]))
+    """One prompt's texts, or else the points."""
+    one_text = result.measure and len(result.plan.cases) == 1
+    rows = (
+        [_text_row(c, result) for c in result.cells] if one_text else [_point_row(p) for p in result.points]
+    )
+    quality = (result.measure or "").capitalize()
+    table = Table(box=None)
+    shown = [name for name in rows[0] if result.measure or name not in ("Quality", "Prompts", "95% interval")]
+    for name in shown:
+        is_a_figure = name in ("Quality", "Passes", "Seconds")
+        table.add_column(quality if name == "Quality" else name, justify="right" if is_a_figure else "left")
+    for row in rows:
+        table.add_row(*(Text(_printable(row[name])) for name in shown))
     return table
+
+
+def _text_row(cell: SweepCell, result: Sweep) -> dict[str, str]:
+    cost = (cell.result.forward_passes, cell.result.seconds) if cell.result else (None, None)
+    text = cell.text if cell.text is not None else "(failed)" if cell.error else "(not run)"
+    answer = {"Answer": _preview(cell.answer or "")} if result.plan.is_graded else {}
+    return _figures(cell.values, cell.quality, *cost) | answer | {"Text": _preview(text)}
+
+
+def _point_row(point: Record) -> dict[str, str]:
+    interval = "{:.1%} to {:.1%}".format(*point.interval) if point.interval else ""
+    figures = _figures(point.settings, point.quality, point.forward_passes, point.seconds)
+    return figures | {"Prompts": str(point.prompts), "95% interval": interval}
+
+
+def _figures(
+    values: dict[str, Any], quality: float | None, passes: float | None, seconds: float | None
+) -> dict[str, str]:
+    figures = {"Quality": (quality, ".0%"), "Passes": (passes, ".4g"), "Seconds": (seconds, ".2f")}
+    row = {name: label(value) for name, value in values.items()}
+    return row | {
+        name: "" if value is None else format(value, form) for name, (value, form) in figures.items()
+    }
 
 
 def _preview(text: str) -> str:

@@ -7,7 +7,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from playground.frames import Frame, Trace
+from playground.frames import Frame
+from playground.traces.trace import Trace
 
 # A model's output must not be able to drive the terminal.
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

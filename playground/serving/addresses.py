@@ -30,8 +30,8 @@ def host_and_port(address: str) -> tuple[str, int | None]:
         return "", None
 
 
-def is_from_this_machine(headers: Mapping[str, str]) -> bool:
-    """A proxy and a rebound DNS name connect from loopback too, so the peer's address tells nothing."""
+def is_addressed_to_loopback(headers: Mapping[str, str]) -> bool:
+    """False for most proxies, and for a site whose name has been pointed at this machine."""
     if any(name in headers for name in _ADDED_BY_PROXIES):
         return False
     named = [headers.get("host", ""), *filter(None, [headers.get("origin")])]

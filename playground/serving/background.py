@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 
 
 class DownloadCancelledError(PlaygroundError):
-    """The download was stopped on request. What it had fetched is kept."""
+    """The download was stopped on request. The files that it had finished are kept."""
 
 
 class _Stopped(BaseException):
@@ -63,7 +63,7 @@ class BackgroundWork(Generic[Result]):
             return
         except _Stopped:
             self._error = DownloadCancelledError(
-                "The download was cancelled. Try again to resume it.", "model"
+                "The download was cancelled. Choose the model again to go on.", "model"
             )
         except Exception as error:
             self._error = presentable(error, action)

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
-from dataclasses import replace
 from itertools import count
 from threading import Event
 from time import monotonic
@@ -12,8 +11,10 @@ from typing import Any
 from playground.engines.base import Kind
 from playground.engines.description import ModelDescription
 from playground.errors import InternalError, PlaygroundError
-from playground.frames import Frame, Trace
+from playground.frames import Frame
+from playground.models.spec import ModelSpec
 from playground.status import Status
+from playground.traces.trace import Trace
 
 _numbers = count()
 # Callers are woken at least this often, so that they can notice a client that has left.
@@ -51,8 +52,7 @@ class Job:
         self.number = next(_numbers)
         self.status = Status("queued", "Starting")
         self.model: ModelDescription | None = None  # once it is loaded
-        self.model_name: str | None = None  # as its caller may see it
-        self.adapter_names: list[str] = []  # likewise
+        self.spec: ModelSpec | None = None  # with the names that its caller may see
         self.defaults: Mapping[str, Any] = {}  # the server's own
         self.seconds = 0.0  # its share of the steps that it took part in
         self.on_cancel: Callable[[], object] = lambda: None  # for an executor that has to pass it on
@@ -71,9 +71,9 @@ class Job:
 
     @trace.setter
     def trace(self, trace: Trace) -> None:
-        if self.model_name:
-            trace.model = trace.made_with["name"] = self.model_name
-            trace.made_with["adapter"] = self.adapter_names
+        if self.spec:
+            trace.model = trace.made_with["name"] = self.spec.name
+            trace.made_with["adapter"] = self.spec.adapter_names
         self._trace = trace
 
     @property
@@ -104,6 +104,7 @@ class Job:
         self.on_cancel()
 
     def cancel_with_download(self, for_everyone: bool) -> None:
+        """Also stop the download that it waits for. Without `for_everyone`, only if nobody else waits."""
         self._leaving = lambda: StopDownloadError(for_everyone)
         self.cancel()
 
@@ -111,8 +112,7 @@ class Job:
         """Take note of the loaded model, or refuse one of the other kind."""
         model = model.serving(self.defaults)
         model.info.check_makes(self.kind)
-        shown = replace(model.info, name=self.model_name or "", adapter=self.adapter_names)
-        self.model = replace(model, info=shown) if self.model_name and shown != model.info else model
+        self.model = model.named_as(self.spec) if self.spec else model
 
     def report(self, status: Status) -> None:
         if self.cancelled:
@@ -127,6 +127,10 @@ class Job:
         self.error = error
         self._done.set()
         self.notify()
+
+    def ends_within(self, seconds: float | None) -> bool:
+        """Block until the end, or for that long. Unlike `wait`, it raises no error."""
+        return self._done.wait(seconds)
 
     def wait(self) -> Trace | None:
         """Block until the end. There is no trace if the job ended before its run began."""

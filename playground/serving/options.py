@@ -15,9 +15,11 @@ from playground.serving.addresses import is_loopback
 from playground.settings.adapters import read_adapters
 from playground.settings.assignments import read_assignments
 from playground.settings.description import checked, describe, validate
-from playground.settings.loading import AS_SERVED, LoadOptions, Variant
+from playground.settings.loading import AS_SERVED, Edition, LoadOptions
 from playground.settings.replicas import ReplicaOptions
-from playground.settings.text import CONSTRAINTS, MAX_LENGTH, TextSettings
+from playground.settings.text import CONSTRAINTS, MAX_LENGTH, REVISING, TextSettings
+
+UPLOADS_KEPT = (600, 3600)  # seconds: how often they are looked at, and the age at which they go
 
 
 class ServeOptions(BaseSettings, ReplicaOptions, LoadOptions):
@@ -33,7 +35,7 @@ class ServeOptions(BaseSettings, ReplicaOptions, LoadOptions):
         [], "Model", "A hub id or a folder. Repeat it to serve several; the first is the default."
     )
     image_model: str | None = describe(
-        None, "Image model", "A diffusers hub id, folder or .safetensors file, loaded on first use."
+        None, "Image model", "A diffusers hub id, folder or checkpoint file, loaded on first use."
     )
     adapter: Annotated[tuple[str, ...], NoDecode] = describe(
         (), "Adapter", "A LoRA for the first model: a folder or a hub id, as NAME or NAME:WEIGHT. Repeatable."
@@ -67,6 +69,16 @@ class ServeOptions(BaseSettings, ReplicaOptions, LoadOptions):
     )
     api_key: str | None = describe(
         None, "API key", "Guards the page and every route but /health.", min_length=1, repr=False
+    )
+    owner_token: str | None = describe(
+        None,
+        "Owner's token",
+        "The token in the owner's link. By default a new one at each start.",
+        pattern=r"^[\w.~-]{16,200}$",
+        repr=False,
+    )
+    open_browser: bool = describe(
+        True, "Open browser", "Open the owner's link at the start, where there is a screen."
     )
     served_model_name: Annotated[list[str], NoDecode] = describe(
         [], "Served name", "A model's id in the API. Repeat it, in the order of --model."
@@ -145,7 +157,7 @@ class ServeOptions(BaseSettings, ReplicaOptions, LoadOptions):
 
     @model_validator(mode="after")
     def _check_defaults(self) -> Self:
-        for name in self.text_defaults.keys() & {"canvas", *CONSTRAINTS}:
+        for name in self.text_defaults.keys() & {"canvas", *REVISING, *CONSTRAINTS}:
             raise PlaygroundError(f"{name} belongs to one request, and cannot be a default.", "default")
         return self
 
@@ -169,21 +181,21 @@ class ServeOptions(BaseSettings, ReplicaOptions, LoadOptions):
     def memory_budget(self) -> int | None:
         return int(self.max_memory * 1e9) if self.max_memory else None
 
-    def variant_of(self, model: str | None) -> Variant:
+    def edition_of(self, model: str | None) -> Edition:
         """The adapters and the revision that a model is served with."""
         is_first = model == next(iter(self.model), self.image_model)
         for_images = self.image_adapter if model == self.image_model else ()
-        return Variant(self.adapter + for_images, self.revision) if is_first else Variant(for_images)
+        return Edition(self.adapter + for_images, self.revision) if is_first else Edition(for_images)
 
     def load_options(
-        self, model: str | None = None, quantization: str | None = None, variant: Variant = AS_SERVED
+        self, model: str | None = None, quantization: str | None = None, edition: Edition = AS_SERVED
     ) -> LoadOptions:
         # A family override speaks of the models named with it, not of those picked later.
         family = self.family if model in self.model else None
         chosen: dict[str, Any] = {"quantization": quantization or self.quantization, "family": family}
-        served = self.variant_of(model)
+        served = self.edition_of(model)
         chosen |= {
-            "adapter": served.adapter if variant.adapter is None else variant.adapter,
-            "revision": variant.revision or served.revision,
+            "adapter": served.adapter if edition.adapter is None else edition.adapter,
+            "revision": edition.revision or served.revision,
         }
         return validate(LoadOptions, self.model_dump(include=set(LoadOptions.model_fields)) | chosen)

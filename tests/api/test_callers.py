@@ -9,7 +9,8 @@ from gradio_client import Client
 from gradio_client.exceptions import AppError
 
 from playground.engines.base import Request
-from playground.serving.addresses import is_from_this_machine
+from playground.serving.addresses import is_addressed_to_loopback
+from playground.serving.registry import OWNER, ModelChoice
 from tests.support.clients import CHAT, http, post
 from tests.support.oracle import ORACLE
 from tests.support.servers import served
@@ -38,14 +39,14 @@ def call(server, name, headers, **arguments):
 def test_only_a_loopback_name_without_a_proxy_is_local():
     local = ["localhost", "LOCALHOST:7860", "127.0.0.1:1", "127.0.0.2", "[::1]:7860"]
     foreign = ["", "box", "localhost.stranger.example", "127.0.0.1.example", "0.0.0.0", "[", "localhost:x"]
-    assert [host for host in local + foreign if is_from_this_machine({"host": host})] == local
+    assert [host for host in local + foreign if is_addressed_to_loopback({"host": host})] == local
     for name in ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "origin"):
-        assert not is_from_this_machine({"host": "localhost", name: "stranger.example"})
+        assert not is_addressed_to_loopback({"host": "localhost", name: "stranger.example"})
 
 
 @pytest.mark.parametrize("headers", [FOREIGN, {"X-Forwarded-For": "192.0.2.1"}], ids=["host", "proxy"])
 def test_a_remote_caller_gets_the_served_models_and_no_path(server, hub, headers):
-    server.service.load(MOE).wait()  # the owner's
+    server.backend.load(OWNER, ModelChoice(MOE)).wait()  # the owner's
     for model in (MOE, DREAM, "owner/name"):
         assert "is not served here" in call(server, "generate", headers, prompt="Hi", model=model)
         assert "is not served here" in call(
@@ -76,12 +77,13 @@ def test_the_owner_may_name_over_http_what_the_page_has_loaded(server, copy_of):
     for asked in ({"quantization": "int8"}, {}):
         reply = post(server, "generate", prompt="Hi", model=folder, length=2, **asked)
         assert reply.json()["model"] == folder
-    assert server.service.quantizations_used(folder, "text") == ["int8"]
+    loaded = server.backend.registry.loaded_for(OWNER)
+    assert [spec.options.quantization for spec in loaded if spec.name == folder] == ["int8"]
     assert post(server, model=folder, quantization="int4").status_code == 400
     assert post(server, headers=FOREIGN, model=folder, quantization="int8").status_code == 404
 
     assert post(server, quantization="int8", max_tokens=2).status_code == 400
-    server.service.submit(Request("Hi", {"length": 2}), quantization="int8").wait()
+    server.backend.submit(OWNER, Request("Hi", {"length": 2}), ModelChoice(quantization="int8")).wait()
     assert post(server, quantization="int8", max_tokens=2).status_code == 200
     assert post(server, headers=FOREIGN, quantization="int8", max_tokens=2).status_code == 400
     assert "event: complete" in call(server, "generate", FOREIGN, prompt="Hi", quantization="int8", length=2)

@@ -2,39 +2,22 @@
 
 import json
 import math
-import shutil
-from typing import Literal
 
-import openai
 import pytest
 from gradio_client import Client
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from playground import PlaygroundError
 from playground.engines.sudoku.puzzles import READY
 from playground.serving.options import ServeOptions
+from playground.serving.registry import OWNER
 from playground.settings.description import validate
 from tests.support.clients import HI, events, openai_client, post
-from tests.support.oracle import ORACLE, tiny
-from tests.support.scripted import scripted
-from tests.support.servers import ROOT, engine_of, served, until
+from tests.support.oracle import tiny
+from tests.support.servers import ROOT, served, until
+from tests.support.tool_use import ARGUMENTS, CALL, DIM, Dim, prompt_seen, watched
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # of the legacy completions
-
-TOOL_TEMPLATE = (
-    "{% for t in tools or [] %}Tool {{ t.function.name }}\n{% endfor %}{% for m in messages %}{{ m.role }}: "
-    "{{ m.content }}{% for c in m.tool_calls or [] %}{{ c.function.name }}({{ c.function.arguments.level }})"
-    "{% endfor %}\n\n{% endfor %}assistant: {% if enable_thinking %}<think>{% endif %}"
-)
-
-
-class Lamp(BaseModel):
-    room: Literal["hall", "attic"]
-
-
-class Dim(BaseModel):
-    lamp: Lamp
-    level: int = Field(ge=1, le=5)
 
 
 class Person(BaseModel):
@@ -42,43 +25,14 @@ class Person(BaseModel):
     age: int
 
 
-DIM = openai.pydantic_function_tool(Dim, name="dim")
-ARGUMENTS = {"lamp": {"room": "hall"}, "level": 3}
-CALL = f"<tool_call>\n{json.dumps({'name': 'dim', 'arguments': ARGUMENTS})}\n</tool_call>"
-
-
-@pytest.fixture(scope="module")
-def tool_server(tmp_path_factory):
-    """Its template has tools and thinking, and it has defaults of its own."""
-    folder = shutil.copytree(ORACLE / "a2d-qwen3-mdlm", tmp_path_factory.mktemp("tools") / "mdlm")
-    (folder / "chat_template.jinja").write_text(TOOL_TEMPLATE)
-    with served(
-        model=[str(folder)], default=["preset=fast", "cache=none", "length=48", "edit_steps=3"]
-    ) as server:
-        yield server
-
-
-@pytest.fixture
-def script(tool_server, monkeypatch):
-    """Makes the model write a text, and gives the max_tokens for it."""
-
-    def write(text):
-        engine, length = scripted(text + "<|im_end|>")
-        monkeypatch.setattr(engine_of(tool_server.service), "_denoiser", engine._denoiser)
-        return length
-
-    return write
-
-
-def watched(server, monkeypatch):
-    """The jobs that end from now on."""
-    jobs = []
-    monkeypatch.setattr(server.service, "on_finish", [jobs.append])
-    return jobs
-
-
-def prompt_seen(server, trace):
-    return engine_of(server.service)._set_up_again(trace, server.service.caps).prompt.text
+def test_a_call_that_runs_out_inside_an_argument_stays_text(tool_server):
+    cut = (
+        "<tool_call>\n<function=dim>\n<parameter=level>\n3\n</parameter>\n<parameter=lamp>\nThe hall[MASK*3]"
+    )
+    reply = post(tool_server, messages=HI, tools=[DIM], canvas=cut, ignore_eos=True, temperature=0)
+    [choice] = reply.json()["choices"]
+    assert (choice["finish_reason"], choice["message"].get("tool_calls")) == ("length", None)
+    assert "The hall" in choice["message"]["content"]
 
 
 def test_the_openai_tool_loop(tool_server, script, monkeypatch):
@@ -322,9 +276,21 @@ def test_a_ceiling_counts_the_blanks_of_a_sudoku():
     assert [len(reply["choices"][0]["message"]["content"]) for reply in enough] == [81, 81]
 
 
-def test_a_hole_that_cannot_be_as_long_as_the_ceiling_is_chosen(tiny_server):
-    reply = post(tiny_server, "v1/completions", prompt="a", suffix="b", max_tokens=600).json()
-    assert reply["usage"]["completion_tokens"] <= 16
+@pytest.mark.parametrize(
+    ("fields", "hole"),
+    [
+        ({}, "1..16"),
+        ({"max_tokens": 40}, "1..40"),
+        ({"max_tokens": 4096}, "1..256"),
+        ({"max_tokens": 200, "prompt": [5] * 400}, "1..16"),
+        ({"max_tokens": 40, "length": 5}, "5"),
+        ({"max_tokens": 5, "min_tokens": 5}, "5..5"),
+    ],
+)
+def test_max_tokens_is_the_ceiling_of_a_hole_and_length_is_exact(tiny_server, monkeypatch, fields, hole):
+    jobs = watched(tiny_server, monkeypatch)
+    post(tiny_server, "v1/completions", **{"prompt": "a", "suffix": "b", "steps": 1} | fields)
+    assert until(lambda: jobs)[-1].trace.settings.canvas == f"[MASK*{hole}]b"
 
 
 def test_the_servers_defaults_hold_for_every_caller(tool_server):
@@ -333,7 +299,7 @@ def test_the_servers_defaults_hold_for_every_caller(tool_server):
     from_gradio = Client(tool_server.url, verbose=False).predict("Hi", steps=1, api_name="/generate")[
         "settings"
     ]
-    resolver = tool_server.service.describe().resolver
+    resolver = tool_server.backend.describe(OWNER).resolver
     for settings in (over_http, from_gradio, resolver.implied_by({})):
         assert settings.items() >= expected.items()
     own = post(tool_server, "generate", prompt="Hi", preset="exact", max_tokens=2).json()["settings"]

@@ -2,19 +2,22 @@
 
 import gc
 import json
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from io import BytesIO
 
 import pytest
 from gradio.queueing import Queue
 from PIL import Image, PngImagePlugin
 
+from playground.api.guards import upload_quota
 from playground.traces import decoding
-from playground.traces.files import to_json
+from playground.traces.document import to_json
+from playground.ui import sessions
 from playground.ui import unread as unread_results
 from playground.ui.endpoints import runs as endpoints
-from playground.ui.endpoints import sessions
 from tests.support.clients import http, post, unread
 from tests.support.oracle import ORACLE, tiny
 from tests.support.pipelines import folder
@@ -55,7 +58,7 @@ def begin(server, name, **arguments):
     ids=["words", "masks", "canvas"],
 )
 def test_a_long_text_is_refused_after_one_look_at_its_start(server, monkeypatch, body):
-    vocabulary, seen = engine_of(server.service)._vocabulary, []
+    vocabulary, seen = engine_of(server.backend)._vocabulary, []
     tokenize = vocabulary._tokenize
     monkeypatch.setattr(
         vocabulary, "_tokenize", lambda text, **o: seen.append(len(text)) or tokenize(text, **o)
@@ -73,7 +76,7 @@ def test_a_picture_is_not_unpacked_for_a_request_that_is_refused(server, monkeyp
     assert edit(server, picture, model="other").status_code == 404
     for fields in ({"steps": 65}, {"size": "33x32"}, {"mask": small}):
         assert edit(server, picture, **fields).status_code == 400
-    with Gate(engine_of(server.service)), unread(server, n=8, max_tokens=4):
+    with Gate(engine_of(server.backend)), unread(server, n=8, max_tokens=4):
         until(lambda: len(server.service.jobs) == 8)
         assert edit(server, picture).status_code == 429
     until(lambda: not server.service.jobs)
@@ -118,16 +121,63 @@ def test_the_collector_rests_only_while_a_call_is_queued(server, monkeypatch):
     assert (collecting, gc.isenabled()) == ([False], True)
 
 
-def test_calls_leave_few_sessions_and_no_arguments(server, monkeypatch):
-    holders, forget = [], sessions._forget_old_calls
-    monkeypatch.setattr(sessions, "_SESSIONS_KEPT", 2)
+@pytest.fixture
+def kept(server, monkeypatch):
+    """Gradio's sessions, once the server has next tidied them."""
+    pages, forget = [], sessions.SessionTidier._forget_sessions
     monkeypatch.setattr(
-        sessions, "_forget_old_calls", lambda holder: holders.append(holder) or forget(holder)
+        sessions.SessionTidier,
+        "_forget_sessions",
+        lambda self, busy: pages.append(self._page) or forget(self, busy),
     )
-    for name in ("generate", "image") * 2:
+    page = until(lambda: next((page for page in pages if page.local_url == server.url), None))
+    return page.state_holder.session_data
+
+
+def test_calls_leave_few_sessions_and_no_arguments(server, kept):
+    for name in ("generate", "image") * 4:
         assert "steps must be" in http.get(begin(server, name, prompt="a long prompt", steps=0)).text
-    kept = [session.config_values for session in holders[0].session_data.values()]
-    assert (len(kept), "a long prompt" in str(kept)) == (2, False)
+    until(lambda: len(kept) == sessions._CALLS_KEPT)
+    assert "a long prompt" not in str([session.config_values for session in kept.values()])
+
+
+def test_a_closed_page_is_freed_and_an_open_one_is_not(server, kept, browser, monkeypatch):
+    def pages():
+        return [name for name, session in list(kept.items()) if session.state_data]
+
+    monkeypatch.setattr(sessions, "_LONGEST_AWAY", timedelta(seconds=3))
+    with browser.new_context() as context:
+        context.new_page().goto(server.url)
+        [first] = until(pages)
+        with context.new_page() as second:
+            second.goto(server.url)
+            until(lambda: len(pages()) == 2)
+        until(lambda: pages() == [first])
+    until(lambda: not pages())
+
+
+def test_a_result_that_nobody_reads_is_freed_in_time(server, monkeypatch):
+    dropped, drop = [], unread_results.UnreadResults._drop
+    monkeypatch.setattr(unread_results, "_KEPT", 0)
+    monkeypatch.setattr(unread_results.UnreadResults, "_drop", lambda *a: drop(*a) or dropped.append(a[1]))
+    result = begin(server, "generate", prompt="Hi", length=2)
+    until(lambda: result.rpartition("/")[2] in dropped)
+    assert "they were not being read" in http.get(result).text
+
+
+def test_visitors_uploads_are_limited_for_each_and_in_all_but_the_owners_are_not(server, monkeypatch):
+    def upload(**headers):
+        files = {"files": ("a.png", os.urandom(400_000))}
+        return http.post(server.url + "gradio_api/upload", files=files, headers=headers)
+
+    def statuses(name):
+        return [upload(Host="box", Cookie=f"playground-visitor={name}").status_code for _ in range(3)]
+
+    monkeypatch.setattr(upload_quota, "FOR_ONE", 2**20)
+    monkeypatch.setattr(upload_quota, "FOR_ALL", 1_400_000)
+    assert (statuses("ann"), statuses("bob")) == ([200, 200, 413], [200, 413, 413])
+    assert "Try again later" in upload(Host="box").json()["error"]["message"]
+    assert upload().status_code == 200
 
 
 def test_results_that_nobody_reads_are_dropped_oldest_first(server, monkeypatch):

@@ -64,7 +64,17 @@ FUZZING = settings(max_examples=25, suppress_health_check=list(HealthCheck), pha
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "path",
-    ["/v1/chat/completions", "/v1/completions", "/v1/fim/completions", "/generate", "/v1/models/{model}"],
+    [
+        "/v1/responses",
+        "/v1/messages",
+        "/v1/messages/count_tokens",
+        "/v1/decisions",
+        "/v1/chat/completions",
+        "/v1/completions",
+        "/v1/fim/completions",
+        "/generate",
+        "/v1/models/{model}",
+    ],
 )
 def test_schemathesis_finds_no_server_error(tiny_server, path):
     document = http.get(tiny_server.url + "openapi.json").json()

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 from playground import data_uris
 from playground.engines.base import Request
+from playground.serving.registry import OWNER
 from playground.traces.image_files import saved_settings
 from tests.support.oracle import ORACLE
 from tests.support.pipelines import engine, folder, left_half, photo, same
@@ -132,9 +133,9 @@ def test_the_routes_are_on_the_openapi_page(server):
 def test_text_is_answered_during_a_long_image_run_which_stops_within_a_step(server, images):
     with images.generate(prompt="a cat", stream=True, extra_body={"steps": 999}):
         [job] = server.service.jobs
-        assert server.service.submit(Request("Hi", {"length": 8})).wait().finish_reason
+        assert server.backend.submit(OWNER, Request("Hi", {"length": 8})).wait().finish_reason
         assert not job.done
-        with Gate(engine_of(server.service, kind="image")) as gate:
+        with Gate(engine_of(server.backend, kind="image")) as gate:
             until(lambda: gate.waiting)
             job.cancel()
     assert job.wait().finish_reason == "cancelled"

@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from playground import PlaygroundError
 from playground.api.text.canvas import StreamedCanvas
+from playground.serving.registry import OWNER, ModelChoice
 from tests.support.clients import CHAT, HI, events, http, openai_client, post, unread
 from tests.support.oracle import ORACLE, tiny
 from tests.support.servers import ROOT, Gate, engine_of, free_port, until
@@ -46,7 +47,7 @@ def test_text_is_sent_as_it_is_committed(server):
     create = openai_client(server).chat.completions.create
     options = {"max_tokens": 8, "stream": True, "extra_body": {"order": "left_to_right"}}
     first = next(frame for frame in tiny("llada").stream(HI, length=8, order="left_to_right") if frame.text)
-    with Gate(engine_of(server.service)) as gate, create(model="llada", messages=HI, **options) as stream:
+    with Gate(engine_of(server.backend)) as gate, create(model="llada", messages=HI, **options) as stream:
         gate.allow(first.step)
         assert next(filter(None, (chunk.choices[0].delta.content for chunk in stream))) == first.text
         assert len(gate.batches) == first.step < 8
@@ -54,7 +55,7 @@ def test_text_is_sent_as_it_is_committed(server):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_client_that_leaves_frees_its_runs_within_one_step(server, stream):
-    with Gate(engine_of(server.service)) as gate:
+    with Gate(engine_of(server.backend)) as gate:
         with unread(server, stream=stream, n=2):
             until(lambda: gate.waiting)
             jobs = server.service.jobs
@@ -67,7 +68,7 @@ def test_a_client_that_stops_reading_holds_up_nobody_and_its_chunks_are_not_made
     made, apply = [], StreamedCanvas.apply
     monkeypatch.setattr(StreamedCanvas, "apply", lambda canvas, frame: made.append(apply(canvas, frame)))
     monkeypatch.setattr("playground.api.text.canvas.NOISE", "?" * 50_000)  # soon fills the sockets' buffers
-    with Gate(engine_of(server.service)) as gate, unread(server, stream=True, frames=True, length=64):
+    with Gate(engine_of(server.backend)) as gate, unread(server, stream=True, frames=True, length=64):
         [job] = until(lambda: server.service.jobs)
         gate.open()
         assert len(job.wait().frames) == 65
@@ -82,7 +83,7 @@ def test_a_full_queue_is_a_429_and_health_and_metrics_still_answer(server, confi
         metric(server, "forward_passes_total"),
         metric(server, "runs_total", outcome="cancelled"),
     )
-    with Gate(engine_of(server.service)) as gate:
+    with Gate(engine_of(server.backend)) as gate:
         with unread(server, n=2):
             until(lambda: gate.waiting and metric(server, "runs_running") == 2)
             refused = post(server, n=2)
@@ -92,7 +93,7 @@ def test_a_full_queue_is_a_429_and_health_and_metrics_still_answer(server, confi
         until(lambda: all(job.cancelled for job in server.service.jobs))
     until(lambda: metric(server, "runs_total", outcome="cancelled") == cancelled + 2)
     assert metric(server, "forward_passes_total") == passes + gate.batches[0]
-    assert metric(server, "model_memory_bytes") >= engine_of(server.service).info.bytes_held
+    assert metric(server, "model_memory_bytes") >= engine_of(server.backend).info.bytes_held
     timed = metric(server, "run_seconds_count")
     post(server, max_tokens=2)
     until(lambda: metric(server, "run_seconds_count") == timed + 1)
@@ -102,7 +103,7 @@ def test_a_request_past_the_timeout_ends_even_in_mid_step(server, configure):
     configure(timeout=1000)
     with (
         ThreadPoolExecutor() as threads,
-        Gate(engine_of(server.service)) as gate,
+        Gate(engine_of(server.backend)) as gate,
         http.stream("POST", server.url + CHAT, json={"messages": HI, "stream": True}) as streamed,
     ):
         plain = threads.submit(post, server)
@@ -117,7 +118,7 @@ def test_a_request_past_the_timeout_ends_even_in_mid_step(server, configure):
 
 
 def test_a_model_that_raises_fails_only_the_requests_in_that_step(server, monkeypatch):
-    engine, client = engine_of(server.service), openai_client(server)
+    engine, client = engine_of(server.backend), openai_client(server)
     monkeypatch.setattr(engine, "max_batch", 3)
     steps, predict = count(1), engine._denoiser.predict
 
@@ -156,7 +157,7 @@ def test_a_step_that_fails_with_an_explanation_is_still_the_servers_fault(server
     def fail(queries):
         raise PlaygroundError("The memory ran out.")
 
-    monkeypatch.setattr(engine_of(server.service)._denoiser, "predict", fail)
+    monkeypatch.setattr(engine_of(server.backend)._denoiser, "predict", fail)
     reply = post(server)
     assert (reply.status_code, reply.json()["error"]["message"]) == (500, "The memory ran out.")
 
@@ -186,10 +187,10 @@ def test_32_mixed_callers_get_their_own_answer_or_a_clean_refusal(server, config
             refused.append(seed)
             return None
 
-    server.service.load("dream").wait()
+    server.backend.load(OWNER, ModelChoice("dream")).wait()
     opened = False
     with ThreadPoolExecutor(32) as threads:
-        with Gate(engine_of(server.service)), Gate(engine_of(server.service, "dream")):
+        with Gate(engine_of(server.backend)), Gate(engine_of(server.backend, "dream")):
             futures = [threads.submit(call, *case) for case in cases]
             until(lambda: len(refused) == 8)
             opened = True

@@ -25,7 +25,7 @@ def script(tiny_server, monkeypatch):
 
     def write(text, backwards=False):
         engine, length = scripted(text, "llada", backwards)
-        monkeypatch.setattr(engine_of(tiny_server.service), "_denoiser", engine._denoiser)
+        monkeypatch.setattr(engine_of(tiny_server.backend), "_denoiser", engine._denoiser)
         return length
 
     return write
@@ -41,7 +41,7 @@ def joined(chunks, field="content", index=0):
 
 def test_trained_weights_fill_the_hole_before_a_suffix(trained_server):
     client = openai_client(trained_server)
-    options = {"prompt": "The capital of France is", "suffix": ".", "max_tokens": 1}
+    options = {"prompt": "The capital of France is", "suffix": ". It lies on the Seine."}
     reply = client.completions.create(model=client.models.list().data[0].id, **options)
     assert (reply.choices[0].text, reply.usage.completion_tokens) == (" Paris", 1)
     assert (
@@ -60,7 +60,8 @@ def test_a_chat_reply_has_openais_shape_and_the_engines_answer(tiny_server):
         trace.finish_reason,
         "dream",
     )
-    assert reply.usage.model_dump(include=set(trace.usage)) == trace.usage
+    counts = reply.usage.model_dump(include=set(trace.usage))
+    assert counts | {"cached_tokens": reply.usage.prompt_tokens_details.cached_tokens} == trace.usage
     assert reply.usage.total_tokens == trace.usage.prompt_tokens + trace.usage.completion_tokens
 
 
@@ -152,7 +153,6 @@ def test_a_model_that_revises_its_drafts_streams_only_what_it_commits(tmp_path):
         text = chat(client, extra_body=steps, **options).choices[0].message.content
         shown = list(chat(client, stream=True, extra_body={"frames": True, **steps}, **options))
         drafts = list(chat(client, stream=True, extra_body={"diffusing": True, **steps}, **options))
-        assert post(server, "v1/completions", prompt="a", suffix="b").json()["error"]["param"] == "suffix"
     assert joined(shown) == drafts[-2].choices[0].delta.content == text != ""
     assert any(not text.startswith(getattr(chunk, "text", "")) for chunk in shown[2:])
 
@@ -258,8 +258,8 @@ def test_requests_that_are_not_requests_get_the_envelope_too(tiny_server):
         (400, "stream: true", http.post(url, json={"prompt": "a", "frames": True})),
         (400, "suffix", http.post(url, json={"prompt": "a", "suffix": "[MASK]"})),
         (400, "prompt", http.post(url, json={"prompt": False})),
-        (404, "Not Found", http.post(tiny_server.url + "v1/embeddings")),
-        (405, "Not Allowed", http.get(url)),
+        (404, "no route POST /v1/embeddings", http.post(tiny_server.url + "v1/embeddings")),
+        (405, "no route GET /v1/completions", http.get(url)),
         (413, "8 MiB", http.post(url, content=b" " * (2**23 + 1), headers=as_json)),
         (413, "8 MiB", http.post(url, content=iter([b" " * 2**20] * 9), headers=as_json)),
     ]

@@ -27,6 +27,7 @@ def read(text, size, several=True):
     [
         (f"Sure.\n<tool_call>\n{CALL}\n</tool_call>\n<tool_call>{CALL}</tool_call>\n", "Sure.", 2),
         (f"<tool_call>{CALL}", "", 1),
+        (f"<tool_call>{TAGGED}", "", 1),
         ('<|tool_call>call:dim{room:<|"|>7<|"|>,level:3}<tool_call|>', "", 1),
         (f"<tool_call>\n{TAGGED}\n</tool_call>", "", 1),
         (CALL.replace("arguments", "parameters"), "", 1),
@@ -47,3 +48,36 @@ def test_calls_are_taken_out_and_the_rest_stays_text(text, content, count, size)
 
 def test_without_parallel_calls_the_first_is_kept():
     assert len(read(f"<tool_call>{CALL}</tool_call>" * 3, 5, several=False)[1]) == 1
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        f"<tool_call>\n{CALL}\n</tool_call>",
+        f"<tool_call>\n{TAGGED}\n</tool_call>",
+        '<|tool_call>call:dim{room:<|"|>7<|"|>,level:3}<tool_call|>',
+        CALL,
+        f"[{CALL}]",
+    ],
+)
+def test_a_call_that_is_cut_anywhere_has_all_its_arguments_or_stays_text(whole):
+    for end in range(len(whole)):
+        left, calls = read(whole[:end], 5)
+        if calls:
+            assert [json.loads(call["function"]["arguments"]) for call in calls] == [ARGUMENTS], whole[:end]
+        else:
+            assert left == whole[:end]
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [
+        TAGGED.replace("3\n</parameter>", "3"),
+        TAGGED.replace("7\n</parameter>", "7"),
+        TAGGED.replace("<parameter=level>", "level"),
+        TAGGED + TAGGED[:-20],
+    ],
+)
+def test_a_call_with_a_broken_parameter_stays_text(inside):
+    text = f"<tool_call>{inside}</tool_call>"
+    assert read(text, 5) == (text, [])

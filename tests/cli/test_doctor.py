@@ -8,6 +8,8 @@ import typer
 
 from playground.cli.doctor import doctor
 from tests.support.cards import CPU_ONLY, Card, list_in_nvidia_smi, show_to_torch
+from tests.support.cli import run_cli
+from tests.support.oracle import ORACLE
 
 DOCTOR = """
 import sys
@@ -35,3 +37,26 @@ def test_doctor_exits_with_one_and_the_cure_beside_a_card_that_it_cannot_use(mon
     assert "Card       RTX 3080, 10.7 GB, compute capability 8.6, driver 581.15" in output
     assert "Problem    torch 2.13.0+cpu was built without CUDA" in output
     assert "--torch-backend cu130 torch==2.13.0" in output and "Passed." in output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["answerdotai/ModernBERT-base", "FacebookAI/roberta-base", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+)
+def test_doctor_passes_trained_weights(name):
+    result = run_cli("doctor", "--model", name, "--device", "cpu")
+    assert (result.returncode, "Weights    Passed." in result.stdout) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (ORACLE / "llada", "hidden tokens came back from the text after them"),
+        (ORACLE / "sdar", "Weights    Failed."),
+        ("sudoku", "cannot be given a sentence"),
+        (ORACLE / "absent", "Model      Failed."),
+    ],
+)
+def test_doctor_fails_random_weights_and_what_it_cannot_test(model, words):
+    result = run_cli("doctor", "--model", model, "--device", "cpu")
+    assert (result.returncode, words in result.stdout) == (1, True)

@@ -73,3 +73,24 @@ def test_finished_runs_are_kept_while_others_fail(tmp_path, monkeypatch):
     for _ in range(2):
         result = run_cli("sweep", "A boat", "--expected", "x", "--vary", "length=2,8192", "--model", LLADA)
     assert "Resumed: 1 runs came from sweep-" in result.stderr
+
+
+def test_each_variant_is_held_against_the_first(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    (tmp_path / "a.txt").write_text("A boat\nA train\n")
+    flags = [
+        "--prompts",
+        "a.txt",
+        "--vary",
+        "seed=1..2",
+        "--model",
+        LLADA,
+        "--length",
+        "4",
+        "--no-early-stop",
+    ]
+    result = run_cli("sweep", *flags, "--variant", "baseline", "--variant", "my way: steps=2, order=random")
+    assert [line.split()[0] for line in result.stdout.splitlines()] == ["variant", "baseline", "my"]
+    assert "on 2 prompts with 2 seeds. my way minus baseline is" in result.stderr
+    assert "in 2 passes against 4." in result.stderr

@@ -6,20 +6,20 @@ from playwright.sync_api import expect
 from playground.engines.base import ForkRequest, InspectionRequest, Request
 from playground.errors import PlaygroundError
 from playground.serving.options import ServeOptions
-from playground.serving.service import Service
+from playground.serving.registry import OWNER, ModelChoice
 from playground.traces.inspection import Inspection
 from tests.support import pipelines
 from tests.support.oracle import ORACLE, tiny
 from tests.support.pages import generate, status
-from tests.support.servers import served
+from tests.support.servers import backend_with, served
 
 
 @pytest.fixture(scope="module")
 def capped():
     options = {"model": [str(ORACLE / "llada")], "device": "cpu", "max_length": 12, "max_steps": 6}
-    service = Service(ServeOptions(_env_file=None, **options))
-    yield service
-    service.close()
+    backend = backend_with(**options)
+    yield backend
+    backend.close()
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def capped():
     [({}, 12, 6), ({"length": 4}, 4, 4), ({"steps": 2}, 12, 2), ({"canvas": "[MASK*3]"}, 3, 3)],
 )
 def test_defaults_come_down_to_the_caps(capped, asked, length, steps):
-    settings = capped.submit(Request("Hi", asked)).wait().settings
+    settings = capped.submit(OWNER, Request("Hi", asked)).wait().settings
     assert (settings.length, settings.steps) == (length, steps)
 
 
@@ -36,7 +36,7 @@ def test_defaults_come_down_to_the_caps(capped, asked, length, steps):
     [({"length": 13}, "length"), ({"steps": 7}, "steps"), ({"canvas": "[MASK*13]"}, "length")],
 )
 def test_more_is_refused(capped, asked, setting):
-    job = capped.submit(Request("Hi", asked))
+    job = capped.submit(OWNER, Request("Hi", asked))
     with pytest.raises(PlaygroundError, match=f"{setting} must be at most (12|6) on this server") as refusal:
         job.wait()
     assert (refusal.value.setting, job.trace) == (setting, None)
@@ -47,20 +47,20 @@ def test_a_trace_from_elsewhere_cannot_get_round_them(capped):
     inspection = Inspection.of(trace, 0, 5)
     for request in (ForkRequest(parent=trace, step=1), InspectionRequest(trace=trace, inspection=inspection)):
         with pytest.raises(PlaygroundError, match="length must be at most 12"):
-            capped.submit(request).wait()
+            capped.submit(OWNER, request).wait()
 
 
 def test_editing_cannot_get_round_them(capped):
     request = Request("Hi", {"block_length": 4, "edit_threshold": 0.5, "edit_steps": 3})
     with pytest.raises(PlaygroundError, match="edit_steps must be at most 2"):
-        capped.submit(request, str(ORACLE / "llada2-moe")).wait()
+        capped.submit(OWNER, request, ModelChoice(str(ORACLE / "llada2-moe"))).wait()
 
 
 def test_pictures_have_the_cap_on_steps(capped):
-    model = str(pipelines.folder("ddpm"))
-    assert capped.submit(Request(kind="image"), model).wait().settings.steps == 6
+    model = ModelChoice(str(pipelines.folder("ddpm")))
+    assert capped.submit(OWNER, Request(kind="image"), model).wait().settings.steps == 6
     with pytest.raises(PlaygroundError, match="steps must be at most 6"):
-        capped.submit(Request("", {"steps": 7}, kind="image"), model).wait()
+        capped.submit(OWNER, Request("", {"steps": 7}, kind="image"), model).wait()
 
 
 def test_the_page_opens_within_them(open_page):
@@ -91,7 +91,7 @@ def test_a_space_has_its_own_defaults_which_its_variables_override(monkeypatch):
 
 
 def test_max_memory_is_the_pools_budget():
-    service = Service(ServeOptions(_env_file=None, device="cpu", max_memory=0.001))
+    backend = backend_with(device="cpu", max_memory=0.001)
     with pytest.raises(PlaygroundError, match="there is room for 1 MB"):
-        service.load("answerdotai/ModernBERT-base").wait()
-    service.close()
+        backend.load(OWNER, ModelChoice("answerdotai/ModernBERT-base")).wait()
+    backend.close()

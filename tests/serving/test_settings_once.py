@@ -5,6 +5,7 @@ from gradio_client import Client
 
 from playground.engines.images.resolver import ImageResolver
 from playground.engines.text.resolver import TextResolver
+from playground.serving.registry import OWNER, ModelChoice
 from playground.settings.images import ImageSettings
 from playground.settings.text import TextSettings
 from tests.support import pipelines
@@ -19,7 +20,7 @@ ONCE = ["check", "resolve", "build"]  # what was given; then the whole settings,
 def capped():
     models = {"model": [str(ORACLE / "llada")], "image_model": str(pipelines.folder("ddpm"))}
     with served(**models, max_length=12, max_steps=3) as server:
-        server.service.load(kind="image").wait()
+        server.backend.load(OWNER, ModelChoice(kind="image")).wait()
         yield server, Client(server.url, verbose=False, analytics_enabled=False)
 
 

@@ -25,12 +25,12 @@ class CrossSiteGate:
         if scope["type"] != "lifespan" and scope.get("method") not in _ONLY_READ:
             headers = Headers(scope=scope)
             origin = headers.get("origin", "null")
-            if origin not in self._allowed and _is_from_another_site(headers):
+            if origin not in self._allowed and is_from_another_site(headers):
                 app = WebSocketClose(1008) if scope["type"] == "websocket" else _refusal(origin)
         await app(scope, receive, send)
 
 
-def _is_from_another_site(headers: Headers) -> bool:
+def is_from_another_site(headers: Headers) -> bool:
     origin = headers.get("origin")
     if origin and not origin.lower().startswith(_WEBSITES):
         return False

@@ -14,20 +14,21 @@ from starlette.datastructures import FormData, UploadFile
 from playground.api.images import uploads
 from playground.api.images.bodies import ImageBody
 from playground.api.images.replies import ImageReply
-from playground.api.models import ModelChoice, choose_model
+from playground.api.models import choose_model
 from playground.api.runs import Runs
 from playground.api.sse import STREAMS, EventStream
 from playground.engines.base import Request as RunRequest
 from playground.engines.images.resolver import ImageResolver
 from playground.errors import PlaygroundError
-from playground.serving.service import Service
+from playground.serving.backend import Backend
+from playground.serving.registry import ModelChoice
 
 _FILE = {"type": "string", "format": "binary"}
 _UPLOADS = ("image", "image[]", "mask")
 _UPLOADS_AT_ONCE = 2  # the others wait on the disk
 
 
-def images_router(service: Service) -> APIRouter:
+def images_router(backend: Backend) -> APIRouter:
     router = APIRouter(tags=["Images"], responses=STREAMS)
 
     reading = Semaphore(_UPLOADS_AT_ONCE)
@@ -36,7 +37,7 @@ def images_router(service: Service) -> APIRouter:
         http: Request, body: ImageBody, choice: ModelChoice, settings: dict[str, Any], kind: str
     ) -> Response:
         with _naming_size(body):
-            runs = await Runs.begin(service, http, choice, [RunRequest(body.prompt, settings, kind="image")])
+            runs = await Runs.begin(backend, http, choice, [RunRequest(body.prompt, settings, kind="image")])
         reply = ImageReply(runs, body)
         if body.stream:
             return EventStream(runs, reply.events(kind), named=True)
@@ -45,7 +46,10 @@ def images_router(service: Service) -> APIRouter:
     @router.post("/v1/images/generations")
     async def create_image(body: ImageBody, http: Request) -> Response:
         """Make pictures from a prompt. Any image setting may be added to the body."""
-        settings, choice = body.settings(), choose_model(service, body.model, body.quantization, "image")
+        settings, choice = (
+            body.settings(),
+            choose_model(backend, http, body.model, body.quantization, "image"),
+        )
         return await respond(http, body, choice, settings, "image_generation")
 
     @router.post("/v1/images/edits", openapi_extra={"requestBody": _form_description()})
@@ -56,18 +60,18 @@ def images_router(service: Service) -> APIRouter:
             settings, parts = body.settings(), _parts(form)
             async with reading:
                 await to_thread(lambda: uploads.check_headers(*map(_content, parts)))
-            choice = choose_model(service, body.model, body.quantization, "image")
-            service.check_room()
-            model = await Runs.describe(service, http, choice)
+            choice = choose_model(backend, http, body.model, body.quantization, "image")
+            backend.service.check_room()
+            model = await Runs.describe(backend, http, choice)
             if isinstance(model.resolver, ImageResolver):
                 with _naming_size(body):
                     model.resolver.check(
-                        service.access.public_id(model.info.name),
+                        backend.registry.public_id(model.info.name),
                         settings | {"image": parts[0]},
-                        service.caps,
+                        backend.caps,
                     )
             async with reading:
-                service.check_room()
+                backend.service.check_room()
                 pictures = await to_thread(lambda: uploads.as_settings(*map(_content, parts)))
         return await respond(http, body, choice, settings | pictures, "image_edit")
 

@@ -79,7 +79,7 @@ class PicturePart(BaseModel):
     image_url: dict[Literal["url"], str] = Field(description="A base64 data URI. No address is fetched.")
 
 
-class Message(BaseModel):
+class MessageBody(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[
         str | list[Any],
@@ -117,7 +117,7 @@ class NamedTool(Tool):
 
 
 Switch = Annotated[bool, BeforeValidator(lambda value: False if value is None else value)]
-Prompt = str | list[int]
+TextOrIds = str | list[int]
 _Listed = Annotated[int, Field(ge=0, le=20)]
 
 
@@ -130,6 +130,7 @@ class TextBody(BaseModel):
 
     model: str | None = Field(None, description="An id from /v1/models. Left out, it is the first.")
     quantization: str | None = Field(None, description="Left out, it is the server's own.")
+    adapter: str | list[str] | None = Field(None, description="Adapters as the page has loaded them.")
     stream: Switch = False
 
 
@@ -141,7 +142,7 @@ class OpenAIBody(TextBody):
 
 
 class ChatBody(OpenAIBody):
-    messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
+    messages: list[MessageBody] = Field(min_length=1, max_length=MAX_MESSAGES)
     tools: list[Tool] | None = Field(None, max_length=_MAX_TOOLS)
     tool_choice: Annotated[
         Literal["none", "auto", "required"] | NamedTool | None, BeforeValidator(_tool_choice)
@@ -171,10 +172,10 @@ class ChatBody(OpenAIBody):
 
 class CompletionBody(OpenAIBody):
     prompt: Annotated[
-        list[Prompt],
+        list[TextOrIds],
         PlainValidator(
             lambda value: _prompts("" if value is None else value),
-            json_schema_input_type=Prompt | list[Prompt] | None,
+            json_schema_input_type=TextOrIds | list[TextOrIds] | None,
         ),
     ] = Field("", validate_default=True, description="Continued as it is, without the chat template.")
     suffix: str | None = Field(None, description="The text after the hole.")
@@ -191,6 +192,6 @@ class CompletionBody(OpenAIBody):
 
 
 class GenerateBody(TextBody):
-    prompt: Annotated[Prompt, PlainValidator(_prompt, json_schema_input_type=Prompt)] = ""
+    prompt: Annotated[TextOrIds, PlainValidator(_prompt, json_schema_input_type=TextOrIds)] = ""
     raw: Switch = Field(False, description="Continue a text prompt as it is, without the chat template.")
     stream_mode: Literal["denoise", "block_append"] | None = Field(None, description="denoise by default.")

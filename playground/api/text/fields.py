@@ -10,7 +10,7 @@ from playground.errors import PlaygroundError
 from playground.settings.description import checked
 from playground.settings.text import MAX_LENGTH, TextSettings
 
-CEILINGS = ("max_tokens", "max_completion_tokens")
+CEILINGS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 ALIASES = {
     **dict.fromkeys(("max_new_tokens", "gen_length"), "length"),
     **dict.fromkeys(("enable_thinking", "think"), "thinking"),
@@ -26,7 +26,7 @@ ALIASES = {
 _IGNORED = frozenset(
     {"user", "metadata", "store", "service_tier", "safety_identifier", "parallel_tool_calls", "prediction"}
     | {"prompt_cache_key", "prompt_cache_retention", "cache_prompt", "keep_alive", "use_cache"}
-    | {"prompt_cache_options", "include_reasoning"}
+    | {"prompt_cache_options", "include_reasoning", "client_metadata"}
 )
 # Fields that are not supported, or not on this route. Each is accepted only with these harmless values.
 _NEUTRAL: dict[str, tuple[Any, ...]] = {

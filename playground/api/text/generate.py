@@ -14,16 +14,16 @@ from playground.api.text.bodies import GenerateBody
 from playground.api.text.canvas import StreamedCanvas
 from playground.api.text.runs import TextCall
 from playground.frames import Frame
-from playground.serving.service import Service
+from playground.serving.backend import Backend
 
 
-def generate_router(service: Service) -> APIRouter:
+def generate_router(backend: Backend) -> APIRouter:
     router = APIRouter(tags=["Text"], responses=STREAMS)
 
     @router.post("/generate")
     async def generate(body: GenerateBody, http: Request) -> Response:
         """Run a prompt of text or token ids. A stream sends snapshots of the canvas, or what it commits."""
-        call = TextCall(service, http, body)
+        call = TextCall(backend, http, body)
         runs = await call.begin([(body.prompt, await call.settings())], raw=body.raw)
         run_id = f"gen-{uuid4().hex}"
         if not body.stream:

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from playground.api.text.bodies import Prompt
-from playground.engines.text.ceiling import WHOLE_VIEW
+from playground.api.text.bodies import TextOrIds
 from playground.errors import PlaygroundError
 from playground.settings.holes import has_holes
 
-_FIXED_LENGTH = 16  # OpenAI's default for max_tokens
-_USUAL_CHOICE, _WIDEST_CHOICE = 8, 16  # how many lengths are tried; each adds a sequence to the pass
+_USUAL_CEILING = 16  # OpenAI's default for max_tokens
+_LONGEST_CHOICE = 256  # each length that is tried adds a sequence of that length to the run
+_USUAL_CHOICE, _WIDEST_CHOICE = 8, 16  # how many lengths are open to an editor, which waits for each reply
 _MARKERS = (
     ("<fim_prefix>", "<fim_suffix>", "<fim_middle>"),
     ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"),
@@ -18,12 +18,12 @@ _MARKERS = (
 
 @dataclass(frozen=True)
 class Infill:
-    prompt: Prompt
+    prompt: TextOrIds
     suffix: str | None = None  # without one, the prompt is only continued
-    fewest: int | None = None  # the hole's least length, if the model is to choose it
+    fewest: int | None = None  # the hole's least length, where the request or its route sets one
 
     @classmethod
-    def from_markers(cls, prompt: Prompt, fewest: int | None) -> "Infill":
+    def from_markers(cls, prompt: TextOrIds, fewest: int | None) -> "Infill":
         """Text before the first marker is context, such as other files."""
         for opening, between, closing in _MARKERS:
             if isinstance(prompt, str) and prompt.rstrip().endswith(closing):
@@ -42,9 +42,8 @@ class Infill:
         return settings | {"length": None, "canvas": f"[MASK*{self._masks(settings, ceiling)}]{self.suffix}"}
 
     def _masks(self, settings: dict[str, Any], ceiling: int | None) -> str:
-        if self.fewest is None and ("length" in settings or (ceiling or 0) <= WHOLE_VIEW):
-            return str(settings.get("length", ceiling or _FIXED_LENGTH))
-        fewest = self.fewest or 1
+        if (fewest := self.fewest) is None:
+            return str(settings.get("length", f"1..{min(ceiling or _USUAL_CEILING, _LONGEST_CHOICE)}"))
         most = settings.get("length", min(ceiling or fewest + _USUAL_CHOICE - 1, fewest + _WIDEST_CHOICE - 1))
         if fewest > most:
             raise PlaygroundError(

@@ -1,11 +1,13 @@
 """The shapes of OpenAI's replies, whole and in chunks. Both are made from the same frames, so they agree."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from itertools import accumulate
 from time import time
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 from uuid import uuid4
 
 from playground.api.runs import Runs
@@ -17,7 +19,8 @@ from playground.api.text.infill import Infill
 from playground.api.text.logprobs import Token, Tokens
 from playground.api.text.tool_calls import Call
 from playground.api.text.tools import ToolUse
-from playground.frames import Frame, Trace
+from playground.frames import Frame
+from playground.traces.trace import Trace
 
 Body = TypeVar("Body", ChatBody, CompletionBody)
 
@@ -37,6 +40,7 @@ class Reply(ABC, Generic[Body]):
     whole_object: str
     chunk_object: str
     _warning: str | None = None
+    _passes_before = 0  # spent on picking a tool
 
     def __init__(self, runs: Runs, body: Body) -> None:
         self.runs, self._traces = runs, runs.traces
@@ -53,8 +57,8 @@ class Reply(ABC, Generic[Body]):
                 self._read(index, frame)
             said = self._so_far(index)
             choices.append(self._choice(index, self._message(said), said.tokens) | self._ending(index))
-        reply = {"object": self.whole_object, "choices": choices, "usage": self._usage()}
-        return self._head | reply | self._warnings()
+        reply = {"object": self.whole_object, "choices": choices, "usage": self.usage()}
+        return self._head | reply | self.warnings()
 
     async def chunks(self) -> AsyncGenerator[Event | None, None]:
         canvases = [StreamedCanvas() for _ in self._traces]
@@ -67,7 +71,7 @@ class Reply(ABC, Generic[Body]):
                     yield chunk
                 yield None
         if self._with_usage:
-            yield self._head | {"object": self.chunk_object, "choices": [], "usage": self._usage()}
+            yield self._head | {"object": self.chunk_object, "choices": [], "usage": self.usage()}
 
     def _step(self, index: int, frame: Frame, canvas: StreamedCanvas) -> Iterator[Event]:
         body, ended, nothing = self.body, frame.delta.finish_reason, self._choice(index, self._delta(Said()))
@@ -82,7 +86,7 @@ class Reply(ABC, Generic[Body]):
         if said != Said():
             yield self._chunk(self._choice(index, self._delta(said), said.tokens))
         if ended:
-            yield self._chunk(nothing | self._ending(index)) | self._warnings()
+            yield self._chunk(nothing | self._ending(index)) | self.warnings()
 
     def _read(self, index: int, frame: Frame) -> Said:
         text, calls = self._generated(index, frame)
@@ -113,18 +117,20 @@ class Reply(ABC, Generic[Body]):
         usage = {"usage": None} if self._with_usage else {}
         return self._head | {"object": self.chunk_object, "choices": [choice], **usage}
 
-    def _warnings(self) -> Event:
+    def warnings(self) -> Event:
         return {"warning": self._warning} if self._warning else {}
 
-    def _usage(self) -> dict[str, int]:
+    def usage(self) -> dict[str, Any]:
         """A prompt counts once, however many choices it has."""
-        prompt = sum(map(self._prompt_tokens, self._traces[:: self.body.n or 1]))
+        firsts = self._traces[:: self.body.n or 1]
+        prompt = sum(map(self._prompt_tokens, firsts))
         completion = sum(trace.usage.completion_tokens for trace in self._traces)
         return {
             "prompt_tokens": prompt,
             "completion_tokens": completion,
             "total_tokens": prompt + completion,
-            "forward_passes": sum(trace.usage.forward_passes for trace in self._traces),
+            "prompt_tokens_details": {"cached_tokens": sum(trace.usage.cached_tokens for trace in firsts)},
+            "forward_passes": self._passes_before + sum(trace.usage.forward_passes for trace in self._traces),
         }
 
     def _prompt_tokens(self, trace: Trace) -> int:
@@ -156,9 +162,24 @@ class Reply(ABC, Generic[Body]):
 class ChatReply(Reply[ChatBody]):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def __init__(self, runs: Runs, body: ChatBody, tools: ToolUse) -> None:
+    def __init__(self, runs: Runs, body: ChatBody, tools: ToolUse, passes_before: int = 0) -> None:
         super().__init__(runs, body)
+        self._passes_before = passes_before
         self._warning, self._readers = tools.warning, [tools.reader() for _ in self._traces]
+
+    async def parts(self) -> AsyncGenerator[Said, None]:
+        """What each frame adds to the answer, for a reply of one choice in another route's shape."""
+        async with aclosing(self.runs.frames()) as frames:
+            async for item in frames:
+                yield self._read(*item) if item else Said()
+
+    def reasoning_tokens(self) -> int:
+        """Of the first choice: the cells that spell its reasoning, and those before them."""
+        trace = self._traces[0]
+        pieces = [cell.piece for cell in trace.frames[-1].cells] if trace.reasoning else []
+        start = "".join(pieces).find(trace.reasoning[:80])
+        cells = bisect_left(list(accumulate(map(len, pieces))), max(start, 0) + len(trace.reasoning)) + 1
+        return min(cells, len(pieces), int(trace.usage.completion_tokens))
 
     def _generated(self, index: int, frame: Frame) -> tuple[str, list[Call]]:
         delta, reader = frame.delta, self._readers[index]

@@ -1,6 +1,7 @@
 """Takes the calls out of an answer as it grows. What is not a well-formed call stays text."""
 
 import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -24,6 +25,12 @@ _TAGGED = _NAMED | {
     "content": "xml-inline",
     "content_args": {"tag_pattern": r"<parameter=(?P<key>[^>\n]+)>\n?(?P<value>.*?)\n?</parameter>"},
 }
+# transformers' parser passes over a parameter that is not closed, so the call's form is checked first.
+_WHOLE_TAGGED = re.compile(
+    r"\s*<function=[^>\n]+>(?:\s*<parameter=[^>\n]+>(?:(?!</parameter>|<parameter=).)*+</parameter>)*"
+    r"\s*</function>\s*",
+    re.DOTALL,
+)
 
 
 class CallReader:
@@ -73,6 +80,8 @@ class CallReader:
             if inside.lstrip().startswith("{"):
                 return _call(json.loads(inside))
             field = _GEMMA if inside.startswith("call:") else _TAGGED
+            if field is _TAGGED and not _WHOLE_TAGGED.fullmatch(inside):
+                return None
             template = {"start_anchor": opening, "fields": {"tool_calls": field}}
             text = opening + inside + _CLOSINGS[opening]
             return _call(

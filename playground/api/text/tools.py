@@ -1,15 +1,16 @@
 """What a chat request's tools ask of its run."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from playground.api.text.bodies import ChatBody, NamedTool, Tool
+from playground.api.text.bodies import ChatBody, Function, NamedTool, Tool
 from playground.api.text.tool_calls import CallReader
 from playground.engines.base import ModelInfo
 from playground.errors import PlaygroundError
 
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
+_MOST_COMPILED_TOGETHER = 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,35 @@ class ToolUse:
 
     def reader(self) -> CallReader | None:
         return CallReader(self.shown(), self.several) if self.offered else None
+
+    def are_too_many(self, settings: dict[str, Any]) -> bool:
+        """Whether one automaton for all of them would be slow, so that a run should first pick the name."""
+        constrained = self.required or (self.offered if "json_schema" in settings else ())
+        return len(constrained) > _MOST_COMPILED_TOGETHER
+
+    def check_each(self) -> None:
+        """So that a refusal does not depend on which tool the model picks."""
+        from playground.sampling.constraints.schemas import translate
+
+        for tool in self.required or self.offered:
+            try:
+                translate(_any_of((tool,)))
+            except PlaygroundError as error:
+                raise PlaygroundError(
+                    f"The tool {tool.function.name} cannot be enforced. {error}", "tools"
+                ) from None
+
+    def without_arguments(self) -> "ToolUse":
+        def bare(tools: tuple[Tool, ...]) -> tuple[Tool, ...]:
+            return tuple(Tool(type="function", function=Function(name=tool.function.name)) for tool in tools)
+
+        return replace(self, offered=bare(self.offered), required=bare(self.required))
+
+    def narrowed_to(self, answer: str) -> "ToolUse":
+        """To the tool that this answer calls, or else to none."""
+        names = [call["function"]["name"] for call in CallReader(self.shown(), False).read(answer, True)[1]]
+        picked = tuple(tool for tool in self.offered if tool.function.name in names)
+        return replace(self, offered=picked, required=picked)
 
     def constrain(self, settings: dict[str, Any]) -> dict[str, Any]:
         """A required call replaces any other constraint. Otherwise a schema is widened to allow a call."""

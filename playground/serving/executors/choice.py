@@ -9,7 +9,7 @@ from playground.serving.options import ServeOptions
 
 def executor_for(options: ServeOptions) -> Executor:
     if options.uses_ray:
-        return on_replicas(options)
+        return _on_replicas(options)
     if not space.on_zero_gpu():
         return LocalExecutor(options.memory_budget, options.cooldown)
 
@@ -18,7 +18,11 @@ def executor_for(options: ServeOptions) -> Executor:
     return ZeroGpuExecutor(options)
 
 
-def on_replicas(options: ServeOptions, batch: int | None = None, watched: bool = True) -> Executor:
+def executor_for_a_sweep(options: ServeOptions, batch: int | None) -> Executor:
+    return _on_replicas(options, batch, watched=False) if options.uses_ray else LocalExecutor(batch=batch)
+
+
+def _on_replicas(options: ServeOptions, batch: int | None = None, watched: bool = True) -> Executor:
     if space.on_zero_gpu():
         message = "ZeroGPU lends one card for each run. Leave replicas and ray_address out."
         raise PlaygroundError(message, "replicas")

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 from playground.engines.base import Engine, InspectionRequest, Request
 from playground.errors import PlaygroundError, presentable
-from playground.frames import Delta, FinishReason, Trace
+from playground.frames import Delta, FinishReason
 from playground.serving.jobs import Job
 from playground.status import Status
 from playground.traces.inspection import Look
+from playground.traces.trace import Trace
 
 
 class StepResult(NamedTuple):
@@ -23,10 +24,10 @@ class Failure(NamedTuple):
     error: PlaygroundError
 
 
-Message = Trace | StepResult | Failure
+RunEvent = Trace | StepResult | Failure
 
 
-def step_through(engine: Engine[Any], request: Request) -> Generator[Message, None, None]:
+def step_through(engine: Engine[Any], request: Request) -> Generator[RunEvent, None, None]:
     """Call this where the engine is. It yields the trace as it starts, and then each step."""
     looks = looks_of(request)
     try:
@@ -44,7 +45,7 @@ def step_through(engine: Engine[Any], request: Request) -> Generator[Message, No
         yield Failure(presentable(error, "Generating"))
 
 
-def deliver(messages: Generator[Message, None, None], request: Request, job: Job) -> None:
+def deliver(messages: Generator[RunEvent, None, None], request: Request, job: Job) -> None:
     """Call this where the job is. It closes the messages once the job is cancelled."""
     try:
         for message in messages:
@@ -57,7 +58,7 @@ def deliver(messages: Generator[Message, None, None], request: Request, job: Job
         messages.close()
 
 
-def _take(message: Message, request: Request, job: Job) -> None:
+def _take(message: RunEvent, request: Request, job: Job) -> None:
     if isinstance(message, Failure):
         raise message.error
     if isinstance(message, Trace):

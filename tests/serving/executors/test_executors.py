@@ -6,11 +6,13 @@ import pickle
 import pytest
 from playwright.sync_api import expect
 
-from playground import engines
+from playground.engines.recognition import ready_loader
+from playground.models.spec import ModelSpec
 from playground.serving.executors import relay
-from playground.serving.executors.base import Executor, ModelKey, load_as
+from playground.serving.executors.base import Executor, load_and_describe
 from playground.settings.loading import LoadOptions
 from tests.support.clients import post
+from tests.support.loaders import loader_for
 from tests.support.oracle import ORACLE, tiny
 from tests.support.pages import cells, generate, set_number, status
 from tests.support.servers import served
@@ -28,20 +30,20 @@ class FarAway(Executor):
     def __init__(self):
         self._models = {}
 
-    def prepare(self, key):
-        if key not in self._models:
-            self._models[sent(key)] = load_as(key, engines.fetch(key.location, key.options))
+    def prepare(self, spec):
+        if spec not in self._models:
+            self._models[spec] = load_and_describe(ready_loader(sent(spec)))
 
-    def load(self, key, progress):
-        self.prepare(key)
-        return self.loaded()[key]
+    def load(self, spec, progress):
+        self.prepare(spec)
+        return self.loaded()[spec]
 
     def loaded(self):
-        return sent({key: model.description for key, model in self._models.items()})
+        return sent({spec: model.description for spec, model in self._models.items()})
 
-    def run(self, key, request, job, progress):
-        job.meet(self.load(key, progress))
-        messages = relay.step_through(self._models[key].engine, sent(request))
+    def run(self, spec, request, job, progress):
+        job.meet(self.load(spec, progress))
+        messages = relay.step_through(self._models[spec].engine, sent(request))
         relay.deliver((sent(message) for message in messages), request, job)
 
     def close(self):
@@ -72,18 +74,18 @@ def test_the_page_generates_and_inspects_on_it(far_away, open_page):
 
 
 def test_a_description_has_the_size_that_each_quantization_would_need(caplog):
-    key = ModelKey(LLADA, LoadOptions(device="cpu"), "llada")
+    spec = ModelSpec.parse(LLADA, LoadOptions(device="cpu"))
     with caplog.at_level(logging.INFO):
-        described = load_as(key, engines.fetch(LLADA, key.options)).description.sizes
+        described = load_and_describe(ready_loader(spec)).description.sizes
     assert "step path: eager" in caplog.text
     assert {"none", "int8", "int4", "f16", "q8_0"} <= described.keys()
     for scheme, size in described.items():
-        needed = engines.recognise(LLADA, LoadOptions(device="cpu", quantization=scheme)).bytes_needed
+        needed = loader_for(LLADA, LoadOptions(device="cpu", quantization=scheme)).bytes_needed
         assert size == (tiny("llada").info.bytes_held if scheme == "none" else needed)
 
 
 def test_the_log_names_the_quantization_that_was_loaded(caplog):
-    key = ModelKey(LLADA, LoadOptions(device="cpu", quantization="int8"), "llada")
+    spec = ModelSpec.parse(LLADA, LoadOptions(device="cpu", quantization="int8"))
     with caplog.at_level(logging.INFO):
-        load_as(key, engines.fetch(LLADA, key.options))
+        load_and_describe(ready_loader(spec))
     assert "on cpu in int8" in caplog.text

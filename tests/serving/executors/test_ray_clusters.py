@@ -8,7 +8,7 @@ import pytest
 import playground
 from tests.support.clients import post
 from tests.support.oracle import ORACLE, tiny
-from tests.support.replicas import Program, ServerProgram, attempts_to_leave, have_ended, loopback_alone
+from tests.support.replicas import Program, ServerProgram, check_nothing_left, have_ended, loopback_alone
 from tests.support.rules import temporary_rules
 from tests.support.servers import ROOT, until
 
@@ -47,7 +47,7 @@ time.sleep(900)
 def _nothing_leaves():
     with loopback_alone() as alone:
         yield
-        assert not alone or attempts_to_leave() == 0
+        check_nothing_left(alone)
 
 
 def test_a_sweep_spreads_over_its_replicas_with_a_rule_from_the_script(tmp_path):

@@ -7,11 +7,9 @@ import pytest
 
 import playground
 from playground import PlaygroundError
-from playground.serving.options import ServeOptions
-from playground.serving.service import Service
 from tests.support.cli import run_cli
 from tests.support.oracle import ORACLE
-from tests.support.servers import free_port
+from tests.support.servers import backend_with, free_port
 
 LLADA = str(ORACLE / "llada")
 
@@ -40,14 +38,14 @@ def test_a_bad_value_is_refused_by_name(name, value):
 
 def test_one_named_card_is_refused():
     with pytest.raises(PlaygroundError, match="CUDA_VISIBLE_DEVICES"):
-        Service(ServeOptions(_env_file=None, replicas=2, device="cuda:1"))
+        backend_with(replicas=2, device="cuda:1")
 
 
 def test_an_address_where_nothing_listens_is_named():
-    options = ServeOptions(_env_file=None, model=[LLADA], ray_address=f"127.0.0.1:{free_port()}")
-    with closing(Service(options)) as service, pytest.raises(PlaygroundError, match="No Ray cluster can be"):
-        service.start().wait()
-    assert service.health()["status"] == "error"
+    backend = backend_with(model=[LLADA], ray_address=f"127.0.0.1:{free_port()}")
+    with closing(backend), pytest.raises(PlaygroundError, match="No Ray cluster can be"):
+        backend.start().wait()
+    assert backend.health()["status"] == "error"
 
 
 @pytest.mark.parametrize(

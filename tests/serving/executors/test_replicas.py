@@ -20,7 +20,7 @@ from tests.support.oracle import ORACLE
 from tests.support.replicas import (
     PLUGIN,
     ServerProgram,
-    attempts_to_leave,
+    check_nothing_left,
     have_ended,
     loopback_alone,
     steps_in,
@@ -95,9 +95,12 @@ def test_the_cluster_keeps_to_loopback_and_out_of_the_log(server):
     listening = {one.laddr.ip.removeprefix("::ffff:") for one in sockets if one.status == "LISTEN"}
     assert listening
     assert all(ip_address(address).is_loopback for address in listening)
-    assert not server.is_alone or attempts_to_leave() == 0
     assert not any("dashboard.py" in " ".join(process.cmdline()) for process in server.children)
     assert [word for word in ("INFO", "Deprecat", "\x1b") if word in server.log.read_text()] == []
+
+
+def test_the_cluster_sends_nothing_out(server):
+    check_nothing_left(server.is_alone)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from playground.engines.masked import loader
 from playground.errors import PlaygroundError
-from playground.serving.executors.base import ModelKey
+from playground.models.spec import ModelSpec
 from playground.serving.executors.zerogpu import ZeroGpuExecutor
 from playground.serving.options import ServeOptions
 from playground.settings.loading import LoadOptions
@@ -24,7 +24,7 @@ def executor(**options):
 
 
 def prepare(executor, model, **options):
-    executor.prepare(ModelKey(model, LoadOptions(device="cpu", **options), model))
+    executor.prepare(ModelSpec.parse(model, LoadOptions(device="cpu", **options)))
 
 
 @pytest.mark.parametrize("name", ["allow_any_model", "cooldown"])
@@ -50,4 +50,4 @@ def test_no_graph_is_recorded_on_the_emulated_card(monkeypatch):
     asked, choose = [], loader.choose_step_path
     monkeypatch.setattr(loader, "choose_step_path", lambda *given: asked.append(given[1]) or choose(*given))
     prepare(executor(), str(ORACLE / "llada"))
-    assert [options.cuda_graphs for options in asked] == [False]
+    assert [(options.cuda_graphs, options.compile) for options in asked] == [(False, False)]

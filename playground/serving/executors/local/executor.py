@@ -1,10 +1,10 @@
 """The pool and the scheduler as an executor."""
 
-from playground import engines
 from playground.engines.base import Request
 from playground.engines.description import ModelDescription
-from playground.engines.loading.names import HubId, decide
-from playground.serving.executors.base import Executor, ModelKey
+from playground.engines.recognition import find_loader
+from playground.models.spec import ModelSpec
+from playground.serving.executors.base import Executor
 from playground.serving.executors.local.pool import Pool
 from playground.serving.executors.local.scheduler import Scheduler
 from playground.serving.jobs import Job
@@ -15,20 +15,21 @@ class LocalExecutor(Executor):
     def __init__(self, budget: int | None = None, cooldown: float = 0, batch: int | None = None) -> None:
         self.pool, self._scheduler = Pool(budget), Scheduler(cooldown, batch)
 
-    def prepare(self, key: ModelKey) -> None:
+    def prepare(self, spec: ModelSpec) -> None:
         """It is only downloaded, since memory goes to the models that are in use."""
-        if isinstance(decide(key.location), HubId):
-            engines.recognise(key.location, key.options).download()
+        if not spec.source.is_local:
+            find_loader(spec).download()
 
-    def load(self, key: ModelKey, progress: Progress) -> ModelDescription:
-        with self.pool.lease(key, progress) as model:
+    def load(self, spec: ModelSpec, progress: Progress) -> ModelDescription:
+        self.pool.unload_if_changed(spec)
+        with self.pool.lease(spec, progress) as model:
             return model.description
 
-    def loaded(self) -> dict[ModelKey, ModelDescription]:
-        return {key: model.description for key, model in self.pool.loaded().items()}
+    def loaded(self) -> dict[ModelSpec, ModelDescription]:
+        return {spec: model.description for spec, model in self.pool.loaded().items()}
 
-    def run(self, key: ModelKey, request: Request, job: Job, progress: Progress) -> None:
-        with self.pool.lease(key, progress) as (engine, description):
+    def run(self, spec: ModelSpec, request: Request, job: Job, progress: Progress) -> None:
+        with self.pool.lease(spec, progress) as (engine, description):
             job.meet(description)
             run = engine.begin(request)
             job.trace = run.trace  # the very one that the engine appends to, so no delta is copied

@@ -13,7 +13,8 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from playground.errors import PlaygroundError, presentable
-from playground.serving.executors.base import ModelKey, ReplicaCount
+from playground.models.spec import ModelSpec
+from playground.serving.executors.base import ReplicaCount
 from playground.serving.executors.replicas import cluster
 from playground.serving.executors.replicas.owner import Owner
 from playground.serving.executors.replicas.placement import Placement
@@ -39,7 +40,7 @@ class Deployment:
         self.count = ReplicaCount(0, replicas or 0)
         self._name, self._address, self._orders = f"playground-{uuid4().hex[:8]}", address, orders
         self._started: Future[None] = Future()
-        self._model_in_use: ModelKey | None = None
+        self._model_in_use: ModelSpec | None = None
         self._last_seen = monotonic()
         self._closing = Event()
         self._thread = Thread(target=self._keep, name="replicas", daemon=True)
@@ -68,11 +69,11 @@ class Deployment:
         except (TimeoutError, RayServeException):  # none is running
             return []
 
-    def note_model_in_use(self, key: ModelKey) -> None:
+    def note_model_in_use(self, spec: ModelSpec) -> None:
         """A replica that replaces another loads this one first."""
-        if key != self._model_in_use:
-            self._model_in_use = key
-            self._owner.note_model_in_use.remote(key)
+        if spec != self._model_in_use:
+            self._model_in_use = spec
+            self._owner.note_model_in_use.remote(spec)
 
     def close(self) -> None:
         self._closing.set()

@@ -2,19 +2,19 @@
 
 import asyncio
 
-from playground.serving.executors.base import ModelKey
+from playground.models.spec import ModelSpec
 
 
 class Owner:
     """An actor that Ray ends with the server, however that ends. A Serve deployment would outlive it."""
 
     def __init__(self) -> None:
-        self._model: ModelKey | None = None
+        self._model: ModelSpec | None = None
 
-    async def note_model_in_use(self, key: ModelKey) -> None:
-        self._model = key
+    async def note_model_in_use(self, spec: ModelSpec) -> None:
+        self._model = spec
 
-    async def model_in_use(self) -> ModelKey | None:
+    async def model_in_use(self) -> ModelSpec | None:
         return self._model
 
     async def wait_for_end(self) -> None:

@@ -19,7 +19,7 @@ class Placement(NamedTuple):
 
 
 def on_this_machine(count: int, device: str) -> Placement:
-    from playground.engines.loading import cards, hardware
+    from playground.devices import cards, hardware
 
     on_cards = hardware.pick_device(device).type == "cuda"
     if on_cards:

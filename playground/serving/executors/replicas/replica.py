@@ -13,21 +13,21 @@ import ray
 from ray import serve
 from ray.exceptions import RayActorError
 
+from playground import process
 from playground.engines.base import Kind, Request
 from playground.engines.description import ModelDescription
-from playground.engines.loading.heap import share_one_heap
 from playground.errors import PlaygroundError, presentable
+from playground.models.spec import ModelSpec
 from playground.serving.executors import relay
-from playground.serving.executors.base import ModelKey
 from playground.serving.executors.local.executor import LocalExecutor
 from playground.serving.executors.replicas.cluster import keep_replica_to_loopback
 from playground.serving.executors.replicas.placement import Placement
 from playground.serving.executors.replicas.rules import Rules
-from playground.serving.executors.replicas.updates import Update, Updates
+from playground.serving.executors.replicas.updates import Update, UpdateCollector
 from playground.serving.jobs import CancelledError, Job
 from playground.status import Status, ignore_progress, log_to_stderr
 
-Models = dict[ModelKey, ModelDescription]
+Models = dict[ModelSpec, ModelDescription]
 
 
 class Orders(NamedTuple):
@@ -47,12 +47,12 @@ class Replica:
 
     def __init__(self, orders: Orders, placement: Placement, owner: Any) -> None:
         keep_replica_to_loopback()
-        share_one_heap()
+        process.prepare_for_models()
         log_to_stderr()  # which Ray passes on to the server
         application = serve.get_replica_context().app_name
         Thread(target=_leave_with, args=(owner, application), name="owner", daemon=True).start()
         self._interval, self._budget = orders.interval, orders.budget
-        self._loads: dict[ModelKey, Job] = {}
+        self._loads: dict[ModelSpec, Job] = {}
         self._failure: relay.Failure | None = None
         with suppress(FileNotFoundError):
             os.chdir(orders.folder)
@@ -63,41 +63,41 @@ class Replica:
             self._failure = relay.Failure(presentable(error, "Starting a replica"))
         self._local = LocalExecutor(self._budget, orders.cooldown, orders.batch)
         # Serve sends it no run before this ends, so no run waits for a replacement that is still loading.
-        if key := ray.get(owner.model_in_use.remote()):
+        if spec := ray.get(owner.model_in_use.remote()):
             with suppress(PlaygroundError):
-                self._local.load(key, ignore_progress)
+                self._local.load(spec, ignore_progress)
 
-    async def prepare(self, key: ModelKey) -> relay.Failure | None:
+    async def prepare(self, spec: ModelSpec) -> relay.Failure | None:
         try:
-            await asyncio.to_thread(self._local.prepare, key)
+            await asyncio.to_thread(self._local.prepare, spec)
         except Exception as error:
-            return relay.Failure(presentable(error, f"Fetching {key.location}"))
+            return relay.Failure(presentable(error, f"Fetching {spec.label}"))
         return None
 
-    async def load(self, key: ModelKey) -> Status | Models | relay.Failure:
+    async def load(self, spec: ModelSpec) -> Status | Models | relay.Failure:
         """Begin to load the model, or say how far that has come. Once it is loaded, list all that are."""
         if self._failure:
             return self._failure
-        if key in (models := self._local.loaded()):
-            self._loads.pop(key, None)
+        if spec in (models := self._local.loaded()):
+            self._loads.pop(spec, None)
             return models
-        job = self._loads.get(key)
+        job = self._loads.get(spec)
         if job is None or (job.done and not job.error):
-            job = self._loads[key] = _launch(Job("text"), lambda job: self._local.load(key, job.report))
+            job = self._loads[spec] = _launch(Job("text"), lambda job: self._local.load(spec, job.report))
         return relay.Failure(job.error) if job.error else job.status
 
-    async def abandon_load(self, key: ModelKey) -> None:
+    async def abandon_load(self, spec: ModelSpec) -> None:
         """A download stops, and a failure is forgotten, so that the next load tries again."""
-        if job := self._loads.pop(key, None):
+        if job := self._loads.pop(spec, None):
             job.cancel_with_download(for_everyone=True)
 
-    async def outlook(self, key: ModelKey, kind: Kind) -> object:
-        return await asyncio.to_thread(self._local.outlook, key, kind, self._budget)
+    async def outlook(self, spec: ModelSpec, kind: Kind) -> object:
+        return await asyncio.to_thread(self._local.outlook, spec, kind, self._budget)
 
-    async def run(self, key: ModelKey, request: Request) -> AsyncIterator[Update]:
+    async def run(self, spec: ModelSpec, request: Request) -> AsyncIterator[Update]:
         """Cancelling the call ends the run after the step in progress."""
-        job = _launch(Job(request.kind), lambda job: self._local.run(key, request, job, job.report))
-        updates, sent_at = Updates(job, request), monotonic()
+        job = _launch(Job(request.kind), lambda job: self._local.run(spec, request, job, job.report))
+        updates, sent_at = UpdateCollector(job, request), monotonic()
         with suppress(PlaygroundError):  # the last update carries it
             async with aclosing(job.updates()) as changes:
                 async for _ in changes:
@@ -113,7 +113,7 @@ class Replica:
         os.environ["OMP_NUM_THREADS"] = str(placement.threads)  # Ray has set it to its own count
         import torch
 
-        from playground.engines.loading import hardware
+        from playground.devices import hardware
 
         torch.set_num_threads(placement.threads)
         if placement.sharing > 1 and not self._budget:

@@ -4,20 +4,20 @@ from typing import NamedTuple
 
 from playground.engines.base import Request
 from playground.errors import presentable
-from playground.frames import Trace
 from playground.serving.executors import relay
 from playground.serving.jobs import Job
 from playground.status import Status
+from playground.traces.trace import Trace
 
 
 class Update(NamedTuple):
     status: Status
-    messages: list[relay.Message]
+    messages: list[relay.RunEvent]
     seconds: float  # the run's share of the steps so far
     is_last: bool
 
 
-class Updates:
+class UpdateCollector:
     """Reads a job while the scheduler's thread adds to it."""
 
     def __init__(self, job: Job, request: Request) -> None:
@@ -36,8 +36,8 @@ class Updates:
         self._status = status
         return Update(status, messages, job.seconds, ended)
 
-    def _messages(self, trace: Trace, ended: bool) -> list[relay.Message]:
-        messages: list[relay.Message] = []
+    def _messages(self, trace: Trace, ended: bool) -> list[relay.RunEvent]:
+        messages: list[relay.RunEvent] = []
         if not self._frames_sent:
             messages.append(_start_of(trace))
             self._frames_sent = 1

@@ -3,8 +3,8 @@
 from math import ceil
 
 from playground.engines.base import ModelInfo
-from playground.frames import Trace
 from playground.settings.caps import most_passes
+from playground.traces.trace import Trace
 
 # These are estimates, and have not been measured on ZeroGPU.
 _SECONDS_TO_BEGIN = 10

@@ -8,12 +8,14 @@ from threading import Lock, Semaphore
 import gradio as gr
 import spaces
 
-from playground import engines
-from playground.engines.base import Request
+from playground import process
+from playground.engines.base import CountRequest, Request
 from playground.engines.description import ModelDescription
+from playground.engines.recognition import ready_loader
 from playground.errors import InternalError, PlaygroundError
+from playground.models.spec import ModelSpec
 from playground.serving.executors import relay
-from playground.serving.executors.base import Executor, LoadedModel, ModelKey, load_as
+from playground.serving.executors.base import Executor, LoadedModel, load_and_describe
 from playground.serving.executors.zerogpu.duration import seconds_for
 from playground.serving.jobs import Job, NoGpuError
 from playground.serving.options import ServeOptions
@@ -23,11 +25,6 @@ log = logging.getLogger(__name__)
 
 _CALLS_AT_ONCE = 4  # each is a process with its own copy of the weights on a GPU
 _WAITING = Status("queued", "Waiting for a GPU")
-_LIBRARY_SWITCHES = {
-    "HF_DEACTIVATE_ASYNC_LOAD": "1",  # transformers would move weights on threads without the emulation
-    "USE_HUB_KERNELS": "NO",  # and fetch compiled code for a card that is not there yet
-    "TOKENIZERS_PARALLELISM": "false",  # its threads do not survive a fork
-}
 
 # A fork in the middle of another request's check would leave that tokenizer locked in the child.
 _CHECKING = Lock()
@@ -45,45 +42,51 @@ class ZeroGpuExecutor(Executor):
         for name in ("allow_any_model", "cooldown"):
             if getattr(options, name):
                 raise PlaygroundError(f"{name} can have no effect on ZeroGPU. Leave it out.", name)
-        os.environ.update(_LIBRARY_SWITCHES)
+        process.prepare_for_zero_gpu()
         self._budget = options.memory_budget
-        self._models: dict[ModelKey, LoadedModel] = {}
+        self._models: dict[ModelSpec, LoadedModel] = {}
         self._places = Semaphore(_CALLS_AT_ONCE)
-        self._call = spaces.GPU(self._step_through, duration=lambda key, request, seconds: seconds)
+        self._call = spaces.GPU(self._step_through, duration=lambda spec, request, seconds: seconds)
 
-    def prepare(self, key: ModelKey) -> None:
+    def prepare(self, spec: ModelSpec) -> None:
         """Load on the calling thread, since only the one that imported `spaces` has its emulation of CUDA."""
-        if key in self._models:
+        if spec in self._models:
             return
-        if engines.runs_as_gguf(key.location, key.options):
-            message = f"ZeroGPU lends its GPU to PyTorch alone, so {key.location} cannot run as GGUF here."
+        if spec.runs_as_gguf:
+            message = f"ZeroGPU lends its GPU to PyTorch alone, so {spec.label} cannot run as GGUF here."
             raise PlaygroundError(f"{message} Name a transformers checkpoint, without a GGUF type.", "model")
-        log.info("Loading %s", key.location)
+        log.info("Loading %s", spec.label)
         held = sum(model.info.bytes_held for model in self.loaded().values())
         # A graph is recorded on a real card, and would not outlive the call that has one.
-        options = key.options.model_copy(update={"cuda_graphs": False})
-        loader = engines.fetch(key.location, options, budget=self._budget, reserved=held)
-        self._models[key] = load_as(key, loader, requantizes=False)
+        loader = ready_loader(
+            spec.with_options(cuda_graphs=False, compile=False), budget=self._budget, reserved=held
+        )
+        self._models[spec] = load_and_describe(loader, requantizes=False)
 
-    def load(self, key: ModelKey, progress: Progress) -> ModelDescription:
-        if key not in self._models:
-            raise PlaygroundError(f"{key.name} was not loaded at the start, and ZeroGPU cannot now.", "model")
-        return self._models[key].description
+    def load(self, spec: ModelSpec, progress: Progress) -> ModelDescription:
+        if spec not in self._models:
+            raise PlaygroundError(
+                f"{spec.label} was not loaded at the start, and ZeroGPU cannot now.", "model"
+            )
+        return self._models[spec].description
 
-    def loaded(self) -> dict[ModelKey, ModelDescription]:
-        return {key: model.description for key, model in self._models.items()}
+    def loaded(self) -> dict[ModelSpec, ModelDescription]:
+        return {spec: model.description for spec, model in self._models.items()}
 
-    def run(self, key: ModelKey, request: Request, job: Job, progress: Progress) -> None:
-        job.meet(self.load(key, progress))
-        engine = self._models[key].engine
+    def run(self, spec: ModelSpec, request: Request, job: Job, progress: Progress) -> None:
+        job.meet(self.load(spec, progress))
+        engine = self._models[spec].engine
         with _CHECKING:  # the run begins here too, so that bad input costs none of the visitor's quota
             trial = engine.begin(request)
             engine.release(trial)
+        if isinstance(request, CountRequest):  # it needs no GPU
+            job.trace = trial.trace
+            return
         progress(_WAITING)
         while not self._places.acquire(timeout=0.1):
             progress(_WAITING)
         try:
-            relay.deliver(self._call(key, request, seconds_for(engine.info, trial.trace)), request, job)
+            relay.deliver(self._call(spec, request, seconds_for(engine.info, trial.trace)), request, job)
         except gr.Error as error:
             # A worker that fails has had the GPU. All else is ZeroGPU's refusal to lend one.
             kind = InternalError if "worker" in error.title else NoGpuError
@@ -96,7 +99,7 @@ class ZeroGpuExecutor(Executor):
             model.engine.close()
 
     def _step_through(
-        self, key: ModelKey, request: Request, seconds: int
-    ) -> Generator[relay.Message, None, None]:
+        self, spec: ModelSpec, request: Request, seconds: int
+    ) -> Generator[relay.RunEvent, None, None]:
         """This runs in the forked process. What it takes and yields is pickled."""
-        yield from relay.step_through(self._models[key].engine, request)
+        yield from relay.step_through(self._models[spec].engine, request)
