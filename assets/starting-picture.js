@@ -4,6 +4,7 @@ const [picture, canvas, chooser] = [part("img"), part("canvas"), part("[type=fil
 const context = canvas.getContext("2d", { willReadFrequently: true });
 const PAINT = "#6366f1";
 let pen = null;
+let beforeStroke = null;
 let drawn = null; // the mask that is on the canvas
 
 function show() {
@@ -78,12 +79,23 @@ picture.onload = () => {
   part(".easel").style.setProperty("--shape", width / height);
   draw(drawn); // a new size has wiped the canvas
 };
+/** A second finger means a pinch, so what the first has painted is taken back. */
+function abandonStroke() {
+  if (pen) context.putImageData(beforeStroke, 0, 0);
+  pen = null;
+}
+
 canvas.onpointerdown = (event) => {
+  if (!event.isPrimary || event.button) return;
+  beforeStroke = context.getImageData(0, 0, canvas.width, canvas.height);
   canvas.setPointerCapture(event.pointerId);
   paint(event);
 };
-canvas.onpointermove = (event) => pen && paint(event);
+document.addEventListener("pointerdown", (event) => event.isPrimary || abandonStroke());
+canvas.onpointercancel = abandonStroke;
+canvas.onpointermove = (event) => pen && event.isPrimary && paint(event);
 canvas.onlostpointercapture = () => {
+  if (!pen) return;
   pen = null;
   drawn = paintedMask();
   change({ mask: drawn });

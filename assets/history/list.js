@@ -1,9 +1,10 @@
 // Gradio learns the events' names by finding them in quotes:
-// "listed", "starred", "deleted", "exported", "opened", "swept", "compared".
+// "listed", "starred", "deleted", "restored", "exported", "opened", "swept", "compared".
 const PAGE = 50;
-const FORMATS = { text: ["json", "html", "gif"], image: ["json", "html", "gif"], sweep: ["csv"] };
+const FORMATS = { text: ["json", "html", "gif", "svg", "png"], image: ["png", "json", "html", "gif", "svg"], sweep: ["csv"] };
 const find = (name) => element.querySelector(`.history-${name}`);
 const picked = new Map(); // id to kind, in the order of picking
+const deleted = new Map(); // id to entry and height. Its row stays, so that no other slides under the pointer
 let [count, request, typing] = [PAGE, 0, null];
 
 function ask(event = "listed", more = {}) {
@@ -32,6 +33,7 @@ function row(entry) {
   part("title").textContent = entry.title || (kind === "image" ? "A picture without a prompt" : "No prompt");
   part("answer").textContent = entry.answer;
   part("details").textContent = [when(entry.created), entry.model, entry.details].filter(Boolean).join(" · ");
+  part("differences").textContent = entry.differences ?? "";
   part("open").onclick = () => trigger(kind === "sweep" ? "swept" : "opened", { id });
 
   if (entry.fork_step !== null) {
@@ -53,10 +55,26 @@ function row(entry) {
     trigger("exported", { id, format: target.value });
     target.value = "";
   };
-  part("delete").onclick = ({ target }) => {
-    if (entry.starred && target.textContent === "Delete") return (target.textContent = "Delete it, starred?");
+  part("delete").onclick = ({ detail: clicks }) => {
+    if (clicks > 1) return;
     picked.delete(id);
+    deleted.set(id, { ...entry, height: item.offsetHeight });
+    const undo = deletedRow(deleted.get(id));
+    item.replaceWith(undo);
+    undo.querySelector("button").focus({ preventScroll: true });
     ask("deleted", { id });
+  };
+  return item;
+}
+
+function deletedRow({ id, title, height }) {
+  const item = find("deleted").content.firstElementChild.cloneNode(true);
+  item.style.minHeight = `${height}px`;
+  item.querySelector("span").textContent = title ? `Deleted “${title}”` : "Deleted";
+  item.querySelector("button").onclick = ({ detail: clicks }) => {
+    if (clicks > 1) return;
+    deleted.delete(id);
+    ask("restored", { id });
   };
   return item;
 }
@@ -68,24 +86,27 @@ function showPicks() {
 }
 
 function show() {
-  const { entries = [], more = false, error = "", request: answered } = props.value ?? {};
+  const { entries = [], more = false, error = "", notice = "", request: answered } = props.value ?? {};
   if (answered !== request) return;
   const filtered = find("words").value.trim() || find("starred").checked;
   const none = filtered ? "Nothing matches." : "Every run that you make on this page is kept here.";
-  find("note").textContent = error || (entries.length ? "" : none);
-  find("note").classList.toggle("failed", Boolean(error));
+  find("note").textContent = error || notice || (entries.length || deleted.size ? "" : none);
+  find("note").classList.toggle("failed", Boolean(error || notice));
   if (error) return;
+  const kept = entries.filter(({ id }) => !deleted.has(id));
+  const rows = [...kept, ...deleted.values()].sort((one, other) => other.created - one.created);
   // The rows are made anew, and the keyboard's focus goes back to the same button.
   const buttons = () => [...find("entries").querySelectorAll("button")];
   const focused = buttons().indexOf(document.activeElement);
-  find("entries").replaceChildren(...entries.map(row));
-  buttons()[focused]?.focus();
+  find("entries").replaceChildren(...rows.map((entry) => (deleted.has(entry.id) ? deletedRow(entry) : row(entry))));
+  buttons()[focused]?.focus({ preventScroll: true });
   find("more").hidden = !more;
   showPicks();
 }
 
 function searchAgain() {
   count = PAGE;
+  deleted.clear();
   clearTimeout(typing);
   typing = setTimeout(() => ask(), 150);
 }
@@ -99,6 +120,9 @@ find("compare").onclick = () => {
   trigger("compared", { ids: [...picked.keys()] });
   picked.clear();
 };
-document.addEventListener("playground-history", () => ask());
+document.addEventListener("playground-history", () => {
+  deleted.clear();
+  ask();
+});
 watch("value", show);
 ask();

@@ -1,11 +1,14 @@
 const CRISP_UP_TO = 128; // pixels on the longer side; larger pictures are scaled smoothly
 
+const noiseLevel = (frame) => (frame?.noise === undefined ? "" : `${Math.round(100 * frame.noise)}% noise`);
+
 /** The noisy samples beside the model's guesses, which in the last frame are the results. */
 class ImageView {
   rateUnit = "passes/s";
 
   constructor(container, recording, redraw) {
-    const { n, width, height, seed } = recording.heading.settings;
+    const { n, width, height, seed, variation, variation_seed: other, morph } = recording.heading.settings;
+    const sharesSeed = morph || (variation && other !== null);
     Object.assign(this, { recording, redraw, decoded: new Map() });
     const columns = Math.ceil(Math.sqrt(n));
     const pane = (name) => {
@@ -24,7 +27,7 @@ class ImageView {
       const link = tile.appendChild(make("a", "save"));
       link.append(make("span", "", "Save PNG"));
       link.ariaLabel = link.title = "Save PNG";
-      link.download = `image-${seed + i}.png`;
+      link.download = sharesSeed ? `image-${seed}-${i + 1}.png` : `image-${seed + i}.png`;
       return link;
     });
     const pair = make("div", "pair");

@@ -64,8 +64,16 @@ class Inspector {
     this.highlight();
     this.draw();
     view.nodes[position].scrollIntoView({ block: "nearest" });
-    this.answer({ request: ++this.requests, message: player.can("steer") ? "Recomputing its candidates…" : "" });
-    if (player.can("steer")) player.send("inspect", { lane: player.views.indexOf(view), position, request: this.requests });
+    const recomputes = player.can("steer") && !view.recording.heading.revising;
+    this.answer({ request: ++this.requests, message: recomputes ? "Recomputing its candidates…" : "" });
+    player.find("fork").hidden = !recomputes;
+    if (recomputes) player.send("inspect", { lane: player.views.indexOf(view), position, request: this.requests });
+    else this.showRecorded();
+  }
+
+  /** Without the model, there are the candidates that the run kept at each commit. */
+  showRecorded(message = "") {
+    this.answer({ request: this.requests, looks: this.view.recording.candidates[this.position], message });
   }
 
   close() {
@@ -93,8 +101,9 @@ class Inspector {
     this.player.find("from").textContent = `Fork from step ${this.view.step}:`;
   }
 
-  answer({ request, looks = [], message = "" }) {
+  answer({ request, looks = [], message = "", failed = false }) {
     if (request !== this.requests) return;
+    if (failed && this.view) return this.showRecorded(message);
     const list = this.player.find("looks");
     this.player.find("inspector-note").textContent = message;
     for (const [step, candidates] of looks.slice(list.children.length)) {
@@ -106,7 +115,7 @@ class Inspector {
 
   candidate(step, [token, piece, probability]) {
     const button = make("button", "candidate");
-    Object.assign(button, { type: "button", title: `Pin this before step ${step}` });
+    Object.assign(button, { type: "button", title: this.player.can("steer") ? `Pin this before step ${step}` : "" });
     button.append(make("span", "", visible(piece)), make("small", "", `${(probability * 100).toFixed(probability < 0.1 ? 1 : 0)}%`));
     button.style.setProperty("--share", `${probability * 100}%`);
     button.addEventListener("click", () => {

@@ -81,6 +81,7 @@ class PairView {
       const rate = frame.elapsed ? ` · ${this.views[i].rate(frame)} ${this.views[i].rateUnit}` : "";
       this.views[i].show(step, scale);
       this.lanes[i].figures.textContent = `${counted(frame.forward_passes, "pass")} · ${frame.elapsed.toFixed(2)} s${rate}`;
+      if (noiseLevel(frame)) this.lanes[i].figures.append(` · ${noiseLevel(frame)}`);
     });
     if (this.pair.marks && steps.length === 2) this.markDifferences();
   }

@@ -8,6 +8,7 @@ class Player {
     this.opening = null;
     this.read = 0;
     this.inspector = new Inspector(this);
+    this.steering = this.find("steering") && new Steering(this);
     this.clear();
     this.listen();
   }
@@ -22,6 +23,11 @@ class Player {
 
   get views() {
     return this.view?.views ?? (this.view ? [this.view] : []);
+  }
+
+  /** Of two runs side by side, the one that is saved and steered. */
+  get lane() {
+    return Math.min(this.find("saved-lane").value === "0" ? 0 : 1, this.views.length - 1);
   }
 
   get scale() {
@@ -62,7 +68,7 @@ class Player {
   show(recording, view) {
     Object.assign(this, { recording, view, step: 0, mode: recording ? "live" : "paused", tracking: true });
     this.root.dataset.source = this.source ?? "live";
-    this.root.dataset.run = "";
+    Object.assign(this.root.dataset, { run: "", mode: "" });
     this.root.classList.toggle("paired", recording instanceof PairRecording);
     this.find("advice").hidden = true;
     this.inspector.close();
@@ -80,7 +86,7 @@ class Player {
     pair.align(this.find("alignment").value === "time");
     this.show(pair, new PairView(this.find("view"), pair));
     this.pairing = true;
-    this.find("saved-lane").replaceChildren(...event.labels.map((label, lane) => new Option(label, lane, false, lane === 1)));
+    this.find("saved-lane").replaceChildren(...event.labels.map((label, lane) => new Option(label, lane, false, lane === 1)), new Option("Both", "both"));
   }
 
   start(heading) {
@@ -93,8 +99,12 @@ class Player {
       this.view.views.push(view);
     } else this.show(recording, view);
     this.root.dataset.run = heading.run ?? "";
+    this.root.dataset.mode = heading.revising ? "revise" : heading.filling || heading.sudoku ? "fill" : "chat";
     if (heading.reading) view.takeReading?.(heading.reading); // an exported page has it in its heading
-    if (this.source === "live") this.send("begun");
+    if (this.source !== "live") return;
+    this.send("begun");
+    // On a phone, a starting picture or the keyboard's scrolling may have pushed the pictures off the screen.
+    if (this.steering) this.find("stage").scrollIntoView({ block: "nearest" });
   }
 
   play(label) {
@@ -202,6 +212,7 @@ class Player {
       seed: recording?.heading.settings.seed,
     };
     for (const [name, text] of Object.entries(labels)) this.find(name).textContent = text ?? "–";
+    if (this.steering) this.drawForPictures(frame);
     const map = this.find("map");
     map.width = Math.round(map.clientWidth * devicePixelRatio);
     map.height = Math.round(map.clientHeight * devicePixelRatio);
@@ -210,6 +221,13 @@ class Player {
     this.view.show(step, scale);
     this.inspector.draw();
     if (this.tracking) this.keepInSight(this.view.focus);
+  }
+
+  drawForPictures(frame) {
+    const noise = noiseLevel(frame);
+    this.find("noise").textContent = noise;
+    this.find("timeline").ariaValueText = noise ? `Step ${this.step}, ${noise}` : null;
+    this.steering.draw();
   }
 
   drawLegend({ stops, ends }) {
@@ -232,6 +250,7 @@ class Player {
     on("timeline", "input", (event) => this.seek(Number(event.target.value)));
     on("timeline", "pointerdown", () => this.seek(this.step));
     on("speed", "change", () => (this.shownAt = performance.now()));
+    on("saved-lane", "change", () => this.redraw());
     on("colouring", "change", () => this.redraw());
     on("guesses", "change", (event) => (this.root.dataset.guesses = event.target.checked));
     on("alignment", "change", ({ target }) => {
@@ -240,8 +259,8 @@ class Player {
     });
     on("apply", "click", () => this.send("advised"));
     on("saves", "click", ({ target }) => {
-      const lane = Math.min(Number(this.find("saved-lane").value), this.views.length - 1);
-      if (target.matches("button")) this.send("save", { format: target.value, lane });
+      const isBoth = this.views.length > 1 && this.find("saved-lane").value === "both";
+      if (target.matches("button")) this.send("save", { format: target.value, lane: isBoth ? "both" : this.lane });
     });
     on("read", "click", ({ target }) => {
       target.ariaPressed = target.ariaPressed !== "true";
@@ -274,7 +293,7 @@ class Player {
       "[": () => this.inspector.move(-1),
       Escape: () => this.inspector.close(),
     };
-    const typists = `select, .fork input${event.key === " " ? ", button, [type=checkbox]" : ""}`;
+    const typists = `select, .fork input, .steering *${event.key === " " ? ", button, [type=checkbox]" : ""}`;
     const ownsKey = event.key !== "Escape" && event.target.matches(typists);
     if (ownsKey || event.altKey || event.ctrlKey || event.metaKey || !actions[event.key]) return;
     event.preventDefault();

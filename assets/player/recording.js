@@ -8,6 +8,7 @@ class Recording {
     this.heading = heading;
     this.frames = [];
     this.versions = []; // for each position, its cells in the order of their steps
+    this.candidates = []; // for each position, the steps that committed it, with their likeliest tokens
     this.text = "";
     this.warnings = [];
     this.finished = false;
@@ -24,7 +25,7 @@ class Recording {
   }
 
   add(frames) {
-    for (const { cells = [], warnings = [], unblurred = [], pictures, ...rest } of frames) {
+    for (const { cells = [], warnings = [], unblurred = [], candidates = [], pictures, ...rest } of frames) {
       const frame = { ...FRAME_DEFAULTS, ...rest, pictures: pictures && namedPictures(pictures) };
       const { step } = frame;
       for (const [position, [token, state, piece, confidence, guess, rule, marker]] of cells) {
@@ -34,6 +35,7 @@ class Recording {
         const rejected = state !== "noise" || !before ? -1 : before.state === "noise" ? before.rejected : step;
         versions.push({ step, token, state, piece, confidence, guess, rule, marker, rejected });
       }
+      for (const [position, ranked] of candidates) (this.candidates[position] ??= []).push([step, ranked.map((pair) => [null, ...pair])]);
       unblurred.forEach((clear, earlier) => (this.frames[earlier].pictures = namedPictures(clear)));
       this.warnings.push(...warnings);
       this.text = (frame.steered ? "" : this.text) + frame.text;

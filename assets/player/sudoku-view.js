@@ -22,7 +22,7 @@ class SudokuView extends TextView {
     const wrong = digits.map((digit, at) => Boolean(digit) && this.shown[at].state !== "given" && isWrong(digit, at));
     this.nodes.forEach((node, at) => node.classList.toggle("wrong", wrong[at]));
     const [errors, blanks] = [wrong.filter(Boolean).length, digits.filter((digit) => !digit).length];
-    const said = [blanks && `${blanks} to go`, errors && counted(errors, "wrong cell")].filter(Boolean);
+    const said = [blanks && `${blanks} to go`, errors && counted(errors, solution ? "wrong cell" : "clashing cell")].filter(Boolean);
     this.verdict.textContent = said.join(" · ") || "Solved";
   }
 

@@ -1,8 +1,13 @@
 // Joins the view to Gradio, which provides `element`, `props`, `watch` and `trigger`.
-const view = new SweepView(element.querySelector(".sweep"), (index) => {
-  trigger("opened", { index });
-  const behavior = matchMedia("(prefers-reduced-motion)").matches ? "auto" : "smooth";
-  requestAnimationFrame(() => document.querySelector(".sweep-player").scrollIntoView({ behavior, block: "nearest" }));
+const view = new SweepView(element.querySelector(".sweep"), {
+  onOpen(index) {
+    trigger("opened", { index });
+    const behavior = matchMedia("(prefers-reduced-motion)").matches ? "auto" : "smooth";
+    requestAnimationFrame(() => document.querySelector(".sweep-player").scrollIntoView({ behavior, block: "nearest" }));
+  },
+  onCompare(cells, names) {
+    trigger("compared", { cells, names });
+  },
 });
 let [opening, read, state] = [null, 0, {}];
 

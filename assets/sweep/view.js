@@ -8,12 +8,83 @@ const percent = (share) => `${Math.round(share * 100)}%`;
 const passes = (count) => `${Number(count.toFixed(1))} ${count === 1 ? "pass" : "passes"}`;
 const preview = (text) => (text.length > LONGEST_PREVIEW ? `${text.slice(0, LONGEST_PREVIEW).toWellFormed()}…` : text);
 
-/** Shows a sweep's grid and plot. The first setting runs across; the second and the prompts run down. */
+const combinations = (axes) => axes.reduce((all, axis) => all.flatMap((one) => axis.labels.map((_, at) => [...one, [axis, at]])), [[]]);
+
+/** The verdict on two points, and the prompts on which they disagree. */
+class PairsView {
+  constructor(root, onCompare) {
+    Object.assign(this, { root, onCompare, menu: root.querySelector("select") });
+    this.menu.onchange = () => this.fill();
+  }
+
+  show(state) {
+    this.state = state;
+    this.root.hidden = !state.pairs?.length;
+    if (this.root.hidden || this.pairs === state.pairs) return;
+    this.pairs = state.pairs;
+    this.menu.replaceChildren(...state.pairs.map(({ a, b }) => new Option(`${a} against ${b}`)));
+    this.fill();
+  }
+
+  fill() {
+    const { a, b, verdict, disagreements } = this.pairs[this.menu.selectedIndex];
+    this.root.querySelector("p").textContent = verdict;
+    this.root.querySelector("details").hidden = !disagreements.length;
+    const count = disagreements.length;
+    this.root.querySelector("summary").textContent = `They disagree on ${count} ${count === 1 ? "prompt" : "prompts"}`;
+    this.root.querySelector("ul").replaceChildren(...disagreements.map((cells) => this.disagreement(cells, [a, b])));
+  }
+
+  disagreement(indexes, names) {
+    const cells = indexes.map((index) => this.state.cells[index]);
+    const { text, expected } = this.state.prompts[cells[0].prompt];
+    const asked = node("div", "sweep-asked", preview(text));
+    if (expected.length) asked.append(node("small", "", `Expected: ${preview(expected.join(" or "))}`));
+    const item = node("li", "");
+    item.append(asked);
+    cells.forEach((cell, side) => {
+      const answer = node("div", "sweep-side");
+      const seed = "seed" in cell.values ? `, seed ${cell.values.seed}` : "";
+      const heading = node("small", "", names[side] + seed);
+      heading.prepend(cellScore(cell.quality, this.state.measure));
+      answer.append(heading, node("span", "sweep-result", preview(cell.text.trim())));
+      item.append(answer);
+    });
+    if (this.onCompare) item.append(Object.assign(node("button", "", "Open in Compare"), { onclick: () => this.onCompare(indexes, names) }));
+    return item;
+  }
+}
+
+function score(quality, measure, text = percent(quality)) {
+  const mark = node("b", "sweep-score", text);
+  mark.style.setProperty("--quality", quality);
+  mark.title = `Quality: ${measure}`;
+  return mark;
+}
+
+const cellScore = (quality, measure) => score(quality, measure, measure === "expected answers" ? ["Wrong", "Right"][quality] : undefined);
+
+/** Shows a sweep's grid and plot. The first axis runs across; the others, the prompts and the seeds run down. */
 class SweepView {
-  constructor(root, onOpen = null) {
+  constructor(root, { onOpen = null, onCompare = null } = {}) {
     Object.assign(this, { root, onOpen, layout: null });
+    this.pairs = new PairsView(this.find("pairs"), onCompare);
     this.find("csv").onclick = () => this.save("sweep.csv", "text/csv", `\ufeff${this.state.csv}`);
     this.find("svg").onclick = () => this.save("sweep.svg", "image/svg+xml", this.state.plot);
+    this.find("png").onclick = () => this.savePng();
+  }
+
+  /** The grid's SVG, at the size of the pictures in it. */
+  async savePng() {
+    const svg = new DOMParser().parseFromString(this.state.plot, "image/svg+xml").documentElement;
+    const { width, height } = svg.viewBox.baseVal;
+    const scale = Math.min(4 / 3, 16000 / Math.max(width, height)); // browsers limit a canvas's sides
+    const canvas = Object.assign(document.createElement("canvas"), { width: width * scale, height: height * scale });
+    for (const side of ["width", "height"]) svg.setAttribute(side, canvas[side]);
+    const image = Object.assign(new Image(), { src: `data:image/svg+xml,${encodeURIComponent(new XMLSerializer().serializeToString(svg))}` });
+    await image.decode();
+    canvas.getContext("2d").drawImage(image, 0, 0);
+    canvas.toBlob((blob) => this.save("sweep.png", "image/png", blob));
   }
 
   find(name) {
@@ -30,6 +101,9 @@ class SweepView {
     const bar = this.root.querySelector("progress");
     Object.assign(bar, { hidden: ended || !state.cells, max: state.total ?? 1, value: state.done ?? 0 });
     this.find("saves").hidden = !ended;
+    Object.assign(this.find("svg"), { hidden: !state.plot, textContent: state.measure ? "Save plot" : "Save grid" });
+    this.find("png").hidden = !state.plot || Boolean(state.measure);
+    this.pairs.show(state);
     Object.assign(this.find("verdict"), { textContent: state.verdict ?? "", hidden: !ended || !state.verdict });
     const warnings = state.warnings?.join(" ") ?? "";
     Object.assign(this.find("warnings"), { textContent: warnings, hidden: !warnings });
@@ -40,41 +114,61 @@ class SweepView {
     if (this.layout !== (state.id ?? "")) this.layOut(state);
     state.cells.forEach((cell, index) => this.fill(cell, index, ended));
     for (const point of state.points) this.summarise(point);
-    const best = ended && state.points.length > 1 ? `:${state.best?.point}` : null;
-    for (const [key, place] of this.places) place.classList.toggle("sweep-best", key.endsWith(best));
-    if (this.plot !== state.plot) this.drawPlot(state.plot);
+    const best = ended && state.points.length > 1 ? state.best?.point : null;
+    for (const { place, point } of this.places.values()) {
+      place.classList.toggle("sweep-best", Boolean(best?.every((at, axis) => at === null || at === point[axis])));
+    }
+    if (state.measure && this.plot !== state.plot) this.drawPlot(state.plot);
   }
 
-  layOut({ id = "", kind, axes: [across = { name: "", labels: ["Result"] }, down], prompts }) {
+  /** A point has null on the axis of its repeats. */
+  layOut({ id = "", kind, measure, axes, points, prompts }) {
     Object.assign(this, { layout: id, places: new Map(), shown: [] });
-    const table = node("table", kind);
+    const seeds = axes[points[0].point.indexOf(null)];
+    const [across = { name: "", labels: ["Result"] }, ...others] = [...axes.filter((axis) => axis !== seeds), seeds].filter(Boolean);
+    const repeats = combinations(others.filter((axis) => axis === seeds));
     const several = prompts.length > 1;
-    const addRow = (section, heading, key) => {
-      const row = section.insertRow();
-      if (down || several) row.append(Object.assign(heading, { scope: "row" }));
-      across.labels.forEach((_, column) => this.places.set(key(column), row.insertCell()));
-      return row;
-    };
-    const named = (axis, text) => {
-      const heading = node("th", "", text);
-      heading.prepend(node("small", "", axis.name), " ");
+    const headed = several || others.length > 0;
+    const pooled = measure && (several || seeds);
+    const table = node("table", kind);
+    const named = (chosen, fallback = "") => {
+      const heading = node("th", "", chosen.length ? "" : fallback);
+      for (const [axis, at] of chosen) {
+        heading.append(...(axis.notes ? [] : [node("small", "", axis.name), " "]), axis.labels[at], " ");
+        if (axis.notes) heading.append(node("small", "sweep-note", axis.notes[at]));
+      }
       return heading;
     };
+    const addRow = (section, heading, prefix, chosen) => {
+      const row = section.insertRow();
+      if (headed) row.append(Object.assign(heading, { scope: "row" }));
+      const spans = prefix === "mean" && across === seeds;
+      for (const column of spans ? [null] : across.labels.keys()) {
+        const at = new Map([...chosen, [across, column]]);
+        const point = axes.map((axis) => at.get(axis) ?? null);
+        const place = Object.assign(row.insertCell(), { colSpan: spans ? across.labels.length : 1 });
+        this.places.set(`${prefix}:${point}`, { place, point });
+      }
+      return row;
+    };
     const top = table.createTHead().insertRow();
-    if (down || several) top.append(node("td", several ? "sweep-corner wide" : "sweep-corner"));
-    top.append(...across.labels.map((text) => Object.assign(named(across, text), { scope: "col" })));
-    (down?.labels ?? [null]).forEach((text, line) => {
+    if (headed) top.append(node("td", several ? "sweep-corner wide" : "sweep-corner"));
+    top.append(...across.labels.map((_, at) => Object.assign(named([[across, at]]), { scope: "col" })));
+    for (const group of combinations(others.filter((axis) => axis !== seeds))) {
       const body = table.createTBody();
-      const point = (column) => (down ? [column, line] : across.name ? [column] : []);
-      const heading = down ? named(down, text) : node("th", "", "All prompts");
-      if (!several) return addRow(body, heading, (column) => `0:${point(column)}`);
-      addRow(body, heading, (column) => `mean:${point(column)}`).className = "sweep-means";
+      if (pooled) addRow(body, named(group, several ? "All prompts" : "All seeds"), "mean", group).className = "sweep-means";
       prompts.forEach(({ text, expected }, index) => {
-        const asked = node("th", "sweep-prompt", preview(text));
-        if (expected.length) asked.append(node("small", "", `Expected: ${preview(expected.join(" or "))}`));
-        addRow(body, asked, (column) => `${index}:${point(column)}`);
+        for (const seed of repeats) {
+          const heading = named(pooled ? seed : [...group, ...seed]);
+          if (several && seed === repeats[0]) {
+            const asked = node("div", "sweep-prompt", preview(text));
+            if (expected.length) asked.append(node("small", "", `Expected: ${preview(expected.join(" or "))}`));
+            heading.prepend(asked);
+          }
+          addRow(body, heading, index, [...group, ...seed]);
+        }
       });
-    });
+    }
     table.style.setProperty("--columns", across.labels.length);
     this.find("grid").replaceChildren(table);
   }
@@ -89,7 +183,7 @@ class SweepView {
     if (outcome === "done") box.append(...this.contents(cell));
     else box.textContent = cell.error ?? (ended ? "Not run" : "");
     if (opens) box.onclick = () => this.open(box, index);
-    this.places.get(`${cell.prompt}:${cell.point}`).replaceChildren(box);
+    this.places.get(`${cell.prompt}:${cell.point}`).place.replaceChildren(box);
   }
 
   contents({ text, thumbnails, quality, answer, forward_passes, seconds }) {
@@ -97,26 +191,17 @@ class SweepView {
     const result = node("span", "sweep-result", thumbnails.length ? "" : said);
     result.append(...thumbnails.map((src) => Object.assign(new Image(), { src, alt: "Generated picture" })));
     const figures = node("span", "sweep-figures", `${passes(forward_passes)} · ${seconds.toFixed(2)} s`);
-    if (answer) figures.append(` · answer ${preview(answer)}`);
-    if (quality !== null) {
-      const marked = this.state.measure === "expected answers";
-      figures.prepend(this.score(quality, marked ? (quality ? "Right" : "Wrong") : percent(quality)));
-    }
+    if (answer && answer !== text.trim()) figures.append(` · answer ${preview(answer)}`);
+    if (quality !== null) figures.prepend(cellScore(quality, this.state.measure));
     return [result, figures];
   }
 
-  score(quality, text) {
-    const score = node("b", "sweep-score", text);
-    score.style.setProperty("--quality", quality);
-    score.title = `Quality: ${this.state.measure}`;
-    return score;
-  }
-
-  summarise({ point, quality, interval, forward_passes, prompts }) {
-    const place = this.places.get(`mean:${point}`);
+  summarise({ point, quality, interval, forward_passes, prompts, runs }) {
+    const { place } = this.places.get(`mean:${point}`) ?? {};
     if (!place || quality === null) return;
-    const figures = node("span", "sweep-figures", `of ${prompts} (${interval.map(percent).join(" to ")}) · ${passes(forward_passes)}`);
-    figures.prepend(this.score(quality, percent(quality)));
+    const count = runs > prompts ? `${runs} runs` : prompts;
+    const figures = node("span", "sweep-figures", `of ${count} (${interval.map(percent).join(" to ")}) · ${passes(forward_passes)}`);
+    figures.prepend(score(quality, this.state.measure));
     place.replaceChildren(figures);
   }
 

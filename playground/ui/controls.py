@@ -35,7 +35,7 @@ def widget(control: Control, default: Any, slider_top: float | None = None) -> A
         return gr.Textbox(**common, placeholder=_EXAMPLE_SCHEMA, lines=4, max_lines=16)
     if control.kind in ("string", "object"):
         return gr.Textbox(**common)
-    if control.can_be_off or control.name == "seed":
+    if control.can_be_off or control.name.endswith("seed"):
         return gr.Textbox(**common, placeholder="off" if control.can_be_off else "random", max_lines=1)
     assert control.low is not None and control.high is not None
     step = 1 if control.kind == "integer" else 0.05
@@ -51,7 +51,7 @@ def to_widget(control: Control, value: Any) -> Any:
         )
     if control.kind == "array":
         return "\n".join(text.replace("\n", r"\n") for text in value)
-    if control.can_be_off or control.name == "seed":
+    if control.can_be_off or control.name.endswith("seed"):
         return "" if value in ("off", None) else str(value)
     return "" if value is None and control.kind == "string" else value
 
@@ -59,7 +59,7 @@ def to_widget(control: Control, value: Any) -> Any:
 def from_widget(control: Control, value: Any) -> Any:
     if control.kind == "array":
         return [line.replace(r"\n", "\n") for line in (value or "").splitlines() if line]
-    if control.can_be_off or control.name == "seed":
+    if control.can_be_off or control.name.endswith("seed"):
         return (value or "").strip() or ("off" if control.can_be_off else None)
     return value
 

@@ -12,7 +12,7 @@ import gradio as gr
 
 from playground.bundled import asset
 from playground.errors import PlaygroundError
-from playground.serving.service import Service
+from playground.serving.backend import Backend
 from playground.traces.history.keeper import Keeper
 from playground.ui.controls import PRIVATE, Updates, Values
 from playground.ui.model_picker import PickerState
@@ -23,20 +23,20 @@ from playground.ui.visitors import visitor
 
 class PageDraft:
     def __init__(
-        self, service: Service, keeper: Keeper, components: Sequence[Any], players: Sequence[Player]
+        self, backend: Backend, keeper: Keeper, components: Sequence[Any], players: Sequence[Player]
     ) -> None:
-        self._service, self._keeper = service, keeper
+        self._backend, self._keeper = backend, keeper
         self._components, self._players = list(components), players
         self._saved = gr.JSON(visible=False)
 
-    def wire(self, page: gr.Blocks, visit: gr.HTML) -> Callable[..., Any]:
+    def wire(self, on_opening: Callable[..., Any], visit: gr.HTML) -> Callable[..., Any]:
         """Gives a listener that fires once the saved draft has been put back."""
         views = [player.view for player in self._players]
-        stages = {player.stage for player in self._players}
+        screens = {player.screen for player in self._players}
         visit.drafted(None, self._components, js=self._script("saveDraft"), **PRIVATE)
-        reading = page.load(None, None, self._saved, js=self._script("readDraft"), **PRIVATE)
+        reading = on_opening(None, None, self._saved, js=self._script("readDraft"), **PRIVATE)
         returned = reading.then(
-            self._put_back, {self._saved, *stages}, [*self._components, *views], **PRIVATE
+            self._put_back, {self._saved, *screens}, [*self._components, *views], **PRIVATE
         )
         returned.then(None, js=self._script("allowSaving"), **PRIVATE)
         listen: Callable[..., Any] = returned.then
@@ -44,12 +44,12 @@ class PageDraft:
 
     def _script(self, function: str) -> str:
         """A draft is dropped once the page has other controls, or the server other models."""
-        options = self._service.options
+        options = self._backend.options
         shape = [
             [component.label for component in self._components],
             [part.name for state in (PanelState, PickerState) for part in fields(state)],
         ]
-        served = [options.model, options.image_model, options.quantization, repr(self._service.caps)]
+        served = [options.model, options.image_model, options.quantization, repr(self._backend.caps)]
         key = "playground-" + sha256(json.dumps([shape, served]).encode()).hexdigest()[:16]
         players = json.dumps([player.view.elem_id for player in self._players])
         return f"(...values) => {{ {asset('draft.js')} return {function}('{key}', {players}, values); }}"
@@ -61,9 +61,9 @@ class PageDraft:
         for player, run_id in zip(self._players, saved.get("runs", ()), strict=False):
             with suppress(PlaygroundError):  # it has left the history
                 if run_id:
-                    run = await wrap_future(self._keeper.reopen(visitor(self._service), str(run_id)))
+                    run = await wrap_future(self._keeper.reopen(visitor(), str(run_id)))
                     updates[player.view] = await player.open(
-                        values[player.stage], run, "file" if run.from_file else "run", ""
+                        values[player.screen], run, "file" if run.from_file else "run", ""
                     )
         return updates or {self._components[0]: gr.skip()}
 

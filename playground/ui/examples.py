@@ -1,16 +1,15 @@
 """Prompts that show each kind of model at its best."""
 
-from contextlib import suppress
-
 import gradio as gr
 
 from playground.engines.description import ModelDescription
-from playground.engines.loading.known_models import SUDOKU
 from playground.engines.sudoku.puzzles import READY
-from playground.errors import PlaygroundError
-from playground.serving.service import Service
+from playground.models.catalogue import SUDOKU
+from playground.serving.backend import Backend
+from playground.serving.registry import ModelChoice
 from playground.ui.controls import Updates
 from playground.ui.model_menu import default_choice, picked
+from playground.ui.visitors import caller
 
 COUNT = 3
 
@@ -47,16 +46,27 @@ _EXAMPLES: dict[tuple[bool, bool], tuple[str, str, str]] = {
 }
 
 
+TO_REVISE = (
+    "She poured herself a cup of gravel and sat down to read.",
+    "The medicine had no affect, so the doctor told him to get plenty of rust.",
+    "It was a very good day, and we all went home happy.",
+)
+TWO_WORDS = "They moved to the city of [MASK*2]."  # in one step, ModernBERT writes "New Angeles"
+
+
+def is_an_example(typed: str) -> bool:
+    return typed in (*TO_REVISE, *READY.values(), *(one for some in _EXAMPLES.values() for one in some))
+
+
 def solves_puzzles(model: ModelDescription) -> bool:
     return model.info.family == SUDOKU.family
 
 
-def names_a_solver(service: Service, choice: str | None) -> bool:
+def names_a_solver(backend: Backend, choice: str | None) -> bool:
     """Whether the model in a dropdown takes puzzles. It need not be loaded."""
-    name = picked(choice) or default_choice(service, "text")
-    with suppress(PlaygroundError):  # a bad name, which the run explains
-        if model := service.describe(name):
-            return solves_puzzles(model)
+    name = picked(choice) or default_choice(backend, "text")
+    if model := backend.describe(caller(), ModelChoice(name)):
+        return solves_puzzles(model)
     return name == SUDOKU.name
 
 
@@ -70,7 +80,7 @@ def titles(chats: bool, solves: bool, filling: bool) -> tuple[str, ...]:
     return tuple(READY) if solves else _EXAMPLES[chats, filling]
 
 
-async def prompt_of(title: str) -> str:
+def prompt_of(title: str) -> str:
     return READY.get(title, title)
 
 

@@ -9,9 +9,10 @@ import gradio as gr
 
 from playground.bundled import asset
 from playground.engines.description import ModelDescription
+from playground.serving.backend import Backend
 from playground.serving.jobs import Job
-from playground.serving.service import Service
 from playground.status import format_bytes
+from playground.ui.visitors import caller
 
 
 def model_line() -> gr.HTML:
@@ -21,8 +22,8 @@ def model_line() -> gr.HTML:
     )
 
 
-async def loading_lines(service: Service, load: Job) -> AsyncGenerator[dict[str, Any], None]:
-    card = await asyncio.to_thread(lambda: service.card_notice)
+async def loading_lines(backend: Backend, load: Job) -> AsyncGenerator[dict[str, Any], None]:
+    card = await asyncio.to_thread(backend.card_notice, caller())
     async with aclosing(load.updates()) as updates:
         async for _ in updates:
             if not load.done:
@@ -35,12 +36,12 @@ async def loading_lines(service: Service, load: Job) -> AsyncGenerator[dict[str,
                     "cancellable": status.stage == "downloading",
                 }
     if load.model:
-        yield await ready_line(service, load.model)
+        yield await ready_line(backend, load.model)
 
 
-async def ready_line(service: Service, model: ModelDescription) -> dict[str, Any]:
-    info, chosen = model.info, service.default_for(model.info.kind).chosen
-    card = await asyncio.to_thread(lambda: service.card_notice)
+async def ready_line(backend: Backend, model: ModelDescription) -> dict[str, Any]:
+    info, chosen = model.info, backend.registry.chosen_default(model.info.kind)
+    card = await asyncio.to_thread(backend.card_notice, caller())
     notices = (card, chosen.notice if chosen and chosen.name == info.name else None, info.notice)
     parts = [
         " + ".join([info.name, *info.adapter]),

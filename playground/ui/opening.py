@@ -1,4 +1,4 @@
-"""Opens saved runs in the tab that they belong to: dropped files, and entries of the history."""
+"""Opens saved runs in their own tab: dropped files, the history's entries and a sweep's pairs."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -10,7 +10,7 @@ from playground.errors import PlaygroundError
 from playground.traces.files import open_trace
 from playground.traces.history.keeper import Shown
 from playground.ui.controls import PRIVATE, Updates, Values, tell
-from playground.ui.stage import Origin
+from playground.ui.screen import Origin
 from playground.ui.tabs.base import ModelTab
 from playground.ui.tabs.compare import CompareTab
 from playground.ui.tabs.history import HistoryTab
@@ -38,12 +38,19 @@ class Opener:
                 values, [(await history.run(one)).trace for one in (first, second)]
             )
 
+        async def open_disagreement(values: Values, event: gr.EventData) -> tuple[str, Updates]:
+            first, second = event.cells
+            traces, names = await sweep.runs(values[sweep.grid], [first, second]), map(str, event.names)
+            return "compare", await compare.open(values, traces, "the sweep", list(names))
+
         async def open_sweep(values: Values, event: gr.EventData) -> tuple[str, Updates]:
-            return "sweep", {sweep.view: await sweep.open(values[sweep.grid], await history.entry(event.id))}
+            return "sweep", await sweep.open(values[sweep.grid], await history.entry(event.id))
 
         self._open_runs(history.view.opened, lambda event: history.run(event.id), "history")
-        self._listen(history.view.compared, open_pair, {*compare.stages, *compare.drafted}, compare.outputs)
-        self._listen(history.view.swept, open_sweep, {sweep.grid}, [sweep.view])
+        comparing = {*compare.screens, *compare.drafted}
+        self._listen(history.view.compared, open_pair, comparing, compare.outputs)
+        self._listen(sweep.view.compared, open_disagreement, {sweep.grid, *comparing}, compare.outputs)
+        self._listen(history.view.swept, open_sweep, {sweep.grid}, sweep.outputs)
 
     def _open_runs(
         self, listen: Callable[..., Any], read: Callable[[gr.EventData], Awaitable[Shown]], origin: Origin

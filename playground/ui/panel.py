@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import gradio as gr
 
 from playground.engines.base import Kind
-from playground.serving.service import Service
+from playground.serving.backend import Backend
 from playground.settings.description import Control
 from playground.ui.controls import PRIVATE, Updates, Values, from_widget
 from playground.ui.model_picker import ModelPicker
@@ -25,6 +25,7 @@ class PanelState:
     preset: str | None = None
     opening_preset: str = "exact"
     steps_rule: dict[str, Any] | None = None  # for assets/steps.js
+    parked: dict[str, Any] = field(default_factory=dict)  # what the user set, and this model lacks
     restored: bool = False  # the widgets hold an opened run's settings, whose model may not be loaded yet
 
 
@@ -33,10 +34,10 @@ class Panel(ABC):
     # with other input, and may pass through the very value that the user set. So the browser notes moves.
     _watched: tuple[str, ...]
 
-    def __init__(self, service: Service, kind: Kind, controls: Mapping[str, Control]) -> None:
-        self._service, self._controls = service, controls
+    def __init__(self, backend: Backend, kind: Kind, controls: Mapping[str, Control]) -> None:
+        self._backend, self._controls = backend, controls
         self._widgets: dict[str, Any] = {}
-        self.picker = ModelPicker(service, kind)
+        self.picker = ModelPicker(backend, kind)
 
     def is_restored(self, values: Values) -> bool:
         return self._state(values).restored
@@ -61,7 +62,11 @@ class Panel(ABC):
         reset.click(self._reset, set(self.inputs), self.inputs, **PRIVATE)
 
     def _reset(self, values: Values) -> Updates:
-        return self._set(values, self._state(values).defaults) | {self._moved: {}}
+        state = self._state(values)
+        return self._set(values, state.defaults) | {
+            self._moved: {},
+            self._stored: asdict(replace(state, parked={})),
+        }
 
     def _state(self, values: Values) -> PanelState:
         return PanelState(**values[self._stored])
@@ -75,7 +80,7 @@ class Panel(ABC):
 
     def _within_caps(self, settings: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
         """Saved settings as far as this server allows them, and a sentence on each that it does not."""
-        allowed = {name: self._service.caps.top(name, value) for name, value in settings.items()}
+        allowed = {name: self._backend.caps.top(name, value) for name, value in settings.items()}
         cut = (name for name, value in settings.items() if allowed[name] != value)
         notes = (
             f"Its {name} was {settings[name]:,}, and this server allows {allowed[name]:,}." for name in cut

@@ -7,16 +7,17 @@ from typing import Any
 
 from playground.engines.base import ForkRequest, Request
 from playground.errors import PlaygroundError
-from playground.frames import Trace
 from playground.lab.advice import advise
 from playground.lab.comparison import Comparison
+from playground.serving.backend import Backend
 from playground.serving.jobs import Job
-from playground.serving.service import Service
-from playground.settings.loading import Variant
-from playground.traces.feed import Feed, heading
+from playground.serving.registry import ModelChoice
+from playground.settings.loading import Edition
+from playground.traces.feed import Feed, given_text, heading
 from playground.traces.history.keeper import Keeper, Shown
-from playground.ui.stage import Stage
-from playground.ui.visitors import visitor
+from playground.traces.trace import Trace
+from playground.ui.screen import Screen
+from playground.ui.visitors import caller, visitor
 
 # Gradio's cost is by the message, so frames that come faster than this travel together.
 BATCH_SECONDS = 0.06
@@ -29,15 +30,15 @@ class _StoppedError(Exception):
 class Show:
     """The player keeps what it was showing until the first frame of a new run comes."""
 
-    def __init__(self, service: Service, keeper: Keeper, stage: Stage) -> None:
-        self._service, self._keeper, self.stage = service, keeper, stage
-        self._visitor, self._feed, self._changed = visitor(service), Feed(), asyncio.Event()
+    def __init__(self, backend: Backend, keeper: Keeper, screen: Screen) -> None:
+        self._backend, self._keeper, self.screen = backend, keeper, screen
+        self._visitor, self._feed, self._changed = visitor(), Feed(), asyncio.Event()
         self._adopt: Callable[[Job], Job]
         self._kept: list[Awaitable[str]] = []
 
     async def stream(self, script: Callable[["Show"], Awaitable[str]]) -> AsyncGenerator[str, None]:
         """The feed, each time that it may have grown. The script returns the closing message."""
-        async with self.stage.running.turn() as self._adopt:
+        async with self.screen.running.turn() as self._adopt:
             playing = asyncio.create_task(self._play(script))
             playing.add_done_callback(lambda _: self._changed.set())
             try:
@@ -70,7 +71,7 @@ class Show:
 
         def begin(trace: Trace) -> None:
             left = parent[0] if parent else beside
-            self.stage.put([left, trace] if left else [trace])
+            self.screen.put([left, trace] if left else [trace])
             if parent:
                 self._feed.parent(*parent)
             self._feed.start(trace, self._keeper.remember(self._visitor, Shown(trace, parent)))
@@ -89,25 +90,26 @@ class Show:
 
     async def fork(self, parent: Trace, step: int, **edits: Any) -> Trace:
         request = ForkRequest(parent=parent, step=step, **edits)
-        return await self.run(submit_on(self._service, self.stage, request, parent), parent=(parent, step))
+        return await self.run(submit_on(self._backend, self.screen, request, parent), parent=(parent, step))
 
     async def generate(self, job: Job, on_start: Callable[[Job], object] = lambda job: None) -> str:
         """A new run, with advice on it. If it repeats an opened one, this says whether the two agree."""
-        opened = self.stage.to_repeat
+        opened = self.screen.to_repeat
         trace = await self.run(job, on_start)
         if opened is None or _asked(opened) != _asked(trace):
             self._advise(trace)
             return ""
         for edit in opened.edits:
-            trace = await self.fork(trace, **edit | {"step": min(edit["step"], len(trace.frames) - 1)})
+            step, settings = min(edit.pop("step"), len(trace.frames) - 1), {"seed": edit.pop("seed", None)}
+            trace = await self.fork(trace, step, settings=settings, **edit)
         if not opened.edits:
             self._advise(trace)
-        if (step := await asyncio.to_thread(lambda: Comparison(opened, trace).first_difference)) is None:
+        if (first := await asyncio.to_thread(lambda: Comparison(opened, trace).first_difference)) is None:
             return "Every step matches the recording."
-        return f"It first differs from the recording at step {step}."
+        return f"It first differs from the recording at step {first}."
 
     def _advise(self, trace: Trace) -> None:
-        self.stage.advice = advice = next(iter(advise(trace)), None)
+        self.screen.advice = advice = next(iter(advise(trace, self._backend.caps)), None)
         if advice:
             self._feed.add("advice", message=advice.message, action=advice.action)
 
@@ -140,15 +142,16 @@ class Show:
                 self._changed.set()
 
 
-def submit_on(service: Service, stage: Stage, request: Request, trace: Trace) -> Job:
+def submit_on(backend: Backend, screen: Screen, request: Request, trace: Trace) -> Job:
     """On the model that made the trace. A file must not start a download or a load."""
-    quantization, variant = trace.made_with.get("quantization"), Variant.of(trace.made_with)
-    is_foreign = stage.origin in ("file", "demonstration") and trace in stage.traces
-    if is_foreign and not service.describe(trace.model, quantization, variant=variant):
+    made_with = trace.made_with
+    choice = ModelChoice(trace.model, made_with.get("quantization"), edition=Edition.of(made_with))
+    is_foreign = screen.origin in ("file", "demonstration") and trace in screen.traces
+    if is_foreign and not backend.describe(caller(), choice):
         raise PlaygroundError(f"Candidates and forks need {trace.model}. Load it under Model.")
-    return service.submit(request, trace.model, quantization)
+    return backend.submit(caller(), request, choice)
 
 
 def _asked(trace: Trace) -> Any:
     said = heading(trace)
-    return said["turns"], said["prompt"], trace.settings.get("canvas")
+    return said["turns"], said["prompt"], given_text(trace)

@@ -12,14 +12,14 @@ import gradio as gr
 from playground.bundled import asset
 from playground.engines.description import ModelDescription
 from playground.errors import PlaygroundError
-from playground.frames import Trace
-from playground.serving.service import Service
+from playground.serving.backend import Backend
+from playground.traces.trace import Trace
+from playground.ui.visitors import caller
 
 _ALWAYS_SHOWN = ("length", "steps", "block_length", "temperature", "seed")
 _OPENAI_NAMES = {"length": "max_tokens", **{name: name for name in ("temperature", "seed", "top_p", "stop")}}
 _KEY = "PLAYGROUND_API_KEY"
 _IMPORT_OS = "import os\n"
-_OTHER_ADAPTERS = "# This answers with the server's own adapters. To name others, use gradio_client.\n"
 
 
 def snippet_box() -> gr.HTML:
@@ -34,28 +34,24 @@ def snippet_box() -> gr.HTML:
 
 
 def snippets(
-    service: Service, model: ModelDescription, trace: Trace, quantization: str | None
+    backend: Backend, model: ModelDescription, trace: Trace, quantization: str | None
 ) -> dict[str, Any]:
     """The box's value. Only the browser knows the server's address, so it fills that in."""
-    options, access, address = service.options, service.access, uuid4().hex
+    options, address = backend.options, uuid4().hex
     prompt = trace.prompt
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    location = access.location(trace.model)
     as_offered = quantization in (None, options.quantization)
-    settings = ({} if as_offered else {"quantization": quantization}) | _needed(model, trace.settings)
-    call = {"model": access.public_id(location), "messages": messages, **settings}
+    settings = ({} if as_offered else {"quantization": quantization}) | needed_settings(model, trace.settings)
+    call = {"model": backend.registry.public_id(trace.model), "messages": messages, **settings}
     adapters = list(trace.made_with.get("adapter") or ())
-    as_served = adapters == [str(adapter) for adapter in service.served_adapters(trace.model)]
-    warning, keyed = "" if as_served else _OTHER_ADAPTERS, bool(options.api_key)
-    code = {
-        "curl": warning + _curl(address, call, keyed),
-        "openai": warning + _openai(address, call, keyed),
-        "gradio_client": _gradio_client(address, call if as_served else call | {"adapter": adapters}, keyed),
-    }
+    as_served = adapters == backend.served_adapters(caller(), trace.model)
+    call |= {} if as_served else {"adapter": adapters}
+    writers = {"curl": _curl, "openai": _openai, "gradio_client": _gradio_client}
+    code = {client: write(address, call, bool(options.api_key)) for client, write in writers.items()}
     return {"address": address, "code": code}
 
 
-def _needed(model: ModelDescription, resolved: Mapping[str, Any]) -> dict[str, Any]:
+def needed_settings(model: ModelDescription, resolved: Mapping[str, Any]) -> dict[str, Any]:
     """The main settings, and of the others those that the model would not arrive at by itself."""
     settings = {
         name: value for name, value in resolved.items() if name in model.controls and value is not None
@@ -64,7 +60,7 @@ def _needed(model: ModelDescription, resolved: Mapping[str, Any]) -> dict[str, A
     for name in reversed(list(settings)):
         rest = {other: value for other, value in settings.items() if other != name}
         with suppress(PlaygroundError):
-            if name not in (*_ALWAYS_SHOWN, "canvas") and _resolved(model, rest) == target:
+            if name not in (*_ALWAYS_SHOWN, "canvas", "revise") and _resolved(model, rest) == target:
                 settings = rest
     return settings
 

@@ -1,6 +1,7 @@
 """Bounds the results that Gradio keeps for clients. It would keep all of them, for 2,000 sessions."""
 
 from collections import deque
+from collections.abc import Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
@@ -12,6 +13,7 @@ from gradio.server_messages import EventMessage, ProcessCompletedMessage
 _ROOM = 64 * 2**20  # bytes. Beyond it, the results of clients that have stopped reading are dropped
 _MOST = 8 * _ROOM  # and beyond this, those of clients that only read slowly
 _PATIENCE = 5.0  # seconds without a read, after which a client counts as having stopped
+_KEPT = 60.0  # seconds for which the result of a call that has ended waits to be read
 _RECOUNT = 0.25  # seconds
 _PER_MESSAGE, _PER_VALUE = 1024, 64  # bytes, roughly
 _DROPPED = "The results were dropped, since they were not being read. Call again, and read them as they come."
@@ -21,6 +23,7 @@ _DROPPED = "The results were dropped, since they were not being read. Call again
 class _Backlog:
     sizes: deque[int] = field(default_factory=deque)
     last_read: float = field(default_factory=monotonic)
+    last_sent: float = 0.0
 
 
 class UnreadResults:
@@ -32,13 +35,27 @@ class UnreadResults:
         self._held, self._counted_at = 0, 0.0
         queue.send_message = self._send_within_room  # type: ignore[method-assign]
 
+    def expire(self, busy: Set[str]) -> None:
+        """`busy` are the sessions with a call in progress."""
+        for session in list(self._backlogs):
+            self._forget_what_was_read(session)
+        for session, backlog in list(self._backlogs.items()):
+            if session not in busy and monotonic() - max(backlog.last_read, backlog.last_sent) > _KEPT:
+                self._drop(session)
+        # Gradio bounds the first of these two, and not the second.
+        known, event_ids = self._queue.pending_messages_per_session, self._queue.pending_event_ids_session
+        for session in event_ids.keys() - known.keys() - busy:
+            del event_ids[session]
+
     def _send_within_room(self, event: Event, event_message: EventMessage) -> None:
         if not event.alive:
             return
         self._forget_what_was_read(event.session_hash)
         self._send(event, event_message)
         size = _PER_MESSAGE + _size_of(getattr(event_message, "output", None))
-        self._backlogs.setdefault(event.session_hash, _Backlog()).sizes.append(size)
+        backlog = self._backlogs.setdefault(event.session_hash, _Backlog())
+        backlog.sizes.append(size)
+        backlog.last_sent = monotonic()
         self._held += size
         if self._held > _MOST or (self._held > _ROOM and monotonic() - self._counted_at > _RECOUNT):
             self._make_room()

@@ -69,7 +69,7 @@ def test_bad_input_is_explained_and_the_next_request_works(client, arguments, me
 
 
 def test_cancelling_a_job_frees_its_run(client, tiny_server):
-    with Gate(engine_of(tiny_server.service)) as gate:
+    with Gate(engine_of(tiny_server.backend)) as gate:
         job = client.submit("Hi", length=64, early_stop=False, api_name="/generate")
         gate.allow(2)
         until(lambda: len(job.outputs()) == 3)

@@ -4,7 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from playground import load, open_trace
-from playground.traces.history.store import FILE_NAME
+from playground.traces.history.room import OWNER
+from playground.traces.history.store import FILE_NAME, Entry, HistoryStore
 from playground.ui.examples import PUZZLE
 from tests.support import pipelines
 from tests.support.clients import post
@@ -24,7 +25,7 @@ from tests.support.pages import (
     turn_to,
     without_early_stop,
 )
-from tests.support.servers import served
+from tests.support.servers import served, until
 
 LLADA = str(ORACLE / "llada")
 MARKUP = '<img src=x onerror="window.hacked=1"> ${7*7}'
@@ -144,6 +145,22 @@ def test_entries_are_starred_exported_compared_and_deleted(open_page, tmp_path):
         page.close()
 
 
+def test_a_double_click_deletes_one_run_and_undo_brings_it_back(open_page, tmp_path):
+    store = HistoryStore(tmp_path, 10**6)
+    for title in ("One", "Two", "Three"):
+        store.add(OWNER, Entry(kind="text", model="m", title=title, words=title, content=b"{}"))
+    with served(model=[LLADA], history=str(tmp_path)) as server:
+        page = open_page(server.url)
+        turn_to(page, "History")
+        listed(page).first.get_by_role("button", name="Delete").dblclick(delay=150)
+        expect(listed(page).first).to_contain_text("Deleted “Three”")
+        until(lambda: len(store.search(OWNER, "", False, 9)) == 2)
+        expect(page.locator(".entry-title")).to_have_text(["Two", "One"])
+        page.get_by_role("button", name="Undo").click()
+        expect(page.locator(".entry-title")).to_have_text(["Three", "Two", "One"])
+        page.close()
+
+
 @pytest.mark.slow
 def test_a_visitor_sees_only_their_own_runs(browser, open_page, tmp_path):
     with served(model=[LLADA], history=str(tmp_path)) as server:
@@ -152,6 +169,7 @@ def test_a_visitor_sees_only_their_own_runs(browser, open_page, tmp_path):
                 page = context.new_page()
                 page.goto(server.url)
                 expect(page.locator(".model-line").first).to_contain_text("llada · CPU")
+                expect(page.locator(".visitor-notice").first).to_contain_text("kept on this server")
                 set_number(page, "Length", 2)
                 finish(page, name)
                 page.close()

@@ -4,7 +4,8 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from playground import catalog, data_uris
+from playground import data_uris
+from playground.models import catalogue
 from playground.traces.image_files import saved_settings
 from tests.support.oracle import ORACLE
 from tests.support.pages import drop, generate, number, open_images, press, set_number, status
@@ -20,17 +21,17 @@ def server():
 
 def test_noise_becomes_a_picture_that_is_saved_and_restored(server, open_page, tmp_path):
     page = open_page(server.url)
-    assert engine_of(server.service, kind="image") is None
+    assert engine_of(server.backend, kind="image") is None
     open_images(page)
     expect(number(page, "Guidance")).to_have_value("7.5")
     set_number(page, "Steps", 3)
     set_number(page, "Width", 48)
     set_number(page, "Count", 2)
     captions, timeline = page.locator(".pair figcaption"), page.get_by_label("Timeline").filter(visible=True)
-    with Gate(engine_of(server.service, kind="image")) as gate:
-        generate(page, "a " * 80)
+    with Gate(engine_of(server.backend, kind="image")) as gate:
+        generate(page, "a " * 700)
         expect(captions).to_have_text(["Pure noise", "No guess yet"])
-        expect(page.locator(".warnings").filter(visible=True)).to_contain_text("reads only the first 77")
+        expect(page.locator(".warnings").filter(visible=True)).to_contain_text("reads only the first 602")
         gate.allow(2)
         expect(timeline).to_have_attribute("max", "2")
         expect(captions).to_have_text(["Noisy sample", "Guess, blurred by the safety check"])
@@ -75,7 +76,7 @@ def test_a_mask_is_painted_on_an_upright_upload_and_stop_ends_the_run(server, op
     page.mouse.move(box["x"] + box["width"] - 5, box["y"] + box["height"] / 4)
     page.mouse.up()
     expect(number(page, "Strength")).to_have_value("1")
-    with Gate(engine_of(server.service, kind="image")) as gate:
+    with Gate(engine_of(server.backend, kind="image")) as gate:
         generate(page, "a cat")
         expect(page.locator(".pair figcaption").first).to_have_text("Starting picture")
         [job] = server.service.jobs
@@ -89,7 +90,7 @@ def test_a_mask_is_painted_on_an_upright_upload_and_stop_ends_the_run(server, op
 
 @pytest.mark.slow
 def test_the_fallback_says_that_it_takes_no_prompt_and_hides_the_box(hub, open_page):
-    hub.folders[catalog.IMAGE_FALLBACK.name] = folder("ddpm")
+    hub.folders[catalogue.IMAGE_FALLBACK.name] = folder("ddpm")
     with served(model=[str(ORACLE / "llada")]) as server:
         page = open_page(server.url)
         assert hub.requests == []

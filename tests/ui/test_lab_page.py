@@ -50,7 +50,7 @@ def test_two_runs_share_a_timeline_and_take_turns(tiny_server, open_page, monkey
     press(page, "Compare")
     expect(status(page)).to_contain_text("Unknown setting 'stepz'")
     page.get_by_label("Right settings").fill("length=12 steps=3 early_stop=false")
-    with Gate(engine_of(tiny_server.service)) as gate:
+    with Gate(engine_of(tiny_server.backend)) as gate:
         press(page, "Compare")
         expect(page.locator(".lane-figures").last).to_have_text("Waiting its turn")
         until(lambda: gate.waiting)
@@ -113,7 +113,7 @@ def test_a_saved_page_replays_offline_and_text_stays_text(tiny_server, open_page
 
 @pytest.mark.slow
 def test_a_dropped_trace_plays_without_its_model_and_a_rerun_is_checked(tiny_server, open_page, tmp_path):
-    page, service = open_page(tiny_server.url), tiny_server.service
+    page, backend = open_page(tiny_server.url), tiny_server.backend
     (tmp_path / "cut.json").write_bytes(VERSION_1.read_bytes()[:500])
     open_file(page, tmp_path / "cut.json")
     expect(page.get_by_text("The trace is cut short")).to_be_visible()
@@ -125,7 +125,7 @@ def test_a_dropped_trace_plays_without_its_model_and_a_rerun_is_checked(tiny_ser
     expect(page.locator(".model-line").first).to_contain_text("Recorded with answerdotai/ModernBERT-base")
     cells(page, "final").first.click()
     expect(page.locator(".inspector-note").first).to_contain_text("need answerdotai/ModernBERT-base")
-    assert engine_of(service, "answerdotai/ModernBERT-base") is None
+    assert engine_of(backend, "answerdotai/ModernBERT-base") is None
 
     turns = [{"role": role, "content": role} for role in ("system", "user", "assistant", "user")]
     trace = tiny("dream").generate(
@@ -170,7 +170,7 @@ def test_pictures_are_compared_saved_and_dropped(open_page, tmp_path):
         expect(page.get_by_alt_text("Result")).to_have_attribute(
             "src", trace.frames[-1].delta.pictures.images[0]
         )
-        assert not engine_of(server.service, kind="image")
+        assert not engine_of(server.backend, kind="image")
         press(page, "Generate")
         expect(status(page)).to_contain_text("Every step matches the recording")
         with page.expect_download() as download:

@@ -6,11 +6,13 @@ from playwright.sync_api import expect
 from tests.support.gemma import write_tiny_gemma
 from tests.support.oracle import ORACLE
 from tests.support.pages import (
+    cells,
     choose,
     fill_mode,
     finish,
     finished_traces,
     number,
+    press,
     prompt_box,
     set_number,
     without_early_stop,
@@ -41,6 +43,21 @@ def test_a_picture_and_thinking_go_into_gemmas_chat(open_page, tmp_path, monkeyp
         for trace in traces:
             assert [part["type"] for part in trace.prompt[0]["content"]] == ["image", "text"]
             assert trace.settings.thinking
+        page.close()
+
+
+def test_gemma_fills_blanks_and_is_inspected_and_forked(open_page, tmp_path, monkeypatch):
+    with served(model=[str(write_tiny_gemma(tmp_path / "gemma"))], default=["seed=1"]) as server:
+        page, traces = open_page(server.url), finished_traces(server, monkeypatch)
+        fill_mode(page)
+        finish(page, "The [MASK*3] sails")
+        assert traces[0].text.startswith("The ") and traces[0].text.endswith(" sails")
+        cells(page, "final").filter(visible=True).first.click()
+        expect(page.locator(".candidate").first).to_be_visible()
+        page.get_by_label("Text to pin").filter(visible=True).fill("Q")
+        press(page, "Pin")
+        expect(page.locator(".lane .canvas")).to_have_count(2)
+        expect(page.locator(".lane .canvas").last).to_contain_text("Q")
         page.close()
 
 

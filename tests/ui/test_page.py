@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import playground
-from playground import catalog
+from playground.models import catalogue
 from tests.support.oracle import ORACLE
 from tests.support.pages import cells, fill_mode, generate, press, set_number, status, without_early_stop
 from tests.support.servers import Gate, engine_of, served, until
@@ -15,7 +15,7 @@ from tests.support.servers import Gate, engine_of, served, until
 def test_masks_fall_live_and_can_be_scrubbed_and_stopped(trained_server, open_page):
     page = open_page(trained_server.url)
     timeline = page.get_by_label("Timeline").filter(visible=True)
-    with Gate(engine_of(trained_server.service)) as gate:
+    with Gate(engine_of(trained_server.backend)) as gate:
         generate(page, "Once upon a time there lived")
         expect(cells(page, "noise")).to_have_count(32)
         expect(page.locator(".player").first).to_have_attribute("data-source", "live")
@@ -75,7 +75,7 @@ def test_a_chat_has_turns_and_two_tabs_do_not_share_them(tiny_server, open_page)
     generate(page, "Name a boat.")
     expect(status(page)).to_contain_text("Finished")
     expect(box).to_have_value("")
-    with Gate(engine_of(tiny_server.service)):
+    with Gate(engine_of(tiny_server.backend)):
         generate(page, "Another.")
         expect(page.locator(".asked")).to_have_text(["Name a boat.", "Another."])
         [job] = tiny_server.service.jobs
@@ -96,16 +96,16 @@ def test_a_chat_has_turns_and_two_tabs_do_not_share_them(tiny_server, open_page)
 
 
 def test_a_second_generate_replaces_the_first_and_closing_the_tab_ends_it(tiny_server, open_page):
-    page, service = open_page(tiny_server.url), tiny_server.service
-    with Gate(engine_of(service)) as gate:
+    page, backend = open_page(tiny_server.url), tiny_server.backend
+    with Gate(engine_of(backend)) as gate:
         generate(page, "First")
         expect(page.locator(".asked")).to_have_text(["First"])
-        [first] = service.jobs
+        [first] = backend.service.jobs
         generate(page, "Second")
         until(lambda: first.cancelled)
         gate.allow()
         expect(page.locator(".asked").last).to_have_text("Second")
-        [second] = service.jobs
+        [second] = backend.service.jobs
         page.close()
         until(lambda: second.cancelled)
     assert second.wait().usage.forward_passes == 1
@@ -150,12 +150,12 @@ def test_controls_follow_the_model_unless_the_user_moved_them(tiny_server, open_
 
 @pytest.mark.slow
 def test_the_page_is_up_during_the_download_and_tells_of_a_fallback(hub, open_page):
-    hub.folders[catalog.FALLBACK.name] = ORACLE / "modernbert"
+    hub.folders[catalogue.FALLBACK.name] = ORACLE / "modernbert"
     hub.weights_may_flow.clear()
     with served(wait=False) as server:
         page = open_page(server.url, ready=False)
         line = page.locator(".model-line").first
-        expect(line).to_contain_text(f"Downloading {catalog.FALLBACK.name}")
+        expect(line).to_contain_text(f"Downloading {catalogue.FALLBACK.name}")
         expect(page.locator(".player").first).to_have_attribute("data-source", "recording")
         expect(status(page)).to_contain_text("Recording of answerdotai/ModernBERT-base")
         expect(cells(page, "final").first).to_be_visible()
@@ -165,7 +165,7 @@ def test_the_page_is_up_during_the_download_and_tells_of_a_fallback(hub, open_pa
         hub.weights_may_flow.set()
         expect(status(page)).to_contain_text("Finished")
         expect(page.locator(".player").first).to_have_attribute("data-source", "live")
-        expect(line).to_contain_text(f"{catalog.SMALL_CHAT.name} could not be fetched")
+        expect(line).to_contain_text(f"{catalogue.SMALL_CHAT.name} could not be fetched")
         expect(page.locator(".examples button").first).to_have_text("Why is the sky blue?")
         page.close()
 

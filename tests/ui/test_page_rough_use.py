@@ -21,21 +21,21 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_double_click_makes_one_turn_and_generate_may_follow_stop_at_once(tiny_server, open_page):
-    page, service = open_page(tiny_server.url), tiny_server.service
+    page, backend = open_page(tiny_server.url), tiny_server.backend
     box = page.get_by_role("textbox", name="Prompt", exact=True)
     set_number(page, "Length", 8)
     without_early_stop(page)
     box.fill("Twice")
     page.get_by_role("button", name="Generate", exact=True).dblclick()
     expect(status(page)).to_contain_text("Finished")
-    until(lambda: not service.jobs)
+    until(lambda: not backend.service.jobs)
     expect(page.locator(".asked")).to_have_text(["Twice"])
 
     expect(box).to_have_value("")
-    with Gate(engine_of(service)):
+    with Gate(engine_of(backend)):
         generate(page, "Stopped")
         expect(cells(page, "noise")).to_have_count(8)
-        [stopped] = service.jobs
+        [stopped] = backend.service.jobs
         expect(box).to_have_value("")
         press(page, "Stop")
         press(page, "Generate")
@@ -46,22 +46,22 @@ def test_a_double_click_makes_one_turn_and_generate_may_follow_stop_at_once(tiny
 
 
 def test_a_run_outlives_a_change_of_model_but_not_a_reload(tiny_server, open_page, caplog):
-    page, service = open_page(tiny_server.url), tiny_server.service
+    page, backend = open_page(tiny_server.url), tiny_server.backend
     set_number(page, "Length", 8)
-    with Gate(engine_of(service)):
+    with Gate(engine_of(backend)):
         generate(page, "Changed")
         expect(cells(page, "noise")).to_have_count(8)
-        [job] = service.jobs
+        [job] = backend.service.jobs
         page.get_by_label("Model", exact=True).filter(visible=True).click()
         page.get_by_role("option", name=str(ORACLE / "dream")).click()
         expect(page.locator(".model-line").first).to_contain_text(f"{ORACLE / 'dream'} · CPU")
     expect(status(page)).to_contain_text("Finished")
     assert job.wait().model == str(ORACLE / "llada")
 
-    with Gate(engine_of(service, str(ORACLE / "dream"))):
+    with Gate(engine_of(backend, str(ORACLE / "dream"))):
         generate(page, "Reloaded")
         expect(cells(page, "noise")).to_have_count(8)
-        [job] = service.jobs
+        [job] = backend.service.jobs
         expect(page.get_by_role("textbox", name="Prompt", exact=True)).to_have_value("")
         reload(page)
         until(lambda: job.cancelled)

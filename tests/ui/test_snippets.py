@@ -63,13 +63,12 @@ def test_the_pages_snippets_reproduce_its_run(tiny_server, open_page, traces, ca
 def test_a_snippet_names_what_differs_from_the_defaults_and_what_the_server_lacks(tiny_server):
     engine = tiny("llada-moe")
     trace = engine.generate("Hi", length=2, order="margin", regex="")
-    code = snippets(tiny_server.service, engine, trace, "int8")["code"]
+    code = snippets(tiny_server.backend, engine, trace, "int8")["code"]
     assert "order='margin'" in code["gradio_client"]
     assert "quantization='int8'" in code["gradio_client"]
     assert not any(name in code["gradio_client"] for name in ("top_k", "regex"))
     assert not any(text.startswith("#") for text in code.values())
 
     trace.made_with["adapter"] = ["style:0.5"]
-    code = snippets(tiny_server.service, engine, trace, None)["code"]
-    assert ["the server's own adapters" in text for text in code.values()] == [True, True, False]
-    assert "adapter=['style:0.5']" in code["gradio_client"]
+    code = snippets(tiny_server.backend, engine, trace, None)["code"]
+    assert all("style:0.5" in text for text in code.values())

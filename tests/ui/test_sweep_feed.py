@@ -13,7 +13,7 @@ def test_each_cell_is_sent_once(tiny_server, monkeypatch):
     feed = Feed()
 
     async def run():
-        queued = await begin_sweep(tiny_server.service, "Hi", {"steps": "1..6"}, {"length": 6}, expected="a")
+        queued = await begin_sweep(tiny_server.backend, "Hi", {"steps": "1..6"}, {"length": 6}, expected="a")
         async for _ in tab._changes(queued, feed):
             pass
 

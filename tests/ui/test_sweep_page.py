@@ -1,10 +1,13 @@
 """The Sweep tab in Chromium."""
 
 import csv
+from random import Random
 
 import pytest
 from playwright.sync_api import expect
 
+from playground.engines.sudoku.grids import random_puzzle
+from playground.engines.sudoku.puzzles import as_text
 from playground.lab.sweep import sweep
 from tests.support import pipelines
 from tests.support.oracle import ORACLE
@@ -27,6 +30,12 @@ def open_sweeps(open_page, server, **boxes):
 
 def fill(page, name, text):
     page.get_by_role("textbox", name=name).fill(text)
+
+
+def choose(page, name, value):
+    box = page.get_by_label(name, exact=True).filter(visible=True)
+    box.fill(value)
+    box.press("Enter")
 
 
 def cells(page, outcome):
@@ -76,7 +85,7 @@ def test_a_file_is_swept_played_and_saved_and_markup_stays_text(trained_server, 
 def test_stop_keeps_the_finished_cells_and_a_closed_tab_ends_the_sweep(tiny_server, open_page):
     boxes = {"Prompt": "A boat", "Values": "2, 4, 8", "Expected answer": "Ark"}
     page = open_sweeps(open_page, tiny_server, **boxes, **{"Fixed settings": "length=8\nearly stop = false"})
-    with Gate(engine_of(tiny_server.service)) as gate:
+    with Gate(engine_of(tiny_server.backend)) as gate:
         press(page, "Run sweep")
         gate.allow(3)
         expect(page.locator(".sweep-status")).to_contain_text("Run 2 of 3: steps 4")
@@ -87,7 +96,7 @@ def test_stop_keeps_the_finished_cells_and_a_closed_tab_ends_the_sweep(tiny_serv
     expect(page.locator(".sweep-status")).to_contain_text("Stopped after 1 of 3 runs")
     expect(cells(page, "skipped")).to_have_count(2)
 
-    with Gate(engine_of(tiny_server.service)) as gate:
+    with Gate(engine_of(tiny_server.backend)) as gate:
         press(page, "Run sweep")
         expect(cells(page, "waiting")).to_have_count(3)
         until(lambda: gate.waiting)
@@ -103,13 +112,46 @@ def test_pictures_fill_a_grid_of_two_settings_and_open_in_the_player(tiny_server
     page = open_sweeps(open_page, tiny_server)
     page.get_by_text("Pictures", exact=True).filter(visible=True).click()
     expect(page.get_by_role("textbox", name="Expected answer")).to_be_hidden()
-    for name, value in (("Model", str(pipelines.folder("ddpm"))), ("And vary", "scheduler")):
-        box = page.get_by_label(name, exact=True).filter(visible=True)
-        box.fill(value)
-        box.press("Enter")
+    choose(page, "Model", str(pipelines.folder("ddpm")))
+    choose(page, "And vary", "scheduler")
     fill(page, "Its values", "ddim, ddpm")
     page.get_by_role("textbox", name="Values").first.fill("2, 3")
     press(page, "Run sweep")
     expect(page.locator(".sweep-cell img")).to_have_count(4)
+    expect(page.locator(".sweep-status")).to_contain_text("Finished 4 of 4 runs")
+    expect(page.locator(".sweep-best, .sweep-score, .sweep-plot svg")).to_have_count(0)
     cells(page, "done").last.click()
     expect(page.locator('.sweep-player [data-kind="image"] .timeline')).to_have_attribute("max", "3")
+
+
+def test_variants_get_a_paired_verdict_and_a_disagreement_opens_in_compare(tiny_server, open_page, tmp_path):
+    random, file = Random(0), tmp_path / "puzzles.csv"
+    rows = [list(map(as_text, random_puzzle(34, random))) for _ in range(8)]
+    file.write_text("\n".join(map(",".join, [["prompt", "expected"], *rows])))
+    page = open_sweeps(open_page, tiny_server)
+    choose(page, "Model", "sudoku")
+    choose(page, "Vary", "named variants")
+    values = page.get_by_role("textbox", name="Values").first
+    expect(values).to_have_value("baseline:\nfast: preset=fast")
+    values.fill("careful: steps=6\n<b>hasty</b>: steps=1\nfast: preset=fast")
+    choose(page, "And vary", "seed")
+    expect(page.get_by_role("textbox", name="Its values")).to_have_value("1..4")
+    fill(page, "Its values", "1, 2")
+    page.locator(".sweep-prompts input[type=file]").set_input_files(file)
+    expect(page.get_by_placeholder("The prompts come from puzzles.csv")).to_be_visible()
+    press(page, "Run sweep")
+    expect(page.locator(".sweep-status")).to_contain_text("Finished 48 of 48 runs")
+    expect(page.locator(".sweep-means td")).to_contain_text(["of 16 runs"] * 3)
+    expect(page.locator(".sweep-plot circle")).to_have_count(3)
+
+    page.get_by_label("Pair", exact=True).select_option("fast against careful")
+    expect(page.locator(".sweep-finding")).to_contain_text("The data cannot tell fast and careful apart")
+    page.get_by_label("Pair", exact=True).select_option("<b>hasty</b> against careful")
+    expect(page.locator(".sweep-finding")).to_contain_text("careful scores higher than <b>hasty</b>")
+    page.get_by_text("They disagree on").click()
+    first = page.locator(".sweep-disagreements li").first
+    expect(first.locator(".sweep-score")).to_have_text(["Wrong", "Right"])
+    first.get_by_role("button", name="Open in Compare").click()
+    compare = page.get_by_role("tabpanel").filter(has=page.get_by_label("Prompt for both"))
+    for shown in ("From the sweep. They first differ at step 1.", "<b>hasty</b>", "careful"):
+        expect(compare.get_by_text(shown).first).to_be_visible()

@@ -6,7 +6,8 @@ from threading import Event
 import pytest
 from playwright.sync_api import expect
 
-from playground import catalog, data_uris
+from playground import data_uris
+from playground.models import catalogue
 from playground.ui.tabs.text_panel import TextPanel
 from tests.support import pipelines
 from tests.support.adapters import text_adapter
@@ -34,7 +35,7 @@ from tests.support.servers import Gate, engine_of, served
 LLADA, DREAM = str(ORACLE / "llada"), str(ORACLE / "dream")
 
 
-def test_steps_follow_length_and_a_hidden_chat_is_not_sent(tiny_server, open_page, monkeypatch):
+def test_steps_follow_length_and_a_chat_goes_on_after_filling_blanks(tiny_server, open_page, monkeypatch):
     page, traces = open_page(tiny_server.url), finished_traces(tiny_server, monkeypatch)
     track = page.get_by_label("range slider for Steps")
     expect(track).to_have_attribute("max", "128")
@@ -57,7 +58,8 @@ def test_steps_follow_length_and_a_hidden_chat_is_not_sent(tiny_server, open_pag
     finish(page, "a [MASK]")
     page.get_by_text("Chat", exact=True).click()
     finish(page, "Second")
-    assert traces[-1].prompt == [{"role": "user", "content": "Second"}]
+    assert [message["content"] for message in traces[-1].prompt] == ["First", traces[0].text, "Second"]
+    assert traces[-2].prompt == ""
 
 
 @pytest.mark.slow
@@ -70,10 +72,10 @@ def test_an_opened_runs_steps_follow_length_unless_moved_while_it_opens(
     tiny("llada").generate("Hi", length=9).save(tmp_path / "run.json")
     asked, may_answer, adapt = Event(), Event(), TextPanel.adapt
 
-    def held_back(*arguments):
+    def held_back(*arguments, **named):
         asked.set()
         assert may_answer.wait(120)
-        return adapt(*arguments)
+        return adapt(*arguments, **named)
 
     monkeypatch.setattr(TextPanel, "adapt", held_back)
     open_file(page, tmp_path / "run.json")
@@ -111,7 +113,7 @@ def test_a_caps_own_defaults_run_and_a_cut_setting_is_named(open_page, tmp_path)
 
 @pytest.mark.slow
 def test_generate_during_a_load_runs_what_the_panel_then_shows(hub, open_page, monkeypatch):
-    hub.folders[catalog.IMAGE_FALLBACK.name] = pipelines.folder("ddpm")
+    hub.folders[catalogue.IMAGE_FALLBACK.name] = pipelines.folder("ddpm")
     hub.weights_may_flow.clear()
     with served(model=[LLADA]) as server:
         page, traces = open_page(server.url), finished_traces(server, monkeypatch)
@@ -184,7 +186,7 @@ def test_a_lost_key_and_a_dead_server_are_told(browser):
             press(page, "Reload")
             unlock()
             expect(prompt_box(page)).to_have_value("Kept")
-            with Gate(engine_of(server.service)):
+            with Gate(engine_of(server.backend)):
                 press(page, "Generate")
                 expect(cells(page, "noise").first).to_be_visible()
                 context.route("**/*", lambda route: route.abort())

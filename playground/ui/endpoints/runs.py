@@ -2,56 +2,58 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from functools import wraps
 from typing import Any, NamedTuple
 
 import gradio as gr
 
 from playground.engines.base import ForkRequest, Request
-from playground.serving.service import Service, ShuttingDownError
+from playground.errors import PlaygroundError
+from playground.serving.backend import Backend
+from playground.serving.registry import ModelChoice
+from playground.serving.service import ShuttingDownError
 from playground.settings.images import PICTURES
-from playground.settings.loading import AS_SERVED, Variant
 from playground.settings.signatures import with_settings
-from playground.traces.files import from_document, to_json
+from playground.traces.document import to_json
+from playground.traces.export import data_uri
+from playground.traces.files import from_document
+from playground.traces.trace import Trace
 from playground.ui.endpoints.arguments import (
-    FIRST_TEXT_KEYWORDS,
-    LATER_TEXT_KEYWORDS,
-    VARIANT,
+    EDITION,
+    described_as,
     errors_for_the_client,
     keywords,
-    take_variant,
+    take_edition,
 )
 from playground.ui.uploads import uploaded
+from playground.ui.visitors import caller
 
-_TEXT = FIRST_TEXT_KEYWORDS | {"with_trace": bool | None} | VARIANT | LATER_TEXT_KEYWORDS
-_IMAGE = keywords("image") | VARIANT
+_TEXT = keywords("text") | {"with_trace": bool | None} | EDITION
+_IMAGE = keywords("image") | {"with_trace": bool | None} | EDITION
 
 
 class _Call(NamedTuple):
     """What an endpoint makes of its arguments."""
 
     request: Request
-    model: str | None
-    quantization: str | None
+    choice: ModelChoice
     with_trace: bool | None = None
-    variant: Variant = AS_SERVED
 
 
-def add_run_endpoints(service: Service) -> None:
+def add_run_endpoints(backend: Backend) -> None:
     async def models() -> list[dict[str, Any]]:
         """The models, and which of them are loaded."""
-        return service.models() + service.models("image")
+        return backend.models(caller()) + backend.models(caller(), "image")
 
     for read in (generate, chat, fork, image):
-        gr.api(_streaming(service, read), api_name=read.__name__)
+        gr.api(_streaming(backend, read), api_name=read.__name__)
     gr.api(models, api_name="models")
 
 
 @with_settings(_TEXT)
 def generate(
-    prompt: str | list[Any], model: str | None = None, quantization: str | None = None, *values: Any
+    prompt: str | list[Any] = "", model: str | None = None, quantization: str | None = None, *values: Any
 ) -> _Call:
     """Generate text, one frame a step. The last frame also has settings, usage and finish_reason."""
     return _text_call(prompt, model, quantization, values)
@@ -66,12 +68,35 @@ def chat(
 
 
 def fork(
-    trace: dict[str, Any], step: int, pin: dict[str, Any] | None = None, remask: list[int] | None = None
+    trace: dict[str, Any],
+    step: int,
+    pin: dict[str, Any] | None = None,
+    remask: list[int] | None = None,
+    seed: int | None = None,
+    prompt: str | None = None,
+    negative_prompt: str | None = None,
+    guidance_scale: float | None = None,
 ) -> _Call:
-    """Go on from a frame of a trace: what /generate gives with_trace, or a saved JSON file's content."""
+    """Go on from a frame of a trace: what a call gives with_trace, or a saved JSON file's content.
+
+    pin and remask are for texts. The prompts and guidance_scale are for pictures.
+    """
     parent = from_document(trace)
-    request = ForkRequest(parent=parent, step=step, pin=pin, remask=remask)
-    return _Call(request, parent.model, parent.made_with.get("quantization"), with_trace=True)
+    changes = {"seed": seed, "negative_prompt": negative_prompt, "guidance_scale": guidance_scale}
+    if parent.kind == "text" and any(
+        value is not None for value in (prompt, negative_prompt, guidance_scale)
+    ):
+        raise PlaygroundError("A text is forked with pin, remask and seed. Leave the other changes out.")
+    request = ForkRequest(
+        settings=changes if parent.kind == "image" else {"seed": seed},
+        kind=parent.kind,
+        parent=parent,
+        step=step,
+        pin=pin,
+        remask=remask,
+        new_prompt=prompt,
+    )
+    return _Call(request, ModelChoice(parent.model, parent.made_with.get("quantization")), with_trace=True)
 
 
 @with_settings(_IMAGE)
@@ -79,34 +104,40 @@ def image(prompt: str = "", model: str | None = None, quantization: str | None =
     """Generate pictures, one frame a step, as data URIs. The last frame has the results and settings."""
     settings = dict(zip(_IMAGE, values, strict=False))
     settings |= {name: uploaded(settings.get(name), name) for name in PICTURES}
-    variant = take_variant(settings)
-    return _Call(Request(prompt, settings, kind="image"), model, quantization, variant=variant)
+    with_trace = settings.pop("with_trace", None)
+    choice = ModelChoice(model, quantization, edition=take_edition(settings))
+    return _Call(Request(prompt, settings, kind="image"), choice, with_trace)
 
 
 def _text_call(prompt: Any, model: str | None, quantization: str | None, values: Sequence[Any]) -> _Call:
     settings = dict(zip(_TEXT, values, strict=False))
     with_trace = settings.pop("with_trace", None)
-    variant = take_variant(settings)
-    return _Call(Request(prompt, settings), model, quantization, with_trace, variant)
+    choice = ModelChoice(model, quantization, edition=take_edition(settings))
+    return _Call(Request(prompt, settings, keeps_candidates=bool(with_trace)), choice, with_trace)
 
 
-def _streaming(service: Service, read: Callable[..., _Call]) -> Callable[..., Any]:
+def _morph_files(trace: Trace) -> dict[str, str]:
+    return {name: data_uri(trace, file_format) for name, file_format in (("strip", "png"), ("gif", "gif"))}
+
+
+def _streaming(backend: Backend, read: Callable[..., _Call]) -> Callable[..., Any]:
     """An endpoint with the arguments and the help of `read`."""
 
-    @wraps(read)
+    @described_as(read, dict[str, Any])
     async def stream(*arguments: Any) -> AsyncGenerator[dict[str, Any], None]:
         with errors_for_the_client():
             call = await asyncio.to_thread(read, *arguments)  # a long trace would stall the event loop
-            job = service.submit(call.request, call.model, call.quantization, call.variant)
+            job = backend.submit(caller(), call.request, call.choice)
             async with aclosing(job.updates()) as updates:
                 async for frames in updates:
                     for frame in frames:
                         result = job.trace.summary() if job.trace and frame.delta.finish_reason else {}
                         if job.trace and result and call.with_trace:
                             result["trace"] = json.loads(await asyncio.to_thread(to_json, job.trace))
+                        if job.trace and result and job.trace.settings.get("morph"):
+                            result |= await asyncio.to_thread(_morph_files, job.trace)
                         yield frame.to_dict() | result
             if not job.trace or job.trace.finish_reason == "cancelled":
                 raise ShuttingDownError
 
-    stream.__annotations__ = read.__annotations__ | {"return": AsyncIterator[dict[str, Any]]}
     return stream

@@ -14,8 +14,8 @@ from playground.ui.latest import Latest
 from playground.ui.model_line import model_line, not_yet_loaded
 from playground.ui.panel import Panel
 from playground.ui.player import Player
+from playground.ui.screen import Origin
 from playground.ui.show import Show
-from playground.ui.stage import Origin
 
 _REOPENED = "From the history."
 
@@ -32,6 +32,10 @@ class ModelTab(ABC):
         self._line = model_line()
 
     @property
+    def model_menu(self) -> gr.Dropdown:
+        return self._panel.picker.model
+
+    @property
     def outputs(self) -> list[Any]:
         """The components that `open` updates."""
         return [self._line, self.player.view, *self._adapted]
@@ -40,7 +44,7 @@ class ModelTab(ABC):
         """Show a saved run, and set the tab up to go on from it. Its model is named, and not loaded."""
         updates = self._take_up(values, run, origin)
         message = _REOPENED if origin == "history" else None
-        feed = await self.player.open(values[self.player.stage], run, origin, message)
+        feed = await self.player.open(values[self.player.screen], run, origin, message)
         return updates | {self.player.view: feed, self._line: not_yet_loaded(run.trace.model)}
 
     def load_after(self, listen: Callable[..., Any], unasked: bool = False) -> None:

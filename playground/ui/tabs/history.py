@@ -10,7 +10,7 @@ import gradio as gr
 
 from playground.bundled import asset
 from playground.errors import PlaygroundError
-from playground.serving.service import Service
+from playground.serving.backend import Backend
 from playground.traces.history.keeper import Keeper, Shown
 from playground.traces.history.store import Entry
 from playground.ui.controls import PRIVATE, tell
@@ -21,8 +21,8 @@ _MOST_LISTED = 2000
 
 
 class HistoryTab:
-    def __init__(self, service: Service, keeper: Keeper, tab: gr.Tab) -> None:
-        self._service, self._keeper = service, keeper
+    def __init__(self, backend: Backend, keeper: Keeper, tab: gr.Tab) -> None:
+        self._backend, self._keeper = backend, keeper
         self.view = view = gr.HTML(
             {},
             html_template=asset("history/list.html"),
@@ -34,30 +34,31 @@ class HistoryTab:
         view.listed(self._listing_after(None), None, view, **PRIVATE)
         view.starred(self._listing_after(self._star), None, view, **PRIVATE)
         view.deleted(self._listing_after(self._delete), None, view, **PRIVATE)
+        view.restored(self._listing_after(self._restore), None, view, **PRIVATE)
         view.exported(self._export, None, view, **PRIVATE)
 
     async def run(self, run_id: Any) -> Shown:
-        return await wrap_future(self._keeper.reopen(visitor(self._service), str(run_id)))
+        return await wrap_future(self._keeper.reopen(visitor(), str(run_id)))
 
     async def entry(self, entry_id: Any) -> Entry:
-        name = visitor(self._service)
+        name = visitor()
         return await wrap_future(self._keeper.ask(lambda store: store.read(name, str(entry_id))))
 
     def _listing_after(
         self, change: Callable[[str, gr.EventData], Awaitable[None]] | None
     ) -> Callable[[gr.EventData], Awaitable[dict[str, Any]]]:
         async def listing(event: gr.EventData) -> dict[str, Any]:
-            name, count = visitor(self._service), min(int(event.count), _MOST_LISTED)
+            name, count = visitor(), min(int(event.count), _MOST_LISTED)
             words, starred = str(event.words)[:1000], bool(event.starredOnly)
             answer = {"request": event.request, "id": uuid4().hex}
             try:
                 if change:
                     await change(name, event)
-                found = self._keeper.ask(lambda store: store.search(name, words, starred, max(count, 0) + 1))
-                entries = await wrap_future(found)
+                entries = await wrap_future(self._keeper.listing(name, words, starred, max(count, 0) + 1))
             except PlaygroundError as error:
                 return answer | {"error": str(error)}
-            return answer | {"entries": entries[:count], "more": len(entries) > count}
+            notice = self._keeper.last_trouble(name)
+            return answer | {"entries": entries[:count], "more": len(entries) > count, "notice": notice}
 
         return listing
 
@@ -66,6 +67,9 @@ class HistoryTab:
 
     async def _delete(self, name: str, event: gr.EventData) -> None:
         await wrap_future(self._keeper.delete(name, str(event.id)))
+
+    async def _restore(self, name: str, event: gr.EventData) -> None:
+        await wrap_future(self._keeper.undo_delete(name, str(event.id)))
 
     async def _export(self, event: gr.EventData) -> Any:
         try:

@@ -8,16 +8,16 @@ import gradio as gr
 from playground.engines.base import Request
 from playground.engines.description import ModelDescription
 from playground.errors import PlaygroundError
-from playground.serving.service import Service
+from playground.serving.backend import Backend
 from playground.settings.images import PICTURES
 from playground.traces.history.keeper import Keeper, Shown
 from playground.traces.image_files import saved_settings, unrestored_settings
 from playground.ui import examples
-from playground.ui.controls import PRIVATE, Updates, Values, tell
+from playground.ui.controls import PRIVATE, Updates, Values, applied, tell
 from playground.ui.player import Player
 from playground.ui.prompt_row import prompt_box, start_and_stop
+from playground.ui.screen import Origin, Screen
 from playground.ui.show import Show
-from playground.ui.stage import Origin, Stage
 from playground.ui.starting_picture import editor_value, picture_editor
 from playground.ui.tabs.base import ModelTab
 from playground.ui.tabs.image_panel import ImagePanel
@@ -27,18 +27,19 @@ from playground.ui.uploads import uploaded
 class ImageTab(ModelTab):
     _panel: ImagePanel
 
-    def __init__(self, service: Service, keeper: Keeper, tab: gr.Tab) -> None:
+    def __init__(self, backend: Backend, keeper: Keeper, tab: gr.Tab) -> None:
         super().__init__()
         with gr.Row(elem_classes="workbench"):
             with gr.Column(scale=1, min_width=320, elem_classes="bench-main"):
                 self._lay_out_prompt()
                 self._editor = picture_editor("Start from a picture…", visible="hidden")
-                self.player = Player(service, keeper, "image", elem_id="image-player")
+                self.player = Player(backend, keeper, "image", elem_id="image-player")
             with gr.Column(scale=0, min_width=320, elem_classes="bench-side"):
-                self._panel = ImagePanel(service)
+                self._panel = ImagePanel(backend)
+        self._dropped = gr.State(None)  # a picture's settings, until the page has said which of them apply
         self.drafted = [self._prompt, *self._panel.inputs]
-        self.inputs = {self._loading, self.player.stage, self._editor, *self.drafted}
-        self._adapted = [self._prompt, *self._panel.outputs, self._example_row, self._editor]
+        self.inputs = {self._loading, self.player.screen, self._editor, self._dropped, *self.drafted}
+        self._adapted = [self._prompt, *self._panel.outputs, self._example_row, self._editor, self._dropped]
         self._wire_model()
         self.load_after(tab.select)
         self._wire()
@@ -69,7 +70,7 @@ class ImageTab(ModelTab):
             example.click(lambda text: text, example, self._prompt, **PRIVATE).then(
                 self._run, inputs, view, **PRIVATE
             )
-        self._stop.click(Stage.stop, self.player.stage, **PRIVATE)
+        self._stop.click(Screen.stop, self.player.screen, **PRIVATE)
 
     def _take_up(self, values: Values, run: Shown, origin: Origin) -> Updates:
         trace = run.trace
@@ -80,7 +81,7 @@ class ImageTab(ModelTab):
         return updates | {self._prompt: str(trace.prompt), self._editor: start_from}
 
     def _receive(self, values: Values, file: Any, restore: bool) -> Updates:
-        """A PNG that carries settings may restore them. Any other picture is one to start from."""
+        """A picture that carries settings may restore them. Any other picture is one to start from."""
         try:
             file = uploaded(file)
             if restore and (saved := saved_settings(file)):
@@ -94,18 +95,33 @@ class ImageTab(ModelTab):
             return {self._editor: gr.skip()}
 
     def _restore(self, values: Values, saved: dict[str, Any], left_out: list[str]) -> Updates:
+        """What was left out is told once the model is loaded, since that decides it."""
         updates, notes = self._panel.restore(values, saved)
-        updates[self._prompt] = str(saved.get("prompt", ""))
-        notes += [f"Left out: {'; '.join(left_out)}."] if left_out else []
-        if not saved.get("strength"):
-            updates[self._editor] = {}
-        elif not (values[self._editor] or {}).get("image"):  # else that picture and its mask stay
+        has_a_picture = bool((values[self._editor] or {}).get("image"))
+        if saved.get("strength") and not has_a_picture:
             notes.append("It began from another picture, which it does not hold.")
+        stays = has_a_picture and not saved.get("strength")
+        dropped = {"saved": saved, "notes": notes, "left_out": left_out, "stays": stays}
+        return updates | {self._prompt: str(saved.get("prompt", "")), self._dropped: dropped}
+
+    def _report_drop(self, values: Values, model: ModelDescription | None) -> Updates:
+        """`values` are those of the tab as it has been fitted to the model."""
+        if not (dropped := values[self._dropped]):
+            return {}
+        saved, left_out = dropped["saved"], dropped["left_out"]
+        if model:
+            unread = ["The prompt"] if saved.get("prompt") and not self._takes_prompt(values) else []
+            left_out = [*unread, *self._panel.not_taken(saved, values, model), *left_out]
+        notes = dropped["notes"] + ([f"Left out: {'; '.join(left_out)}."] if left_out else [])
         opening = (
             "Only some of the picture's settings apply." if notes else "Restored the picture's settings."
         )
-        tell(gr.Info, " ".join([opening, *notes]))
-        return updates
+        stays = ["Your starting picture stays. Remove it to start from noise."] if dropped["stays"] else []
+        tell(gr.Info, " ".join([opening, *notes, *stays]))
+        return {self._dropped: None}
+
+    def _fit_without_model(self, values: Values) -> Updates:
+        return {} if values[self._loading].busy else self._report_drop(values, None)
 
     def _pictures(self, values: Values) -> dict[str, Any]:
         """The picture and the mask, as far as the page shows them for this model."""
@@ -121,8 +137,10 @@ class ImageTab(ModelTab):
         maskable = "mask" in model.controls
         if start_from.get("maskable", True) != maskable:  # sent back unchanged, it could undo a stroke
             editor["value"] = start_from | {"maskable": maskable}
+        fitted = self._panel.adapt(values, model, pictures)
         return {
-            **self._panel.adapt(values, model, pictures),
+            **fitted,
+            **self._report_drop(applied(values, fitted), model),
             **{
                 part: gr.update(visible=self._takes_prompt(values))
                 for part in (self._prompt, self._example_row)
@@ -143,6 +161,6 @@ class ImageTab(ModelTab):
             request = Request(prompt, panel.settings(settled, self._pictures(settled)), kind="image")
             return f"Finished. {await show.generate(panel.picker.submit(settled, request))}".strip()
 
-        async with self.player.play(values[self.player.stage], script) as feeds:
+        async with self.player.play(values[self.player.screen], script) as feeds:
             async for feed in feeds:
                 yield feed

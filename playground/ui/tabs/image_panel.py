@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from pathlib import PurePath
 from typing import Any
 
 import gradio as gr
@@ -10,20 +9,25 @@ import gradio as gr
 from playground.engines.description import ModelDescription
 from playground.engines.images.resolver import ImageResolver
 from playground.errors import PlaygroundError
-from playground.frames import Trace
-from playground.serving.service import Service
-from playground.settings.adapters import Adapter
-from playground.settings.description import checked, controls, validate
+from playground.serving.backend import Backend
+from playground.settings.description import checked, controls
 from playground.settings.images import PICTURES, ImageSettings
-from playground.settings.loading import LoadOptions, Variant
+from playground.settings.loading import Edition
+from playground.traces.trace import Trace
 from playground.ui.controls import PRIVATE, Updates, Values, from_widget, tell, to_widget, widget
-from playground.ui.model_menu import model_names, picked
+from playground.ui.model_menu import picked
 from playground.ui.panel import Panel, PanelState
+from playground.ui.tabs.image_origins import find_maker
 
-_CONTROLS = {name: control for name, control in controls(ImageSettings).items() if name not in PICTURES}
+_CONTROLS = {
+    name: control for name, control in controls(ImageSettings).items() if name not in (*PICTURES, "until")
+}
 _IN_SIGHT = ("strength", "steps", "guidance_scale", "width", "height", "n", "seed")
 _SLIDER_TOPS = {"steps": 100, "guidance_scale": 15}
 _BEFORE_A_MODEL = ImageSettings(strength=0.75).model_dump()
+_UNVARIED = {
+    name: value for name, value in _BEFORE_A_MODEL.items() if name.startswith(("variation", "morph"))
+}
 # Moving the width or the height marks both as set by the user.
 _NOTE_SIZE = "(width, height) => ({ width, height })"
 _SHOW_CROP = "(width, height) => { document.body.style.setProperty('--wanted-shape', width / height); }"
@@ -32,9 +36,9 @@ _SHOW_CROP = "(width, height) => { document.body.style.setProperty('--wanted-sha
 class ImagePanel(Panel):
     _watched = ("width", "height")
 
-    def __init__(self, service: Service) -> None:
-        super().__init__(service, "image", _CONTROLS)
-        caps = service.caps
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend, "image", _CONTROLS)
+        caps = backend.caps
         defaults = _widget_values({name: caps.top(name, value) for name, value in _BEFORE_A_MODEL.items()})
 
         def add(name: str) -> None:
@@ -67,8 +71,11 @@ class ImagePanel(Panel):
         return model.resolver if model and isinstance(model.resolver, ImageResolver) else None
 
     def settings(self, values: Values, pictures: Mapping[str, Any]) -> dict[str, Any]:
+        chosen, opened = self._chosen(values), values[self._opened_seed] or {}
         return {
-            **self._chosen(values),
+            **chosen,
+            # An opened fork is repeated along with its seed.
+            "until": opened.get("until") if chosen["seed"] == opened.get("seed") else None,
             **pictures,
             **({} if self.crops(values, pictures) else {"strength": None}),
         }
@@ -83,7 +90,7 @@ class ImagePanel(Panel):
 
     def adapt(self, values: Values, model: ModelDescription, pictures: Mapping[str, Any]) -> Updates:
         """Show the model's defaults where the user has changed nothing, and hide what it does not honour."""
-        resolver, caps = model.resolver, self._service.caps
+        resolver, caps = model.resolver, self._backend.caps
         assert isinstance(resolver, ImageResolver)
         opening = {}
         if not resolver.takes_prompt and "ddim" in resolver.schedulers:
@@ -97,7 +104,10 @@ class ImagePanel(Panel):
         updates: Updates = {}
         for name, current in (defaults | self._touched(values)).items():
             honoured = name in model.controls and (name != "strength" or self.crops(values, pictures))
-            value, limits = _within_limits(name, current if honoured else defaults[name], resolver)
+            # Strength is hidden until there is a picture, and keeps its value meanwhile.
+            value, limits = _within_limits(
+                name, current if name in model.controls else defaults[name], resolver
+            )
             if name == "steps":
                 value, limits = caps.top(name, value), {"maximum": caps.top(name, limits["maximum"])}
             updates |= self._set(values, {name: value})
@@ -105,37 +115,34 @@ class ImagePanel(Panel):
         return updates | {self._stored: asdict(PanelState(defaults))}
 
     def restore(self, values: Values, saved: Mapping[str, Any]) -> tuple[Updates, list[str]]:
-        """Take up a file's settings, with a sentence on each that is left out.
-
-        A file from elsewhere must not start the download of any model or adapter that it likes.
-        """
+        """Take up a file's settings and its model, with a sentence on each that is left out."""
         updates, notes = self._take_settings(values, saved)
-        made_by = saved.get("model")
-        names = [*filter(None, [picked(values[self.picker.model])]), *model_names(self._service, "image")]
-        model = next((name for name in names if made_by in (name, PurePath(name).name)), None)
-        if model is None:
-            unknown = (
-                [f"It was made by {made_by!r:.100}; type that under Model to use it."] if made_by else []
-            )
-            return updates, [*notes, *unknown]
-        known = {Adapter.parse(name).stem: name for name in self._service.adapters(model, "image")}
-        options = validate(LoadOptions, {name: saved.get(name) for name in ("quantization", "adapter")})
-        adapters = []
-        for adapter in map(Adapter.parse, options.adapter):
-            if adapter.stem in known:
-                adapters.append(str(Adapter(known[adapter.stem], adapter.weight)))
-            else:
-                notes.append(f"It used the adapter {str(adapter)!r:.100}; add that under More settings.")
-        return updates | self.picker.name(model, options.quantization, Variant(adapters)), notes
+        choice, more = find_maker(self._backend, saved, picked(values[self.picker.model]))
+        if choice and choice.name:
+            updates |= self.picker.name(choice.name, choice.quantization, choice.edition)
+        return updates, notes + more
+
+    def not_taken(self, saved: Mapping[str, Any], values: Values, model: ModelDescription) -> list[str]:
+        """The saved settings that the model does not take. `values` are those of the fitted panel."""
+        given = checked(ImageSettings, {name: saved.get(name) for name in _CONTROLS if name != "strength"})
+        shown = checked(ImageSettings, self._chosen(values))
+        unguided = "guidance_scale" not in model.controls and given.get("guidance_scale") in (0, 1)
+        return [
+            f"{_CONTROLS[name].label}: {value!s:.60}"
+            for name, value in given.items()
+            if shown.get(name) != self._backend.caps.top(name, value)
+            and not (unguided and name == "guidance_scale")
+        ]
 
     def restore_trace(self, values: Values, trace: Trace, is_own: bool) -> Updates:
         made_with = trace.made_with
         if is_own:
             updates, notes = self._take_settings(values, trace.settings)
-            updates |= self.picker.name(trace.model, made_with.get("quantization"), Variant.of(made_with))
+            updates |= self.picker.name(trace.model, made_with.get("quantization"), Edition.of(made_with))
         else:
-            weights = {name: made_with.get(name) for name in ("quantization", "adapter")}
+            weights = {name: made_with.get(name) for name in ("quantization", "adapter", "fingerprint")}
             updates, notes = self.restore(values, trace.settings | {"model": trace.model} | weights)
+        updates[self._widgets["strength"]]["visible"] = trace.settings.get("strength") is not None
         if notes:
             tell(gr.Warning, " ".join(notes))
         return updates
@@ -143,9 +150,10 @@ class ImagePanel(Panel):
     def _take_settings(self, values: Values, saved: Mapping[str, Any]) -> tuple[Updates, list[str]]:
         """The widgets' limits are lifted, until `adapt` fits the values to the model."""
         given = checked(ImageSettings, {name: saved.get(name) for name in _CONTROLS})
-        settings, cut = self._within_caps(self._current(values) | given)
+        settings, cut = self._within_caps(self._current(values) | _UNVARIED | given)
         wanted = _widget_values(settings) | {"seed": str(settings["seed"])}
         updates = self._mark_restored(values, settings)
+        updates[self._opened_seed] |= checked(ImageSettings, {"until": saved.get("until")})
         for name, component in self._widgets.items():
             limits: dict[str, Any] = {}
             if isinstance(component, gr.Slider):

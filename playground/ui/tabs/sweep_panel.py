@@ -1,5 +1,6 @@
 """The controls beside a sweep."""
 
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from playground.errors import PlaygroundError
 from playground.lab.grading import SCORERS
 from playground.lab.sweep.axes import sweepable
 from playground.sampling import registry
-from playground.serving.service import Service
+from playground.serving.backend import Backend
 from playground.settings.assignments import read_assignments
 from playground.settings.description import controls
 from playground.settings.loading import LoadOptions
@@ -18,7 +19,11 @@ from playground.ui import examples
 from playground.ui.controls import PRIVATE, Updates, Values
 from playground.ui.model_menu import default_choice, model_dropdown, model_names, picked
 
-_NOTHING = "nothing"
+_NOTHING, _VARIANTS = "nothing", "named variants"
+_VARIANTS_TO_START_FROM: dict[Kind, str] = {
+    "text": "baseline:\nfast: preset=fast",
+    "image": "baseline:\nquick: scheduler=ddim, steps=10",
+}
 _KINDS: dict[str, Kind] = {"Texts": "text", "Pictures": "image"}
 _RANGES = "A list, or a range: 1..4, 0..1+0.25, 2..32x2."
 # Values to start from. A setting with choices starts from all of them.
@@ -37,11 +42,11 @@ _SUGGESTED = {
 
 
 class SweepPanel:
-    def __init__(self, service: Service, tab: gr.Tab, prompt: gr.Textbox) -> None:
-        self._service, self._prompt = service, prompt
+    def __init__(self, backend: Backend, tab: gr.Tab, prompt: gr.Textbox) -> None:
+        self._backend, self._prompt = backend, prompt
         with gr.Group():
             self._kind = gr.Radio(list(_KINDS), value="Texts", label="Results", elem_classes="segmented")
-            self._model = model_dropdown(service, "text")
+            self.model_menu = self._model = model_dropdown(backend, "text")
             self._axes = [
                 self._axis("Vary", "Values", "steps"),
                 self._axis("And vary", "Its values", _NOTHING),
@@ -82,6 +87,9 @@ class SweepPanel:
                 "scorer": gr.Dropdown(
                     list(SCORERS), value="auto", label="Scorer", info="How an answer is checked."
                 ),
+                "encoding": gr.Textbox(
+                    label="Encoding", info="If empty, it is detected.", placeholder="cp1252", max_lines=1
+                ),
             }
         self._picture = gr.File(label="Picture to start from", height=130, visible=False)
         self.inputs = [
@@ -95,6 +103,7 @@ class SweepPanel:
         ]
         self.inputs += [*self._reading.values(), *(part for axis in self._axes for part in axis)]
         self.drafted = [part for part in self.inputs if not isinstance(part, gr.File)]
+        self.outputs = [self._text_only, *self.inputs]
 
         self._kind.input(
             self._adapt, [self._kind, prompt], [prompt, self._text_only, *self.inputs], **PRIVATE
@@ -124,7 +133,7 @@ class SweepPanel:
             raise PlaygroundError(f"{axes[0][0]} is varied twice. Choose another second setting.", "vary")
         settings: dict[str, Any] = {} if "model" in vary else {"model": picked(values[self._model])}
         settings |= read_assignments((values[self._fixed] or "").splitlines())
-        more = {"kind": kind, "prompts": file and Path(file)}
+        more = {"variants": vary.pop(_VARIANTS, None), "kind": kind, "prompts": file and Path(file)}
         more |= {name: values[part] for name, part in self._reading.items() if values[part]}
         if kind == "text":
             more |= {"fill": values[self._fill] or None, "expected": None if file else values[self.expected]}
@@ -132,8 +141,37 @@ class SweepPanel:
             settings["image"] = Path(values[self._picture])
         return vary, settings, more
 
+    def showing(self, state: dict[str, Any], typed: dict[str, Any]) -> Updates:
+        """The form of a kept sweep. What was not kept of it is read from the results."""
+        results, first = (
+            next(name for name, kind in _KINDS.items() if kind == state["kind"]),
+            state["prompts"][0],
+        )
+        form: Updates = dict.fromkeys((self._fixed, self.expected, *self._reading.values()))
+        form |= {self._kind: results, self._fixed: f"seed={state['seed']}", self._reading["scorer"]: "auto"}
+        form[self._model] = next((cell["model"] for cell in state["cells"] if cell.get("model")), None)
+        for (name, values), axis in zip_longest(self._axes, state["axes"][:2]):
+            form |= {
+                name: axis["name"] if axis else _NOTHING,
+                values: axis and ", ".join(axis["labels"]),
+            }
+        form |= {part: typed[part.label] for part in self.drafted if part.label in typed}
+        form |= (
+            {self._prompt: first["text"], self.file: None}
+            if len(state["prompts"]) == 1
+            else {self._prompt: ""}
+        )
+        updates = self._fitted(results)
+        return updates | {
+            part: updates.get(part, gr.update()) | {"value": value} for part, value in form.items()
+        }
+
     def _axis(self, label: str, values_label: str, name: str) -> tuple[gr.Dropdown, gr.Textbox]:
-        info = "The setting that runs down." if name == _NOTHING else "The setting that runs across."
+        info = (
+            "Another. Seeds are pooled as repeats."
+            if name == _NOTHING
+            else "A setting, or named variants to test."
+        )
         choices = [_NOTHING, *self._names("text")]
         return (
             gr.Dropdown(choices, value=name, label=label, info=info, interactive=True),
@@ -141,13 +179,22 @@ class SweepPanel:
         )
 
     def _names(self, kind: Kind) -> list[str]:
-        return [name for name in sweepable(kind) if name != "quantization" or not self._service.access.fixed]
+        names = [
+            name for name in sweepable(kind) if name != "quantization" or not self._backend.registry.fixed
+        ]
+        return [_VARIANTS, *names]
 
     def _suggestion(self, kind: Kind, name: str) -> dict[str, Any]:
         """The value and help of the box for a setting's values."""
+        if name == _VARIANTS:
+            info = "One a line: a name, a colon and its settings."
+            return {"value": _VARIANTS_TO_START_FROM[kind], "info": info, "visible": True, "lines": 3}
+        return self._values_of(kind, name) | {"lines": 1}
+
+    def _values_of(self, kind: Kind, name: str) -> dict[str, Any]:
         control = (controls(LoadOptions) | controls(SETTINGS[kind])).get(name)
         if control is None:
-            models = ", ".join(model_names(self._service, kind)[:1])
+            models = ", ".join(model_names(self._backend, kind)[:1])
             return {"value": models, "info": "Hub ids or folders, with commas.", "visible": name != _NOTHING}
         how = _RANGES if control.kind in ("integer", "number") else "A list, with commas."
         choices = ["off", *registry.registered()] if name == "rule" else control.choices
@@ -156,7 +203,7 @@ class SweepPanel:
 
     def _doublings(self, name: str) -> str:
         first, last = _DOUBLED[name]
-        top = self._service.caps.top(name, last)
+        top = self._backend.caps.top(name, last)
         return f"{max(first * top // last, 1)}..{top}x2"
 
     def _suggest(self, results: str, name: str) -> Any:
@@ -166,7 +213,7 @@ class SweepPanel:
         kind = _KINDS[results]
         choices = [_NOTHING, *self._names(kind)]
         return {
-            self._model: gr.update(choices=model_names(self._service, kind)),
+            self._model: gr.update(choices=model_names(self._backend, kind)),
             **{name: gr.update(choices=choices) for name, _ in self._axes},
             self._text_only: gr.update(visible=kind == "text"),
             self._picture: gr.update(visible=kind == "image"),
@@ -174,13 +221,13 @@ class SweepPanel:
 
     def _adapt(self, results: str, prompt: str) -> Updates:
         kind, updates = _KINDS[results], self._fitted(results)
-        updates[self._model]["value"] = model = default_choice(self._service, kind)
+        updates[self._model]["value"] = model = default_choice(self._backend, kind)
         for (name, values), first in zip(self._axes, ("steps", _NOTHING), strict=True):
             updates[name]["value"], updates[values] = first, self._suggest(results, first)
         return updates | self._example(results, model, prompt)
 
     def _example(self, results: str, model: str | None, prompt: str) -> Updates:
-        text = examples.PUZZLE if examples.names_a_solver(self._service, model) else examples.TEXT
+        text = examples.PUZZLE if examples.names_a_solver(self._backend, model) else examples.TEXT
         return examples.replacing(
             self._prompt, prompt, text if _KINDS[results] == "text" else examples.PICTURE
         )

@@ -12,16 +12,19 @@ from playground.bundled import asset
 from playground.engines.description import ModelDescription
 from playground.engines.text.resolver import TextResolver
 from playground.errors import PlaygroundError
-from playground.frames import Trace
-from playground.serving.service import Service
+from playground.serving.backend import Backend
 from playground.settings.description import controls, validate
-from playground.settings.loading import Variant
-from playground.settings.text import CONSTRAINTS, TextSettings
+from playground.settings.loading import Edition
+from playground.settings.text import CONSTRAINTS, REVISING, TextSettings
+from playground.traces.feed import given_text
+from playground.traces.trace import Trace
 from playground.ui.controls import PRIVATE, Updates, Values, from_widget, tell, to_widget, widget
 from playground.ui.panel import Panel, PanelState
 
 _CONTROLS = {
-    name: control for name, control in controls(TextSettings).items() if name not in ("canvas", "preset")
+    name: control
+    for name, control in controls(TextSettings).items()
+    if name not in ("canvas", "preset", *REVISING)
 }
 _IN_SIGHT = ("steps", "block_length", "length", "temperature")
 # The browser gives Steps and Block length their ranges, as those follow Length.
@@ -40,9 +43,9 @@ _FORGET_MOVES = """(steps, block_length, moved, released) => {
 class TextPanel(Panel):
     _watched = ("steps", "block_length")
 
-    def __init__(self, service: Service) -> None:
-        super().__init__(service, "text", _CONTROLS)
-        caps = service.caps
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend, "text", _CONTROLS)
+        caps = backend.caps
         self._tops = {name: caps.top(name, top) for name, top in _SLIDER_TOPS.items()}
         defaults = _widget_values({name: caps.top(name, value) for name, value in TextSettings()})
 
@@ -93,10 +96,12 @@ class TextPanel(Panel):
         follows = self.picker.accepted_model(values) != model.info.name and preset == state.opening_preset
         if follows or "preset" not in model.controls:
             preset = opening_preset
-        touched = {name: value for name, value in self._touched(values).items() if name in model.controls}
+        own = self._touched(values) if state.restored else self._touched(values) | state.parked
+        touched = {name: value for name, value in own.items() if name in model.controls}
+        parked = {} if state.restored else {name: own[name] for name in own.keys() - touched.keys()}
         mode = {"preset": preset}
         if filling:
-            mode |= {"canvas": "", "length": self._service.caps.top("length", _LONG_CANVAS)}
+            mode |= {"canvas": "", "length": self._backend.caps.top("length", _LONG_CANVAS)}
         shifting = [
             name for name in _SHIFTING if name in touched and not (filling and name in _NOT_FOR_A_CANVAS)
         ]
@@ -125,7 +130,9 @@ class TextPanel(Panel):
         updates[self._widgets["rule"]]["choices"] = ["off", *model.rules]
         updates[self.preset] = gr.update(value=preset, visible="preset" in model.controls)
         rule = self._steps_rule(model.resolver, mode)
-        shown = PanelState(defaults, preset=preset, opening_preset=opening_preset, steps_rule=rule)
+        shown = PanelState(
+            defaults, preset=preset, opening_preset=opening_preset, steps_rule=rule, parked=parked
+        )
         return updates | {self._stored: asdict(shown)}
 
     def finish_adapting(self, then: Callable[..., Any]) -> None:
@@ -147,10 +154,10 @@ class TextPanel(Panel):
             tell(gr.Warning, cut)
         preset = settings["preset"]
         # A canvas's length is that of its text, and would be a surprise in the next chat.
-        names = [name for name in _CONTROLS if not (settings["canvas"] and name in _NOT_FOR_A_CANVAS)]
+        names = [name for name in _CONTROLS if not (given_text(trace) and name in _NOT_FOR_A_CANVAS)]
         return {
             **self._set(values, _as_widgets({name: settings[name] for name in names})),
-            **self.picker.name(trace.model, trace.made_with.get("quantization"), Variant.of(trace.made_with)),
+            **self.picker.name(trace.model, trace.made_with.get("quantization"), Edition.of(trace.made_with)),
             **self._mark_restored(values, settings, preset=preset),
             self.preset: preset,
             self.instruction: instruction,
@@ -160,9 +167,9 @@ class TextPanel(Panel):
         self, model: ModelDescription, mode: Mapping[str, Any], chosen: Mapping[str, Any]
     ) -> dict[str, Any]:
         """The defaults that follow from `chosen`. A shifting control keeps its own, so it counts as moved."""
-        own = _widget_values(model.resolve(mode, self._service.caps))
+        own = _widget_values(model.resolve(mode, self._backend.caps))
         with suppress(PlaygroundError):  # Generate will say what is wrong with them
-            others = _widget_values(model.resolve({**chosen, **mode}, self._service.caps))
+            others = _widget_values(model.resolve({**chosen, **mode}, self._backend.caps))
             return others | {name: own[name] for name in chosen if name in _SHIFTING}
         return own
 
@@ -173,7 +180,7 @@ class TextPanel(Panel):
             "follow": [name for name in self._watched if name not in fixed],
             "perBlock": resolver.steps_per_block,
             "wholeBlocks": resolver.steps_for_whole_blocks,
-            "mostSteps": self._service.caps.top("steps", _CONTROLS["steps"].high),
+            "mostSteps": self._backend.caps.top("steps", _CONTROLS["steps"].high),
             "help": _CONTROLS["steps"].help,
         }
 

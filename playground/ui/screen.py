@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from playground.errors import PlaygroundError
-from playground.frames import Trace
 from playground.lab.advice import Advice
 from playground.settings.description import whole_number
+from playground.traces.trace import Trace
 from playground.ui.latest import Latest
 
 # A demonstration is one of the recordings that ship with the app.
@@ -14,12 +14,13 @@ Origin = Literal["run", "history", "file", "demonstration"]
 
 
 @dataclass
-class Stage:
+class Screen:
     running: Latest = field(default_factory=Latest)
     inspecting: Latest = field(default_factory=Latest)
     traces: list[Trace] = field(default_factory=list)  # one run, or two side by side
     origin: Origin = "run"
     advice: Advice | None = None
+    chat: Trace | None = None  # the last that was on show, which another mode's run does not end
 
     @property
     def last(self) -> Trace | None:
