@@ -1,3 +1,8 @@
-"""Benchmarks import playground before torch, as the server does, so that its thread settings hold."""
+"""Benchmarks prepare the process before they import torch, as the server does."""
 
-import playground  # noqa: F401
+import os
+
+from playground import process
+
+process.prepare_for_models()
+os.environ.setdefault("PLAYGROUND_OPEN_BROWSER", "false")

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL import Image
 
-from playground.catalog import FALLBACK
+from playground.models.catalogue import FALLBACK
 
 
 def trace_of(frames: list[Any], length: int = 29) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from statistics import median
 from time import perf_counter
 
 import playground
-from playground.catalog import FALLBACK
+from playground.models.catalogue import FALLBACK
 
 COUNTRIES = (
     "France Japan Peru Kenya Spain Egypt Chile India Italy Cuba Norway Greece Canada Poland Iran China"

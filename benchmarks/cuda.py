@@ -10,10 +10,12 @@ import torch
 
 import playground
 from benchmarks.workload import PROMPT, SHAPES, TOKENIZER, WORK, resized
+from playground import quantization
 from playground.engines.base import Request
-from playground.engines.loading import quantization
 
-CARD = torch.device("cuda", 0)
+# Without a card it runs on the CPU, only so that a test can see that it does.
+HAS_CARD = torch.cuda.is_available()
+CARD = torch.device("cuda:0" if HAS_CARD else "cpu")
 BATCH = 16
 STEPS_A_BLOCK = WORK["steps"] * WORK["block_length"] // WORK["length"]
 HEADING = (
@@ -33,6 +35,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
         "num_attention_heads": 16, "num_key_value_heads": 16, "head_dim": 128, "num_experts": 64,
         "num_experts_per_tok": 8,
     }),
+    "tiny": (TOKENIZER.name, {}),
 }  # fmt: skip
 
 
@@ -56,7 +59,7 @@ def measure(folder: Path, **options: Any) -> str:
         load = perf_counter() - began
         runs = [step_times(engine) for _ in range(3)]
         batch = WORK["steps"] // STEPS_A_BLOCK * sum(step_times(engine, BATCH, blocks=2)[STEPS_A_BLOCK:])
-        reserved, info = torch.cuda.memory_reserved(CARD), engine.info
+        reserved, info = torch.cuda.memory_reserved(CARD) if HAS_CARD else 0, engine.info
     cached = median(time for run in runs for step, time in enumerate(run) if step % STEPS_A_BLOCK)
     full = median(time for run in runs for time in run[::STEPS_A_BLOCK])
     alone, together = (1000 * WORK["length"] / ms for ms in (median(map(sum, runs)), batch / BATCH))
@@ -85,7 +88,8 @@ def main() -> None:
         "--shape", choices=MODELS, action="append", help="repeatable; the first two by default"
     )
     shapes = parser.parse_args().shape or list(MODELS)[:2]
-    print(f"{torch.cuda.get_device_name(CARD)} copies {bytes_a_second() / 1e12:.2f} TB a second.")
+    if HAS_CARD:
+        print(f"{torch.cuda.get_device_name(CARD)} copies {bytes_a_second() / 1e12:.2f} TB a second.")
     sides = [
         {"cuda_graphs": False},
         {"compile": False},

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import playground
 from playground import Trace
-from playground.catalog import FALLBACK
+from playground.models.catalogue import FALLBACK
 
 JUDGE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = (

@@ -21,10 +21,10 @@ from safetensors.torch import save_file
 import playground
 from benchmarks.peer import PEER, peer_log
 from benchmarks.quantization import PROSE, masked_samples, share_equal, timed_picks
-from playground.catalog import FALLBACK
 from playground.engines.gguf.checkpoint_reader import CheckpointReader
 from playground.engines.gguf.convert import convert
-from playground.engines.loading.repository import Repository
+from playground.models.catalogue import FALLBACK
+from playground.models.repository import Repository
 from playground.sampling.denoiser import Query
 from playground.settings.loading import GGUF_TYPES
 from playground.status import format_bytes
@@ -44,7 +44,7 @@ def random_llada(folder: Path, kind: str) -> Path:
     config |= {"n_kv_heads": HEADS, "vocab_size": VOCABULARY, "embedding_size": VOCABULARY}
     (checkpoint / "config.json").write_text(json.dumps(config))
     torch.manual_seed(0)
-    source = CheckpointReader(Repository(str(checkpoint)), None)
+    source = CheckpointReader(Repository.named(str(checkpoint)), None)
     tensors = {
         slot.stock_name: torch.randn(slot.shape) * 0.02 if slot.shape[1:] else torch.ones(slot.shape)
         for slot in source.slots
@@ -59,7 +59,7 @@ def check_same_text(program: str) -> None:
     prompt, length = "the cat sat in the rain", 24
     with TemporaryDirectory() as folder:
         file = Path(folder, "tiny.gguf")
-        convert(CheckpointReader(Repository(str(TINY_LLADA)), None), "f32", file)
+        convert(CheckpointReader(Repository.named(str(TINY_LLADA)), None), "f32", file)
         with playground.load(file, device="cpu") as engine:
             trace = engine.generate(prompt, length=length, steps=1, early_stop=False)
             ours = b"".join(map(engine._vocabulary.token_bytes, trace.frames[-1].token_ids))

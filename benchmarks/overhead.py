@@ -14,6 +14,8 @@ import playground
 from benchmarks.serving import free_port
 from benchmarks.workload import PROMPT, WORK, random_checkpoint
 from playground import launch
+from playground.api.guards.owner import OwnerToken
+from playground.serving.backend import Backend
 from playground.serving.options import ServeOptions
 from playground.serving.service import Service
 
@@ -40,10 +42,10 @@ def model_time(engine: Any) -> Iterator[list[float]]:
 def served(model: str) -> Iterator[tuple[Service, str]]:
     """In this process, where the calls to the model can be timed."""
     options = ServeOptions(_env_file=None, port=free_port(), device="cpu", model=[model], quantization="int8")
-    service = Service(options)
-    with launch.running(service) as url:
-        service.start().wait()
-        yield service, url
+    backend = Backend.of(options)
+    with launch.running(backend, OwnerToken()) as url:
+        backend.start().wait()
+        yield backend.service, url
 
 
 def ask_for_every_step(page: Page) -> None:

@@ -17,8 +17,8 @@ import torch
 import transformers
 
 import playground
-from playground.catalog import IMAGE_FALLBACK
 from playground.engines.images.previews import Previewer
+from playground.models.catalogue import IMAGE_FALLBACK
 
 
 class NetworkClock:

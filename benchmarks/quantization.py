@@ -1,6 +1,9 @@
 """What each quantization costs in quality and time on trained weights: python -m benchmarks.quantization"""
 
+import argparse
+import inspect
 import random
+import statistics
 from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -11,12 +14,14 @@ from unittest.mock import patch
 import torch
 
 import playground
-from playground.catalog import FALLBACK
-from playground.engines.loading.quantization import cpu_kernels
+from playground.models.catalogue import FALLBACK
+from playground.quantization import cpu_kernels
+from playground.quantization.rotation import rotate
+from playground.quantization.weight_only import WeightOnlyMatrix
 from playground.sampling.denoiser import Query
 from playground.status import format_bytes
 
-# Four model-written paragraphs. No choice in the quantization code was made by looking at results on them.
+# Four model-written paragraphs.
 PROSE = Path(__file__).parent.parent / "tests" / "data" / "prose.txt"
 MASKED_SHARE = 0.3
 
@@ -64,20 +69,42 @@ def reference_manual() -> list[str]:
     return sorted(p for p in paragraphs if 400 < len(p) < 600 and p[0].isupper() and '"' not in p)[:32]
 
 
+def source_code() -> list[str]:
+    """The last lines of long functions in Python's `statistics`."""
+    sources = [inspect.getsource(one) for _, one in inspect.getmembers(statistics, inspect.isfunction)]
+    return [source[-600:] for source in sources if len(source) > 600][:16]
+
+
 def load_all() -> dict[str, Any]:
     load = partial(playground.load, FALLBACK.name, device="cpu")
     engines = {scheme: load(quantization=scheme) for scheme in ("none", "int8", "int4")}
     engines["int8 in float16"] = load(quantization="int8", dtype="float16")
     # Without its own kernels, a CPU holds the weights as a card does.
     with patch.multiple(cpu_kernels, weights_kernel=lambda: None, rows_kernel=lambda: None):
-        return engines | {f"{scheme}, weights only": load(quantization=scheme) for scheme in ("int8", "int4")}
+        engines |= {f"{scheme}, weights only": load(quantization=scheme) for scheme in ("int8", "int4")}
+        engines["int8, as in a long pass"] = long_passes = load(quantization="int8")
+    for matrix in long_passes._denoiser._model.modules():
+        if isinstance(matrix, WeightOnlyMatrix):
+            matrix.register_forward_pre_hook(lambda _, given: rounded_to_eight_bits(given[0]))
+    return engines
+
+
+def rounded_to_eight_bits(inputs: torch.Tensor) -> torch.Tensor:
+    """Rounded in the rotated form, as on a card. A second rotation undoes the first."""
+    rows = rotate(inputs)
+    steps = rows.abs().amax(1, keepdim=True) / 127
+    return rotate((rows / steps).round() * steps).view_as(inputs)
 
 
 def main() -> None:
-    engines = load_all()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", help="one row of the table, such as int4")
+    only = parser.parse_args().only
+    engines = {name: engine for name, engine in load_all().items() if only in (None, name) or name == "none"}
     texts = {
         "everyday prose": (PROSE.read_text().split("\n\n"), 8),
         "Python reference": (reference_manual(), 1),
+        "Python source": (source_code(), 1),
     }
     for title, (paragraphs, draws) in texts.items():
         samples = masked_samples(engines["none"], paragraphs, draws)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import playground
 from benchmarks.batching import PROMPTS
-from playground.catalog import FALLBACK
 from playground.lab.sweep.results import Sweep
+from playground.models.catalogue import FALLBACK
 
 
 class Timing(NamedTuple):

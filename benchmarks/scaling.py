@@ -19,12 +19,13 @@ import torch
 
 import playground
 from benchmarks import awkward, tiny_pipeline
-from playground.catalog import FALLBACK
+from playground.devices.hardware import return_freed_memory
 from playground.engines.gguf.header import read_header
-from playground.engines.loading.hardware import return_freed_memory
-from playground.frames import Cell, Delta, Trace
+from playground.frames import Cell, Delta
 from playground.lab.evaluation import agreement
+from playground.models.catalogue import FALLBACK
 from playground.traces.files import parse_trace
+from playground.traces.trace import Trace
 
 ALLOWED_GROWTH = 20  # ten, and room for noise
 PATIENCE = 10  # seconds

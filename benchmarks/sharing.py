@@ -10,7 +10,7 @@ from statistics import median
 from time import perf_counter
 
 import playground
-from playground.catalog import FALLBACK
+from playground.models.catalogue import FALLBACK
 
 LIBGOMP_DEFAULT = 300_000
 PROMPT = "Once upon a time, in a small village by the sea, there lived"

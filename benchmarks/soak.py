@@ -22,7 +22,7 @@ from gradio_client import Client
 
 from benchmarks import awkward, tiny_pipeline
 from benchmarks.serving import started, wait_for
-from playground.catalog import BASELINE, FALLBACK, IMAGE_FALLBACK
+from playground.models.catalogue import BASELINE, FALLBACK, IMAGE_FALLBACK
 
 CHANGES, CALLERS = 20, 32
 VARIANTS = (

@@ -5,7 +5,7 @@ from statistics import median
 from time import perf_counter
 
 from benchmarks.serving import APP, started, wait_for
-from playground.catalog import FALLBACK
+from playground.models.catalogue import FALLBACK
 
 ROUNDS = 3
 

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from playground.engines.loading.clues import Clues
-from playground.engines.loading.hardware import return_freed_memory
+from playground.devices.hardware import return_freed_memory
 from playground.engines.masked.detection import detect
+from playground.models.clues import Clues
 
 TOKENIZER = Path(__file__).parent.parent / "tests" / "data" / "oracle" / "a2d-qwen3-mdlm"
 MASK = 301
