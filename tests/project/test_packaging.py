@@ -9,20 +9,22 @@ from packaging.version import Version
 from playground.serving.options import ServeOptions
 from tests.support.servers import ROOT
 
-WITH_A_CEILING = ("gradio", "huggingface-hub", "transformers")  # their private names are used
+WITH_A_CEILING = ("diffusers", "gradio", "transformers")  # their private names are used
 
 
-def test_requirements_are_the_projects_dependencies_with_torch_pinned():
+def test_requirements_pin_the_projects_dependencies_within_its_ranges():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     declared = {r.name: r for r in map(Requirement, project["dependencies"])}
     listed = {r.name: r for r in map(Requirement, (ROOT / "requirements.txt").read_text().splitlines())}
     [pin] = listed.pop("torch").specifier
     assert pin.operator == "=="
     assert pin.version in declared.pop("torch").specifier
-    assert listed == declared
-    for name, requirement in listed.items():
-        operators = {spec.operator for spec in requirement.specifier}
-        assert operators == ({">=", "<"} if name in WITH_A_CEILING else {">="}), name
+    assert listed.keys() == declared.keys()
+    for name, requirement in declared.items():
+        own, pinned = ({s.operator: s.version for s in one.specifier} for one in (requirement, listed[name]))
+        assert own.keys() == ({">=", "<"} if name in WITH_A_CEILING else {">="}), name
+        assert pinned[">="] in requirement.specifier, name
+        assert "<" not in own or pinned["<"] == own["<"], name
 
 
 @pytest.mark.parametrize("name", WITH_A_CEILING)

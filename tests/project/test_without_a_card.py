@@ -36,3 +36,10 @@ def test_every_gpu_test_is_collected_without_gradio_or_a_browser():
         "import pytest; sys.exit(pytest.main(sys.argv[1:]))"
     )
     assert "tests collected" in output_of("-c", code, "--collect-only", "-q", "-m", "gpu", *files)
+
+
+def test_the_card_report_runs_from_end_to_end(tmp_path):
+    output_of("-m", "benchmarks.card_report", "--rehearse", "--out", tmp_path / "report.md")
+    report = (tmp_path / "report.md").read_text(encoding="utf-8")
+    for line in ("| int4 |", "| Ours, `none`", "| SDXL", "| FLUX.2 klein", "All ran"):
+        assert line in report
