@@ -109,19 +109,20 @@ def _loader_of_a_folder(files: "ModelFiles", progress: Progress) -> Loader:
 
 
 def _loader_of_a_file(files: "ModelFiles", progress: Progress) -> Loader:
+    from playground.engines.gguf.location import locate
+
     name, options = files.spec.label, files.spec.options
-    if kind_of(files) == "image":
+    file = locate(files.repository) if files.spec.is_gguf_file else None
+    if file is None or file.architecture in _GGUF_OF_PICTURES:
         from playground.engines.images.single_file import SingleFileLoader
 
         return SingleFileLoader(files, progress)
 
     from playground.engines.gguf.checks import check_architecture
-    from playground.engines.gguf.location import locate
     from playground.models.gguf_offer import has_extra, require_extra
 
     if files.companions:
         raise PlaygroundError(f"{name}: only an image model has several files. Name that first.", "model")
-    file = locate(files.repository)
     if file.architecture == GEMMA and options.gemma_runner:
         from playground.engines.gemma.runner import RunnerLoader
 
