@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from playground.models.adapters import PEFT_CONFIG, AdapterFiles
+from playground.models.adapters import PEFT_CONFIG, AdapterFiles, value_for_layer
 from playground.models.weights import Pending, Tensors, read_tensors, some_of
 
 _LORA_TENSOR = re.compile(r"(?P<layer>.+)\.lora_([AB]\.weight|embedding_[AB]|magnitude_vector(\.weight)?)")
@@ -115,8 +115,8 @@ class PeftAdapter:
         return replace(
             config,
             target_modules=re.escape(layer),
-            r=_first_match(ranks, layer, config.r),
-            lora_alpha=_first_match(alphas, layer, config.lora_alpha),
+            r=value_for_layer(ranks, layer, config.r),
+            lora_alpha=value_for_layer(alphas, layer, config.lora_alpha),
             rank_pattern={},
             alpha_pattern={},
         )
@@ -164,11 +164,6 @@ class PeftAdapter:
 def same_tensors(name: str, others: Iterable[str]) -> list[str]:
     """A model with a head puts a prefix before the names that its trunk has alone."""
     return [other for other in others if f".{other}".endswith(f".{name}") or name.endswith(f".{other}")]
-
-
-def _first_match(patterns: dict[str, Any], layer: str, usual: Any) -> Any:
-    """As peft reads rank_pattern and alpha_pattern: a key is a regex for the end of a layer's name."""
-    return next((value for key, value in patterns.items() if re.fullmatch(rf"(.*\.)?({key})", layer)), usual)
 
 
 def _read_config(files: AdapterFiles) -> peft.LoraConfig:

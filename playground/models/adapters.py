@@ -1,5 +1,6 @@
 """Finds an adapter's files, in a folder or on the hub."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,6 +77,11 @@ def is_adapter(repository: Repository) -> bool:
     if found not in (PEFT_CONFIG, DIFFUSERS_WEIGHTS) or any(map(repository.holds, _OF_A_MODEL)):
         return False
     return any(map(repository.holds, _PEFT_WEIGHTS)) or repository.listing.isdisjoint(_OF_A_MODEL)
+
+
+def value_for_layer(patterns: dict[str, Any], layer: str, usual: Any) -> Any:
+    """As peft reads rank_pattern and alpha_pattern: a key is a regex for the end of a layer's name."""
+    return next((value for key, value in patterns.items() if re.fullmatch(rf"(.*\.)?({key})", layer)), usual)
 
 
 def find_adapter(adapter: AdapterSpec, progress: Progress) -> AdapterFiles:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -37,6 +37,14 @@ class Pending:
 
 
 Tensors = dict[str, torch.Tensor | Pending]
+Replacement = str | Callable[[re.Match[str]], str]
+
+
+def renamed(name: str, renames: Mapping[str, Replacement]) -> str:
+    """The patterns are applied in order, each to the result of the one before."""
+    for pattern, replacement in renames.items():
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 def download_weights(repository: Repository) -> list[str]:

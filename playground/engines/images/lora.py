@@ -20,12 +20,13 @@ from torch import Tensor
 from playground.engines.images.lora_changes import LayerChange, with_magnitudes
 from playground.engines.images.original_names import Original, originals_of
 from playground.errors import PlaygroundError
-from playground.models.adapters import AdapterFiles
+from playground.models.adapters import AdapterFiles, value_for_layer
 from playground.models.weights import (
     Pending,
     Tensors,
     metadata_of,
     read_tensors,
+    renamed,
     tensor_shapes,
     unused_notice,
 )
@@ -82,7 +83,7 @@ def check_is_a_lora(files: AdapterFiles) -> None:
 
 
 def is_of_a_lora(key: str) -> bool:
-    return (match := _KEY.fullmatch(_respelled(key))) is not None and not match["alpha"]
+    return (match := _parsed(key)) is not None and not match["alpha"]
 
 
 def merge(files: AdapterFiles, networks: dict[str, Tensors], skeletons: Mapping[str, Any], model: str) -> str:
@@ -110,10 +111,8 @@ def merge(files: AdapterFiles, networks: dict[str, Tensors], skeletons: Mapping[
     return unused_notice(f"The adapter {files.title}", unused)
 
 
-def _respelled(key: str) -> str:
-    for pattern, replacement in _OLDER_NAMES.items():
-        key = re.sub(pattern, replacement, key)
-    return key
+def _parsed(key: str) -> re.Match[str] | None:
+    return _KEY.fullmatch(renamed(key, _OLDER_NAMES))
 
 
 def _read(files: AdapterFiles) -> tuple[dict[str, LayerChange], list[str]]:
@@ -121,7 +120,7 @@ def _read(files: AdapterFiles) -> tuple[dict[str, LayerChange], list[str]]:
     changes: dict[str, LayerChange] = defaultdict(LayerChange)
     others = []
     for key, tensor in sorted(read_tensors(files.repository, files.filename).items()):
-        if not (match := _KEY.fullmatch(_respelled(key))):
+        if not (match := _parsed(key)):
             others.append(key)
             continue
         if not tensor.float().isfinite().all():
@@ -147,10 +146,7 @@ def _take_alphas_from_the_header(files: AdapterFiles, changes: Mapping[str, Laye
                 config.get(f"{network}.{key}", config.get(key))
                 for key in ("lora_alpha", "alpha_pattern", "use_rslora")
             )
-            own = (
-                alpha for key, alpha in (patterns or {}).items() if re.fullmatch(rf"(.*\.)?({key})", layer)
-            )
-            if change.alpha is None and (alpha := next(own, usual)) is not None:
+            if change.alpha is None and (alpha := value_for_layer(patterns or {}, layer, usual)) is not None:
                 change.alpha = float(alpha)
     except (ValueError, TypeError, AttributeError, re.error) as error:
         raise files.repository.damaged(

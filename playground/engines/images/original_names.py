@@ -6,15 +6,15 @@ they can be read one at a time, and those that are left over can be reported.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-# Patterns and their replacements. They are applied in order, each to the result of the one before.
-Renames = dict[str, str | Callable[[re.Match[str]], str]]
+from playground.models.weights import Replacement, renamed
+
+Renames = dict[str, Replacement]  # by pattern
 
 
 @dataclass(frozen=True)
@@ -115,10 +115,7 @@ def originals_of(network: Any) -> dict[str, Original]:
     tensors = {name: tensor for name, tensor in network.state_dict().items() if tensor.ndim}
     renames, fused = _renames_for(network), defaultdict(list)
     for name in tensors:
-        original = name
-        for pattern, replacement in renames.items():
-            original = re.sub(pattern, replacement, original)
-        fused[original].append(name)
+        fused[renamed(name, renames)].append(name)
     originals = {}
     for original, names in fused.items():
         height, start = sum(len(tensors[name]) for name in names), 0

@@ -13,7 +13,7 @@ from playground.engines.gguf.header import Header, TensorEntry, cut_short, damag
 from playground.errors import PlaygroundError, is_out_of_memory
 from playground.models.prequantized import already_quantized
 from playground.models.repository import Repository
-from playground.models.weights import Pending, Tensors, metadata_of, stored_tensors
+from playground.models.weights import Pending, Tensors, metadata_of, renamed, stored_tensors
 
 _SCALE = re.compile(r"\.(scale_weight|weight_scale)$")
 _ABOUT_FLOAT8 = re.compile(r"\.(scale_input|input_scale|comfy_quant)$|scaled_fp8$")  # for computing in it
@@ -102,8 +102,7 @@ def _gguf_tensors(name: str, header: Header) -> Tensors:
             shape
         ) != prod(entry.shape):
             raise damaged(name, f"its two shapes for {key:.120} disagree")
-        for pattern, replacement in _RENAMES.get(header.architecture, {}).items():
-            key = re.sub(pattern, replacement, key)
+        key = renamed(key, _RENAMES.get(header.architecture, {}))
         tensors[key] = Pending(torch.Size(shape), partial(_dequantized, name, entry, torch.Size(shape)))
     return tensors
 

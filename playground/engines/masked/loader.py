@@ -86,9 +86,7 @@ class MaskedLoader(TransformersLoader):
         return dict(split(renamed | read, self._config))
 
     def _stock_name(self, name: str) -> str:
-        for pattern, replacement in self._family.tensor_names.items():
-            name = re.sub(pattern, replacement, name)
-        return name
+        return weights.renamed(name, self._family.tensor_names)
 
     def _family_with(self, tokenizer: Any) -> families.Family:
         """A ModernBERT whose tokenizer has a chat template is a chat model, whatever its name."""
