@@ -16,7 +16,7 @@ from playground.sampling.constraints.guide import Guide
 from playground.sampling.constraints.step import GuidedStep
 from playground.sampling.denoiser import Denoiser, Query
 from playground.sampling.processors import TextSoFar, processors_for
-from playground.sampling.propose import Floats, Proposals, alternatives, likeliest, propose
+from playground.sampling.propose import Floats, Proposals, alternatives, likeliest, propose, ranked
 from playground.sampling.rules import choose
 from playground.sampling.sight import Sight
 from playground.sampling.speculation import positions_to_verify, verify
@@ -157,11 +157,8 @@ class Sampler:
         if not (last and rows):
             return []
         logits, barred = last
-        shares, tokens = (
-            logits[list(rows)].softmax(-1).index_fill_(1, barred, 0).topk(min(count, logits.shape[-1]))
-        )
-        ranked = zip(tokens.tolist(), shares.tolist(), strict=True)
-        return [[pair for pair in zip(*row, strict=True) if pair[1] > 0] for row in ranked]
+        shares = logits[list(rows)].softmax(-1).index_fill_(1, barred, 0)
+        return [[pair for pair in row if pair[1] > 0] for row in ranked(shares, count)]
 
     def commit(self, proposals: Proposals) -> Outcome:
         block, positions, canvas = self.block, self.positions, self.canvas

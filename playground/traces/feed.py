@@ -54,9 +54,8 @@ class Feed:
 
     def parent(self, trace: RunRecord, step: int) -> Self:
         """The next run is a fork of this one, and is shown beside it."""
-        if trace.kind == "image":
-            return self.pair(["Parent", f"Fork from step {step}"]).whole(trace)
-        return self.pair(["Parent", f"Fork from step {step}"], marks_differences=True).whole(trace)
+        labels = ["Parent", f"Fork from step {step}"]
+        return self.pair(labels, marks_differences=trace.kind == "text").whole(trace)
 
     def start(self, trace: RunRecord, run_id: str | None = None) -> Self:
         return self.add("start", **heading(trace), run=run_id)
@@ -70,6 +69,10 @@ class Feed:
 
     def whole(self, trace: RunRecord, run_id: str | None = None) -> Self:
         return self.start(trace, run_id).frames(list(trace.frames))
+
+
+def is_puzzle(trace: RunRecord) -> bool:
+    return trace.made_with.get("family") == "sudoku"
 
 
 def given_text(trace: RunRecord) -> str:
@@ -99,7 +102,7 @@ def heading(trace: RunRecord) -> dict[str, Any]:
         "prompt": turns[-1][0] if turns else "",
         "chats": bool(trace.made_with.get("chats")),
         "baseline": trace.made_with.get("family") == "autoregressive",
-        "sudoku": trace.made_with.get("family") == "sudoku",
+        "sudoku": is_puzzle(trace),
         "solution": trace.made_with.get("solution"),
         "filling": bool(given_text(trace)),
         "revising": bool(trace.settings.get("revise")),

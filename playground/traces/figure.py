@@ -9,8 +9,8 @@ import numpy as np
 
 from playground.frames import Frame, RunRecord
 from playground.traces.drawing import FAINT, INK, Box, Drawing, Shape, Words, moved, width_of
-from playground.traces.feed import heading
-from playground.traces.scenes import ACTIVE, MASK, is_sudoku, picture_scene, sudoku_scene, text_scene, tint
+from playground.traces.feed import heading, is_puzzle
+from playground.traces.scenes import ACTIVE, MASK, picture_scene, spread_steps, sudoku_scene, text_scene, tint
 
 _WIDTH, _MARGIN, _GAP, _LABELS = 900, 16, 14, 84
 _SMALL, _SMALL_LINE = 14, 22
@@ -19,17 +19,17 @@ _PIXELS_A_POINT, _DOTS_AN_INCH = 3, 400
 
 def figure_of(trace: RunRecord) -> Drawing:
     figure = Drawing(_WIDTH, _MARGIN)
-    prompt = "" if is_sudoku(trace) else " ".join(heading(trace)["prompt"][:2000].split())
+    prompt = "" if is_puzzle(trace) else " ".join(heading(trace)["prompt"][:2000].split())
     _add_lines(figure, f"Prompt: {prompt}" * bool(prompt), INK)
     if trace.kind == "image":
         _add_across(figure, [(one, picture_scene(trace, one, 133, across=False)) for one in _steps(trace, 6)])
-    elif is_sudoku(trace):
+    elif is_puzzle(trace):
         _add_across(figure, [(one, sudoku_scene(trace, one, 22)) for one in _steps(trace, 4)])
     else:
         _add_down(figure, trace)
     _add_lines(figure, _caption(trace), FAINT)
     if trace.kind == "text":
-        figure.shapes += moved(_key(has_blocks=not is_sudoku(trace)), _MARGIN, figure.height)
+        figure.shapes += moved(_key(has_blocks=not is_puzzle(trace)), _MARGIN, figure.height)
         figure.height += _SMALL_LINE
     figure.height += _MARGIN // 2
     return figure
@@ -41,10 +41,7 @@ def figure_as_png(trace: RunRecord) -> bytes:
 
 
 def _steps(trace: RunRecord, count: int) -> list[Frame]:
-    return [
-        trace.frames[step]
-        for step in np.unique(np.linspace(0, len(trace.frames) - 1, count).round().astype(int))
-    ]
+    return [trace.frames[step] for step in spread_steps(len(trace.frames) - 1, count)]
 
 
 def _add_down(figure: Drawing, trace: RunRecord) -> None:

@@ -9,7 +9,8 @@ from PIL import Image
 
 from playground.frames import Frame, RunRecord
 from playground.traces.drawing import FAINT, Drawing, Words, moved, width_of
-from playground.traces.scenes import is_sudoku, picture_scene, sudoku_scene, text_scene
+from playground.traces.feed import is_puzzle
+from playground.traces.scenes import picture_scene, spread_steps, sudoku_scene, text_scene
 from playground.traces.sheets import fitted
 
 MAX_PICTURES = 120
@@ -33,7 +34,7 @@ def to_gif(trace: RunRecord) -> bytes:
 def side_by_side(traces: Sequence[RunRecord], labels: Sequence[str]) -> bytes:
     """Step for step. A run that has ended waits for the other."""
     last = max(len(trace.frames) for trace in traces) - 1
-    steps = np.unique(np.linspace(0, last, MAX_PICTURES).round().astype(int))
+    steps = spread_steps(last, MAX_PICTURES)
     frames = [[trace.frames[min(step, len(trace.frames) - 1)] for trace in traces] for step in steps]
     scenes = [[_scene(*pair, len(traces)) for pair in zip(traces, row, strict=True)] for row in frames]
     width, height = (
@@ -58,7 +59,7 @@ def side_by_side(traces: Sequence[RunRecord], labels: Sequence[str]) -> bytes:
 def _scene(trace: RunRecord, frame: Frame, runs: int) -> Drawing:
     if trace.kind == "image":
         return picture_scene(trace, frame, 320 if runs == 1 else 240, across=True)
-    if is_sudoku(trace):
+    if is_puzzle(trace):
         return sudoku_scene(trace, frame, 40)
     return text_scene(trace, frame, _TEXT_WIDTHS[runs], _MAX_LINES)
 

@@ -22,8 +22,9 @@ def tint(confidence: float) -> str:
     return "#" + "".join(f"{int(np.interp(confidence, (0, 0.5, 1), part)):02x}" for part in _UNSURE_TO_SURE.T)
 
 
-def is_sudoku(trace: RunRecord) -> bool:
-    return bool(heading(trace)["sudoku"])
+def spread_steps(last: int, most: int) -> list[int]:
+    """Evenly apart, from the first to the last."""
+    return [int(step) for step in np.unique(np.linspace(0, last, most).round())]
 
 
 def text_scene(

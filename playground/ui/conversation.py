@@ -1,8 +1,7 @@
 """The turns of a chat. They are read from the run on show, so a model is never sent what is not shown."""
 
 from playground.engines.text.messages import Message, says_something, text_of
-from playground.models.catalogue import SUDOKU
-from playground.traces.feed import given_text
+from playground.traces.feed import given_text, is_puzzle
 from playground.traces.trace import Trace
 from playground.ui.screen import Screen
 
@@ -33,10 +32,6 @@ def next_messages(screen: Screen, turn: Message, may_be_an_echo: bool) -> list[M
 
 def is_chat(trace: Trace) -> bool:
     return not given_text(trace) and not is_puzzle(trace)
-
-
-def is_puzzle(trace: Trace) -> bool:
-    return trace.made_with.get("family") == SUDOKU.family
 
 
 def with_instruction(instruction: str, messages: list[Message]) -> list[Message]:

@@ -73,7 +73,7 @@ class OwnerGate:
 
     def _has_token(self, connection: HTTPConnection) -> bool:
         headers = connection.headers
-        if _same(headers.get("authorization", "").partition(" ")[2].strip(), self._token.value):
+        if _same(_bearer(headers), self._token.value):
             return True
         has_cookie = _same(connection.cookies.get(self._cookie, ""), self._token.cookie)
         return has_cookie and not is_from_another_site(headers)
@@ -99,7 +99,11 @@ class OwnerGate:
 
 
 def key_of(headers: Mapping[str, str]) -> str:
-    return headers.get("authorization", "").partition(" ")[2].strip() or headers.get("x-api-key", "")
+    return _bearer(headers) or headers.get("x-api-key", "")
+
+
+def _bearer(headers: Mapping[str, str]) -> str:
+    return headers.get("authorization", "").partition(" ")[2].strip()
 
 
 def _identity(connection: HTTPConnection, is_owner: bool) -> str | None:

@@ -14,7 +14,7 @@ from playground.engines.base import Engine, ForkRequest, ModelInfo, Request
 from playground.engines.images import schedulers
 from playground.engines.images.course import Course
 from playground.engines.images.families import PipelineFamily, denoiser_of
-from playground.engines.images.legs import forked, legs_of
+from playground.engines.images.legs import TEXTS, forked, legs_of
 from playground.engines.images.noise import Noise
 from playground.engines.images.offload import Offload
 from playground.engines.images.previews import Previewer
@@ -57,7 +57,7 @@ class ImageEngine(Engine[ImageRun]):
         prompt = check_text(request.prompt, "prompt")
         settings = self.resolver.resolve(self.info.name, request.settings, request.caps)
         for held in (dict(settings), *settings.until.values()):
-            for name in held.keys() & {"prompt", "negative_prompt", "variation_prompt"}:
+            for name in held.keys() & TEXTS:
                 check_text(held[name], name)
         legs = legs_of(prompt if self.resolver.takes_prompt else "", settings)
         self.resolver.check_effect(self.info.name, settings, legs)

@@ -9,7 +9,7 @@ from playground.settings.description import checked, whole_number
 from playground.settings.images import MOST_LEGS, STEERED, ImageSettings
 from playground.traces.trace import Trace
 
-_TEXTS = ("prompt", "negative_prompt", "variation_prompt")
+TEXTS = ("prompt", "negative_prompt", "variation_prompt")
 
 
 class Leg(NamedTuple):
@@ -30,11 +30,11 @@ def legs_of(prompt: str, settings: ImageSettings) -> list[Leg]:
         )
     starts = {0, *map(int, settings.until)}
     for held in [_held_after(start, last) for start in starts]:
-        starts = starts.union(*(steps_of_changes(held[name], steps) for name in _TEXTS))
+        starts = starts.union(*(steps_of_changes(held[name], steps) for name in TEXTS))
     legs: list[Leg] = []
     for start in sorted(starts):
         held = _held_after(start, last)
-        prompt, negative, other = (worded_after(held[name], start, steps) for name in _TEXTS)
+        prompt, negative, other = (worded_after(held[name], start, steps) for name in TEXTS)
         leg = Leg(start, prompt, negative, other, held["seed"], held["guidance_scale"])
         if not legs or leg[1:] != legs[-1][1:]:
             legs.append(leg)

@@ -43,17 +43,21 @@ def weighted(prompt: str) -> WeightedText:
 
 def steps_of_changes(prompt: str, steps: int) -> set[int]:
     """The numbers of steps after which the words change."""
-    return {int(change.share * steps + 1e-9) for change in _changes(prompt)} - {0, steps}
+    return {_step_at(change.share, steps) for change in _changes(prompt)} - {0, steps}
 
 
 def worded_after(prompt: str, taken: int, steps: int) -> str:
     """The words that hold once so many of the steps have been taken."""
     kept = [True] * len(prompt)
     for start, end, before, after, share in _changes(prompt):
-        shown = after if taken >= int(share * steps + 1e-9) else before
+        shown = after if taken >= _step_at(share, steps) else before
         kept[start : shown.start] = [False] * (shown.start - start)
         kept[shown.stop : end] = [False] * (end - shown.stop)
     return "".join(character for character, is_kept in zip(prompt, kept, strict=True) if is_kept)
+
+
+def _step_at(share: float, steps: int) -> int:
+    return int(share * steps + 1e-9)  # 0.29 * 100 is just below 29
 
 
 class _Change(NamedTuple):

@@ -63,9 +63,10 @@ class PromptMeter:
         for leg in legs:
             texts = {"prompt": leg.prompt, "negative prompt": leg.negative_prompt}
             for label, text in (texts | {"variation prompt": leg.variation_prompt}).items():
-                count, cut = self._measure(weighted(text), label)
+                words = weighted(text)
+                count, cut = self._measure(words, label)
                 counts += [count] if label == "prompt" else []
-                warnings += cut + foreign_syntax(weighted(text).text)
+                warnings += cut + foreign_syntax(words.text)
         return max(counts), list(dict.fromkeys(warnings))
 
     def _measure(self, text: WeightedText, label: str) -> tuple[int, list[str]]:

@@ -14,6 +14,7 @@ from playground.engines.description import ModelDescription
 from playground.errors import PlaygroundError
 from playground.serving.backend import Backend
 from playground.serving.jobs import Job
+from playground.traces.feed import is_puzzle
 from playground.traces.history.keeper import Keeper, Shown
 from playground.traces.recordings import recordings
 from playground.traces.trace import Trace
@@ -21,7 +22,6 @@ from playground.ui import examples
 from playground.ui.controls import PRIVATE, Updates, Values, tell
 from playground.ui.conversation import (
     is_chat,
-    is_puzzle,
     last_prompt,
     next_messages,
     prompts_of,

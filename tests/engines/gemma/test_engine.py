@@ -32,11 +32,6 @@ def folder(tmp_path_factory):
     return write_tiny_gemma(tmp_path_factory.mktemp("gemma"))
 
 
-@pytest.fixture(scope="module")
-def gemma(folder):
-    return playground.load(folder, device="cpu")
-
-
 def history(trace):
     return [frame.cells for frame in trace.frames]
 

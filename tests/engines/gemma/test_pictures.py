@@ -16,7 +16,7 @@ from playground import PlaygroundError, data_uris
 from playground.engines.base import Request
 from playground.traces.feed import heading
 from tests.support.clients import post
-from tests.support.gemma import PICTURE_MARKERS, write_tiny_gemma
+from tests.support.gemma import PICTURE_MARKERS
 from tests.support.oracle import tiny
 from tests.support.servers import served
 
@@ -24,16 +24,6 @@ SHORT = {"length": 16, "steps": 4, "seed": 5, "early_stop": False}
 WIDE, TALL = (
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (*s, 3), "uint8")) for s in [(20, 60), (50, 30)]
 )
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return write_tiny_gemma(tmp_path_factory.mktemp("gemma"), full=True)
-
-
-@pytest.fixture(scope="module")
-def gemma(folder):
-    return playground.load(folder, device="cpu")
 
 
 def about(*pictures, text="What"):

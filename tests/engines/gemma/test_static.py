@@ -34,11 +34,6 @@ REQUESTS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return write_tiny_gemma(tmp_path_factory.mktemp("gemma"), full=True)
-
-
 def with_denoiser(engine, other, **changes):
     engine = copy(engine)
     engine._denoiser = other

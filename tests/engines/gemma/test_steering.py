@@ -43,16 +43,6 @@ REQUESTS = {
 }
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return write_tiny_gemma(tmp_path_factory.mktemp("gemma"), full=True)
-
-
-@pytest.fixture(scope="module")
-def gemma(folder):
-    return playground.load(folder, device="cpu")
-
-
 @pytest.fixture(params=["a CPU's draws", "a card's draws"])
 def either(request, gemma):
     engine = copy(gemma)
