@@ -106,11 +106,12 @@ class Inspector {
     if (failed && this.view) return this.showRecorded(message);
     const list = this.player.find("looks");
     this.player.find("inspector-note").textContent = message;
-    for (const [step, candidates] of looks.slice(list.children.length)) {
+    const added = looks.slice(list.children.length);
+    for (const [step, candidates] of added) {
       const row = list.appendChild(make("li", ""));
       row.append(make("span", "look-step", `step ${step}`), ...candidates.map((each) => this.candidate(step, each)));
-      list.scrollTop = list.scrollHeight;
     }
+    if (added.length) list.scrollTop = list.scrollHeight;
   }
 
   candidate(step, [token, piece, probability]) {

@@ -5,6 +5,9 @@ const player = new Player(element.querySelector(".player"), (name, data) => {
   trigger(name, data);
 });
 watch("value", () => player.take(props.value));
-watch("inspection", () => player.inspector.answer(props.inspection));
+watch("inspection", () => {
+  const { looks = "", ...rest } = props.inspection;
+  player.inspector.answer({ ...rest, looks: looks.split("\n").slice(0, -1).map((line) => JSON.parse(line)) });
+});
 document.addEventListener("playground-cut-off", () => player.cutOff());
 player.take(props.value);

@@ -157,11 +157,12 @@ function showRewrite({ differences }) {
 }
 
 function take() {
-  const { request: answered, found = [], passes, waiting, ended, error, prompt, answer, differences } = props.value ?? {};
+  const { request: answered, found: lines = "", passes, waiting, ended, error, prompt, answer, differences } = props.value ?? {};
   if (answered !== request) return;
   if (error) return say(error, "error");
   if (differences) return showRewrite(props.value);
   const tool = TOOLS[asked.tool];
+  const found = lines.split("\n").slice(0, -1).map((line) => JSON.parse(line));
   if (ended) say(ended === "done" ? tool.done : "Stopped.");
   else say(waiting ?? `${tool.busy}… ${passes} ${passes === 1 ? "pass" : "passes"}`, "busy");
   if (asked.tool === "review") paint((reviewed = found), tool);

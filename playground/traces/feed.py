@@ -1,7 +1,7 @@
 """What the player reads: one or two runs as JSON lines, live or recorded."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 from uuid import uuid4
 
@@ -37,6 +37,11 @@ def inert(json_text: str) -> str:
     return json_text.replace("<", "\\u003c")
 
 
+def json_lines(items: Iterable[Any]) -> str:
+    """For a list that grows on the page. Gradio would copy all of a nested list there at every message."""
+    return "".join(inert(json.dumps(item, separators=(",", ":"))) + "\n" for item in items)
+
+
 class Feed:
     """Lines that only grow. Gradio sends just the new part, and a player that missed some catches up."""
 
@@ -45,7 +50,7 @@ class Feed:
         self.add("open", id=uuid4().hex, source=source)
 
     def add(self, kind: str, **fields: Any) -> Self:
-        self.text += inert(json.dumps({"type": kind, **fields}, separators=(",", ":"))) + "\n"
+        self.text += json_lines([{"type": kind, **fields}])
         return self
 
     def pair(self, labels: Sequence[str], marks_differences: bool = False) -> Self:

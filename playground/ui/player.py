@@ -16,7 +16,7 @@ from playground.lab.comparison import Comparison
 from playground.lab.variations import morph_from, variations_of
 from playground.serving.backend import Backend
 from playground.traces.export import MEDIA_TYPES, export, format_of
-from playground.traces.feed import Feed, player_markup, player_script, recording_label
+from playground.traces.feed import Feed, json_lines, player_markup, player_script, recording_label
 from playground.traces.history.keeper import Keeper, Shown
 from playground.traces.inspection import CANDIDATES, Inspection
 from playground.traces.trace import Trace
@@ -130,7 +130,7 @@ class Player:
                 async with aclosing(job.updates(BATCH_SECONDS)) as updates:
                     async for _ in updates:
                         message = "" if job.done else "Recomputing its candidates…"
-                        yield answer(looks=list(inspection.looks), message=message)
+                        yield answer(looks=json_lines(inspection.looks[:]), message=message)
         except PlaygroundError as error:
             yield answer(message=str(error), failed=True)
 

@@ -13,6 +13,7 @@ from playground.engines.base import AlternativesRequest, InfluenceRequest, Revie
 from playground.engines.text.words import places_of
 from playground.errors import PlaygroundError
 from playground.settings.text import USUAL_STRENGTH
+from playground.traces.feed import json_lines
 from playground.ui.controls import PRIVATE, Values
 from playground.ui.conversation import is_chat, last_prompt
 from playground.ui.model_picker import ModelPicker
@@ -50,7 +51,7 @@ class Reviser:
                                 (job.trace.findings, job.trace.usage.forward_passes) if job.trace else ([], 0)
                             )
                             waiting = None if job.status.stage == "running" else job.status.message
-                            answer |= {"found": found, "passes": passes, "waiting": waiting}
+                            answer |= {"found": json_lines(found), "passes": passes, "waiting": waiting}
                             yield dict(answer)
                 yield answer | {
                     "ended": "done" if job.trace and job.trace.finish_reason == "stop" else "stopped"

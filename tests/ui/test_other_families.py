@@ -54,6 +54,11 @@ def test_gemma_fills_blanks_and_is_inspected_and_forked(open_page, tmp_path, mon
         assert traces[0].text.startswith("The ") and traces[0].text.endswith(" sails")
         cells(page, "final").filter(visible=True).first.click()
         expect(page.locator(".candidate").first).to_be_visible()
+        # Hundreds of rows, which the page must take in without freezing.
+        last = next(frame.step for frame in traces[0].frames if "final" in {c.state for c in frame.cells})
+        assert last > 300
+        expect(page.locator(".inspector-note")).to_be_empty(timeout=300_000)
+        assert page.locator(".look-step").all_text_contents() == [f"step {n}" for n in range(1, last + 1)]
         page.get_by_label("Text to pin").filter(visible=True).fill("Q")
         press(page, "Pin")
         expect(page.locator(".lane .canvas")).to_have_count(2)
